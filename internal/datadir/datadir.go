@@ -1,0 +1,71 @@
+// Package datadir names everything in hutch's data folder. The names are part of the stored format.
+package datadir
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Default is the data folder when neither --data nor HUTCH_DATA names one.
+const Default = "/var/lib/hutch"
+
+// Dir is the absolute path of a data folder. All of it must be on one file system, since its parts share files by
+// hard links.
+type Dir string
+
+// At resolves path without touching the folder.
+func At(path string) (Dir, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return "", fmt.Errorf("resolve the data folder: %w", err)
+	}
+	return Dir(absolute), nil
+}
+
+// Create makes the folder, closed to other users, if it is missing.
+func (d Dir) Create() error { return os.MkdirAll(string(d), 0o700) }
+
+// AdminToken is the file that holds the first token.
+func (d Dir) AdminToken() string { return d.join("admin-token") }
+
+// Database is the SQLite file.
+func (d Dir) Database() string { return d.join("hutch.db") }
+
+// Socket is where the server listens for local clients.
+func (d Dir) Socket() string { return d.join("hutch.sock") }
+
+// ServerLock is held by the one server that uses the folder.
+func (d Dir) ServerLock() string { return d.join("server.lock") }
+
+// ServerLog receives the log of a server that the CLI started.
+func (d Dir) ServerLog() string { return d.join("server.log") }
+
+// SetupLock is held by a running `hutch setup`.
+func (d Dir) SetupLock() string { return d.join("setup.lock") }
+
+// SetupRecord says what `hutch setup` built, and from which packages.
+func (d Dir) SetupRecord() string { return d.join("setup.json") }
+
+// Firecracker is the program that `hutch setup firecracker` installs.
+func (d Dir) Firecracker() string { return d.join("bin/firecracker") }
+
+// Kernels holds guest kernels and their modules.
+func (d Dir) Kernels() string { return d.join("kernels") }
+
+// Templates holds templates, their layers and their root images.
+func (d Dir) Templates() string { return d.join("templates") }
+
+// Runtimes holds a copy of each runtime that a sandbox may need.
+func (d Dir) Runtimes() string { return d.join("runtimes") }
+
+// Probes holds probe guests while they run, and their remembered results.
+func (d Dir) Probes() string { return d.join("probes") }
+
+// BootSnapshots holds the cache of booted templates.
+func (d Dir) BootSnapshots() string { return d.join("boot") }
+
+// Sandboxes holds one folder for each sandbox.
+func (d Dir) Sandboxes() string { return d.join("sandboxes") }
+
+func (d Dir) join(name string) string { return filepath.Join(string(d), name) }
