@@ -1,0 +1,64 @@
+// Package agent is a guest's PID 1. It mounts the root, reaps orphans, and serves the host's calls. It needs nothing
+// from the image.
+//
+// Lock order: processTable.mu, then the output pool's lock.
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// memoryLimitBytes makes the collector work harder as kept output nears its bound, rather than double the heap.
+const memoryLimitBytes = 80 << 20
+
+// The main thread is what /proc/1 shows, and it cannot end. Keep it from account.Do and the like, which spoil theirs.
+func init() { runtime.LockOSThread() }
+
+// Run brings the guest up and serves the host. It returns only on a failure, upon which the kernel panics and the host
+// reports the console's last lines.
+func Run() error {
+	if os.Getpid() != 1 {
+		return errors.New("this program runs only as the first process of a guest")
+	}
+	debug.SetMemoryLimit(memoryLimitBytes)
+	// `kill 1` must not end the guest. Ignoring the signals instead would be inherited by commands.
+	signal.Notify(make(chan os.Signal, 1))
+
+	if err := startKernel(); err != nil {
+		return err
+	}
+	port, err := openChannel(os.Getenv(wire.EnvChannel))
+	if err != nil {
+		return fmt.Errorf("open the channel to the host: %w", err)
+	}
+	if os.Getenv(wire.EnvProbe) != "" {
+		return wire.Serve(port, func(*wire.Session) {})
+	}
+	if err := enterRoot(); err != nil {
+		return err
+	}
+	identity, err := newIdentity()
+	if err != nil {
+		return err
+	}
+	processes, err := newProcessTable()
+	if err != nil {
+		return err
+	}
+	calls := &server{identity: identity, processes: processes}
+	// Off the main thread: a goroutine that is locked to one costs two thread switches each time that it wakes.
+	failed := make(chan error)
+	go func() { failed <- wire.Serve(port, calls.serveSession) }()
+	return <-failed
+}
+
+func fail(reason wire.Reason, format string, args ...any) error {
+	return &wire.Failure{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}

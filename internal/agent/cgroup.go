@@ -1,0 +1,103 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	// commandsCgroup competes with the agent for the processor as one, however many processes it holds.
+	commandsCgroup = cgroupRoot + "/commands"
+)
+
+// cgroup holds one command and all that it starts, which setsid and double forks do not leave.
+type cgroup string
+
+// cgroups hands out a cgroup for each command. Its owner serializes calls.
+type cgroups struct {
+	made int
+	// spare is made ahead, so that a command does not wait for one.
+	spare cgroup
+	// retired belong to finished commands, whose background children may live on.
+	retired []cgroup
+}
+
+func newCgroups() (*cgroups, error) {
+	if err := os.Mkdir(commandsCgroup, 0o755); err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile("/proc/sys/kernel/threads-max")
+	if err != nil {
+		return nil, err
+	}
+	maxThreads, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err := errors.Join(
+		cgroup(cgroupRoot).write("cgroup.subtree_control", "+cpu +memory +pids"),
+		cgroup(commandsCgroup).write("cgroup.subtree_control", "+memory"),
+		// Go ends a program that cannot start a thread, so a fork storm must leave some for the agent.
+		cgroup(commandsCgroup).write("pids.max", strconv.Itoa(maxThreads*3/4)),
+	); err != nil {
+		return nil, fmt.Errorf("the guest kernel needs the cpu, memory and pids cgroup controllers: %w", err)
+	}
+	return &cgroups{}, nil
+}
+
+func (c *cgroups) take() (cgroup, error) {
+	if spare := c.spare; spare != "" {
+		c.spare = ""
+		return spare, nil
+	}
+	c.made++
+	path := commandsCgroup + "/" + strconv.Itoa(c.made)
+	return cgroup(path), os.Mkdir(path, 0o755)
+}
+
+// retire removes every finished command's cgroup that has emptied, and restores the spare.
+func (c *cgroups) retire(finished cgroup) {
+	c.retired = slices.DeleteFunc(append(c.retired, finished), func(g cgroup) bool {
+		return !errors.Is(unix.Rmdir(string(g)), unix.EBUSY)
+	})
+	if spare, err := c.take(); err == nil {
+		c.spare = spare
+	}
+}
+
+func (g cgroup) write(file, value string) error {
+	f, err := os.OpenFile(string(g)+"/"+file, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(value)
+	return errors.Join(err, f.Close())
+}
+
+func (g cgroup) fields(file string) []string {
+	text, _ := os.ReadFile(string(g) + "/" + file)
+	return strings.Fields(string(text))
+}
+
+// kill ends every process in the group. A group that is gone has none.
+func (g cgroup) kill() { _ = g.write("cgroup.kill", "1") }
+
+func (g cgroup) cpuTime() (time.Duration, bool) {
+	stat := g.fields("cpu.stat")
+	if len(stat) < 2 || stat[0] != "usage_usec" {
+		return 0, false
+	}
+	microseconds, err := strconv.ParseInt(stat[1], 10, 64)
+	return time.Duration(microseconds) * time.Microsecond, err == nil
+}
+
+// peakMemoryBytes is unknown before Linux 5.19.
+func (g cgroup) peakMemoryBytes() (int64, bool) {
+	bytes, err := strconv.ParseInt(strings.Join(g.fields("memory.peak"), ""), 10, 64)
+	return bytes, err == nil
+}

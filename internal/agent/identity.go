@@ -1,0 +1,149 @@
+package agent
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"unsafe"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// identityDir holds the files that name the guest. They are in memory, and mounted over the image's own, which keeps
+// them off the sandbox's disk and keeps disk writes out of a create.
+const identityDir = "/dev/.hutch"
+
+// identity makes one restored copy of a snapshot differ from the others.
+type identity struct {
+	random *os.File
+
+	mu      sync.Mutex
+	applied wire.Settings
+}
+
+func newIdentity() (*identity, error) {
+	if err := errors.Join(os.Mkdir(identityDir, 0o755), os.MkdirAll("/etc", 0o755)); err != nil {
+		return nil, err
+	}
+	for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
+		if err := mountIdentityFile(name); err != nil {
+			return nil, fmt.Errorf("provide /etc/%s: %w", name, err)
+		}
+	}
+	if _, err := raiseLink("lo"); err != nil {
+		return nil, err
+	}
+	random, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
+	return &identity{random: random}, err
+}
+
+func mountIdentityFile(name string) error {
+	target := filepath.Join("/etc", name)
+	if info, err := os.Lstat(target); err != nil || !info.Mode().IsRegular() {
+		if err := errors.Join(os.RemoveAll(target), os.WriteFile(target, nil, 0o644)); err != nil {
+			return err
+		}
+	}
+	if err := writeIdentityFile(name, ""); err != nil {
+		return err
+	}
+	return unix.Mount(filepath.Join(identityDir, name), target, "", unix.MS_BIND, "")
+}
+
+func writeIdentityFile(name, content string) error {
+	return os.WriteFile(filepath.Join(identityDir, name), []byte(content), 0o644)
+}
+
+// apply sets the clock and the randomness each time. It leaves the rest alone unless the host changed it, so that what
+// root edited in the guest survives a wake.
+func (i *identity) apply(s wire.Settings) error {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	now := unix.NsecToTimespec(s.UnixNano)
+	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
+		return fmt.Errorf("set the clock: %w", err)
+	}
+	if err := i.reseed(s.Entropy); err != nil {
+		return fmt.Errorf("reseed the kernel: %w", err)
+	}
+	if s.Hostname != i.applied.Hostname {
+		if err := setHostname(s.Hostname); err != nil {
+			return fmt.Errorf("set the hostname: %w", err)
+		}
+	}
+	if s.Address != i.applied.Address || s.Gateway != i.applied.Gateway {
+		if err := setNetwork(s.Address, s.Gateway); err != nil {
+			return fmt.Errorf("set up the network: %w", err)
+		}
+	}
+	i.applied = s
+	return nil
+}
+
+// reseed credits the host's entropy and has the generator use it now; left alone it would for up to a minute go on with
+// the key that every copy of the snapshot shares.
+func (i *identity) reseed(entropy []byte) error {
+	poolInfo := binary.NativeEndian.AppendUint32(nil, uint32(8*len(entropy)))
+	poolInfo = binary.NativeEndian.AppendUint32(poolInfo, uint32(len(entropy)))
+	poolInfo = append(poolInfo, entropy...)
+	fd := i.random.Fd()
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&poolInfo[0])))
+	if errno != 0 {
+		return errno
+	}
+	return unix.IoctlSetInt(int(fd), unix.RNDRESEEDCRNG, 0)
+}
+
+func setHostname(name string) error {
+	return errors.Join(
+		unix.Sethostname([]byte(name)),
+		writeIdentityFile("hostname", name+"\n"),
+		writeIdentityFile("hosts", "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t"+name+"\n"),
+	)
+}
+
+func setNetwork(cidr, gateway string) error {
+	// The host assigns every address, so the guest need neither ask for routers nor check for duplicates.
+	for _, setting := range []string{"accept_ra", "accept_dad"} {
+		err := os.WriteFile("/proc/sys/net/ipv6/conf/eth0/"+setting, []byte("0"), 0)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	card, err := raiseLink("eth0")
+	if err != nil {
+		return err
+	}
+	address, err := netlink.ParseAddr(cidr)
+	if err != nil {
+		return err
+	}
+	if err := netlink.AddrReplace(card, address); err != nil {
+		return err
+	}
+	_, everywhere, _ := net.ParseCIDR("0.0.0.0/0")
+	route := &netlink.Route{LinkIndex: card.Attrs().Index, Dst: everywhere, Gw: net.ParseIP(gateway)}
+	if gateway != "" {
+		return errors.Join(netlink.RouteReplace(route), writeIdentityFile("resolv.conf", "nameserver "+gateway+"\n"))
+	}
+	if err := netlink.RouteDel(route); err != nil && !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return writeIdentityFile("resolv.conf", "")
+}
+
+func raiseLink(name string) (netlink.Link, error) {
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return nil, fmt.Errorf("find %s: %w", name, err)
+	}
+	return link, netlink.LinkSetUp(link)
+}

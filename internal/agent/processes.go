@@ -1,0 +1,284 @@
+package agent
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutch-sandbox/hutch/internal/agent/output"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+const (
+	maxRunning = 512
+	// A finished command's exit and output are kept for this long, and for this many commands.
+	keepFinishedFor = 15 * time.Minute
+	maxFinished     = 1024
+	// maxListedTextBytes keeps a page of processes within one frame.
+	maxListedTextBytes = 300 << 10
+)
+
+var outputLimits = output.Limits{LogBytes: 16 << 20, PoolBytes: 48 << 20, AheadBytes: 128 << 10, Linger: 10 * time.Second}
+
+// process is a started command. Its table's lock guards what changes: Exit, timedOut and timer.
+type process struct {
+	wire.Process
+	started  time.Time
+	group    cgroup
+	stdio    *stdio
+	output   *output.Log
+	timedOut bool
+	timer    *time.Timer // the timeout while it runs, and then the end of its retention
+	exited   chan struct{}
+}
+
+// processTable starts commands and reaps every child of PID 1.
+type processTable struct {
+	outputs *output.Pool
+
+	// mu is held from fork until the child is in running, so that the reaper neither misses it nor frees its PID for
+	// another process to be signalled under.
+	mu       sync.Mutex
+	cgroups  *cgroups
+	byID     map[string]*process
+	running  map[int]*process
+	finished []*process // oldest first
+}
+
+func newProcessTable() (*processTable, error) {
+	groups, err := newCgroups()
+	if err != nil {
+		return nil, err
+	}
+	t := &processTable{
+		outputs: output.NewPool(outputLimits),
+		cgroups: groups,
+		byID:    map[string]*process{},
+		running: map[int]*process{},
+	}
+	childEnded := make(chan os.Signal, 1)
+	signal.Notify(childEnded, unix.SIGCHLD)
+	go func() {
+		for range childEnded {
+			for t.reapOne() { //nolint:revive // the call is the work
+			}
+		}
+	}()
+	return t, nil
+}
+
+func (t *processTable) start(command wire.Command) (wire.Process, error) {
+	// The command may since have removed its own program or folder, so a repeat must not resolve them again.
+	if existing, err := t.describe(command.ID); err == nil {
+		return existing, nil
+	}
+	l, err := resolveLaunch(command)
+	if err != nil {
+		return wire.Process{}, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if existing, found := t.byID[command.ID]; found {
+		return existing.Process, nil
+	}
+	if len(t.running) >= maxRunning {
+		return wire.Process{}, fail(wire.ReasonTooManyProcesses, "%d commands are running already", maxRunning)
+	}
+	p, err := t.spawn(l)
+	if err != nil {
+		return wire.Process{}, err
+	}
+	t.byID[p.ID], t.running[int(p.PID)] = p, p
+	if command.Timeout > 0 {
+		p.timer = time.AfterFunc(command.Timeout, func() { t.timeOut(p) })
+	}
+	go t.collectOutput(p)
+	return p.Process, nil
+}
+
+// spawn needs t.mu.
+func (t *processTable) spawn(l *launch) (*process, error) {
+	files, err := openStdio(l.account, l.Stdin)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(files.child)
+	group, err := t.cgroups.take()
+	if err != nil {
+		closeAll(files.agent)
+		return nil, err
+	}
+	started := time.Now()
+	pid, err := l.start(group, files.child)
+	if err != nil {
+		closeAll(files.agent)
+		t.cgroups.retire(group)
+		return nil, err
+	}
+	return &process{
+		Process: wire.Process{ID: l.ID, PID: uint32(pid), Argv: l.Argv, Dir: l.dir, User: l.account.Name},
+		started: started,
+		group:   group,
+		stdio:   files,
+		output:  t.outputs.NewLog(),
+		exited:  make(chan struct{}),
+	}, nil
+}
+
+func (t *processTable) timeOut(p *process) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p.Exit == nil {
+		p.timedOut = true
+		p.kill()
+	}
+}
+
+// kill ends the command and all that it started. It needs the table's lock.
+func (p *process) kill() {
+	p.group.kill()
+	if p.Exit == nil {
+		_ = unix.Kill(-int(p.PID), unix.SIGKILL) // root can leave its cgroup
+	}
+}
+
+// reapOne collects one dead child, a command or an orphan, and reports whether there may be more.
+func (t *processTable) reapOne() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var status unix.WaitStatus
+	var usage unix.Rusage
+	pid, err := unix.Wait4(-1, &status, unix.WNOHANG, &usage)
+	if p, found := t.running[pid]; found && (status.Exited() || status.Signaled()) {
+		delete(t.running, pid)
+		p.recordExit(status, &usage)
+	}
+	return pid > 0 || errors.Is(err, unix.EINTR)
+}
+
+func (p *process) recordExit(status unix.WaitStatus, usage *unix.Rusage) {
+	exit := &wire.Exit{TimedOut: p.timedOut, EndedUnixNano: time.Now().UnixNano(), WallTime: time.Since(p.started)}
+	if status.Signaled() {
+		exit.Signal = int(status.Signal())
+	} else {
+		exit.Code = status.ExitStatus()
+	}
+	// The cgroup's figures come first: rusage misses children that were not waited for, gives the largest process
+	// rather than the sum, and counts the agent's own memory at the fork.
+	var known bool
+	if exit.CPUTime, known = p.group.cpuTime(); !known {
+		exit.CPUTime = time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	if exit.PeakMemoryBytes, known = p.group.peakMemoryBytes(); !known {
+		exit.PeakMemoryBytes = usage.Maxrss << 10
+	}
+	p.Exit = exit
+	if p.timer != nil {
+		p.timer.Stop()
+	}
+	_ = p.stdio.agent[0].Close()
+	p.stdio.endOutput()
+	close(p.exited)
+}
+
+func (t *processTable) collectOutput(p *process) {
+	var collectors sync.WaitGroup
+	collectors.Go(func() { p.stdio.collect(2, p.output) })
+	p.stdio.collect(1, p.output)
+	collectors.Wait()
+	<-p.exited
+	p.output.Close()
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.finished = append(t.finished, p)
+	p.timer = time.AfterFunc(keepFinishedFor, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.forget(p)
+	})
+	if len(t.finished) > maxFinished {
+		t.forget(t.finished[0])
+	}
+	// Tidying waits until the exit has gone out: on one processor it would hold that up.
+	time.AfterFunc(20*time.Millisecond, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.cgroups.retire(p.group)
+	})
+}
+
+// forget needs t.mu.
+func (t *processTable) forget(p *process) {
+	p.timer.Stop()
+	p.output.Release()
+	delete(t.byID, p.ID)
+	t.finished = slices.DeleteFunc(t.finished, func(other *process) bool { return other == p })
+}
+
+// with calls fn on a process, under the lock.
+func (t *processTable) with(id string, fn func(*process) error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p, found := t.byID[id]
+	if !found {
+		return fail(wire.ReasonUnknownProcess,
+			"no process %s: it has not started, ended long ago, or was lost when the guest stopped", id)
+	}
+	return fn(p)
+}
+
+func (t *processTable) find(id string) (found *process, err error) {
+	err = t.with(id, func(p *process) error { found = p; return nil })
+	return found, err
+}
+
+func (t *processTable) describe(id string) (description wire.Process, err error) {
+	err = t.with(id, func(p *process) error { description = p.Process; return nil })
+	return description, err
+}
+
+// list returns a page of the running commands, by ID.
+func (t *processTable) list(afterID string, limit int) (page []wire.Process, more bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	byID := func(a, b *process) int { return strings.Compare(a.ID, b.ID) }
+	textBytes := 0
+	for _, p := range slices.SortedFunc(maps.Values(t.running), byID) {
+		if p.ID <= afterID {
+			continue
+		}
+		textBytes += len(p.Dir)
+		for _, arg := range p.Argv {
+			textBytes += len(arg) + 1
+		}
+		if len(page) == limit || len(page) > 0 && textBytes > maxListedTextBytes {
+			return page, true
+		}
+		page = append(page, p.Process)
+	}
+	return page, false
+}
+
+func (t *processTable) signal(id string, number int, toGroup bool) error {
+	return t.with(id, func(p *process) error {
+		if p.Exit != nil {
+			return fail(wire.ReasonProcessExited, "process %s has exited", id)
+		}
+		if toGroup {
+			return unix.Kill(-int(p.PID), unix.Signal(number))
+		}
+		return unix.Kill(int(p.PID), unix.Signal(number))
+	})
+}
+
+func (t *processTable) kill(id string) error {
+	return t.with(id, func(p *process) error { p.kill(); return nil })
+}

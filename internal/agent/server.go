@@ -1,0 +1,159 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// server answers the host's calls.
+type server struct {
+	identity  *identity
+	processes *processTable
+}
+
+func (s *server) serveSession(session *wire.Session) {
+	for {
+		stream, err := session.AcceptStream()
+		if err != nil {
+			return
+		}
+		go s.serveCall(stream)
+	}
+}
+
+func (s *server) serveCall(stream *wire.Stream) {
+	defer stream.Close()
+	var request wire.Request
+	if err := wire.ReadMessage(stream, wire.KindRequest, &request); err != nil {
+		return
+	}
+	reply, err := s.dispatch(stream, request)
+	if err != nil {
+		failure, classified := errors.AsType[*wire.Failure](err)
+		if !classified {
+			failure = &wire.Failure{Reason: wire.ReasonFailed, Message: err.Error()}
+		}
+		reply = &wire.Reply{Failure: failure}
+	}
+	if reply != nil {
+		_ = wire.WriteMessage(stream, wire.KindReply, reply) // a host that has left needs no answer
+	}
+}
+
+// dispatch serves one call, and returns the reply that ends it, if it ends with one.
+func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, error) {
+	done := &wire.Reply{}
+	accept := func() error { return wire.WriteMessage(stream, wire.KindReply, done) }
+	receive := func(w io.Writer) error {
+		if err := accept(); err != nil {
+			return err
+		}
+		return wire.ReceiveData(w, stream)
+	}
+	switch {
+	case r.Op == wire.OpConfigure && r.Settings != nil:
+		return done, s.identity.apply(*r.Settings)
+	case r.Op == wire.OpStart && r.Command != nil:
+		started, err := s.processes.start(*r.Command)
+		return &wire.Reply{Processes: []wire.Process{started}}, err
+	case r.Op == wire.OpAttach:
+		return nil, s.attach(stream, r.ProcessID, r.AfterSeq)
+	case r.Op == wire.OpStdin:
+		return done, s.feedStdin(r.ProcessID, receive)
+	case r.Op == wire.OpProcess:
+		found, err := s.processes.describe(r.ProcessID)
+		return &wire.Reply{Processes: []wire.Process{found}}, err
+	case r.Op == wire.OpProcesses:
+		page, more := s.processes.list(r.ProcessID, r.Limit)
+		return &wire.Reply{Processes: page, More: more}, nil
+	case r.Op == wire.OpSignal:
+		return done, s.processes.signal(r.ProcessID, r.Signal, r.ToGroup)
+	case r.Op == wire.OpKill:
+		return done, s.processes.kill(r.ProcessID)
+	case r.Op == wire.OpWriteFile && r.File != nil:
+		return done, writeFile(*r.File, receive)
+	case r.Op == wire.OpReadFile && r.File != nil:
+		return nil, readFile(*r.File, func(content io.Reader) error {
+			if err := accept(); err != nil {
+				return err
+			}
+			return wire.SendData(stream, content)
+		})
+	default:
+		return nil, fail(wire.ReasonUnsupported, "this sandbox's agent does not know the call %q", r.Op)
+	}
+}
+
+// attach sends a process's output after afterSeq, and then its exit.
+func (s *server) attach(stream *wire.Stream, id string, afterSeq uint64) error {
+	p, err := s.processes.find(id)
+	if err != nil {
+		return err
+	}
+	reader, from := p.output.Follow(afterSeq)
+	defer reader.Close()
+	// Only the PID is sent, as the host knows the rest and an argv can be large.
+	if err := wire.WriteMessage(stream, wire.KindReply, wire.Reply{Processes: []wire.Process{{ID: id, PID: p.PID}}}); err != nil {
+		return err
+	}
+	if from != afterSeq {
+		if err := wire.WriteFrame(stream, wire.Frame{Kind: wire.KindGap, Seq: from}); err != nil {
+			return err
+		}
+	}
+	hostPresent, hostLeft := context.WithCancel(context.Background())
+	defer hostLeft()
+	go func() {
+		_, _ = stream.Read(make([]byte, 1))
+		hostLeft()
+	}()
+	for {
+		quiet, cancel := context.WithTimeout(hostPresent, wire.HeartbeatInterval)
+		chunk, err := reader.Next(quiet)
+		cancel()
+		frame := wire.Frame{Kind: wire.KindStdout, Seq: chunk.Seq, Payload: chunk.Data}
+		switch {
+		case errors.Is(err, io.EOF):
+			// The log closes after the exit is recorded, which then never changes.
+			return wire.WriteMessage(stream, wire.KindExit, p.Exit)
+		case errors.Is(err, context.DeadlineExceeded):
+			frame.Kind = wire.KindHeartbeat
+		case err != nil:
+			return err
+		case chunk.Stderr:
+			frame.Kind = wire.KindStderr
+		}
+		if err := wire.WriteFrame(stream, frame); err != nil {
+			return err
+		}
+	}
+}
+
+// feedStdin gives a process all of its input. Input that was cut short does not end it, so that the process cannot
+// take a part for the whole.
+func (s *server) feedStdin(id string, receive func(io.Writer) error) error {
+	p, err := s.processes.find(id)
+	if err != nil {
+		return err
+	}
+	pipe := p.stdio.agent[0]
+	if pipe == nil {
+		return fail(wire.ReasonUnsupported, "process %s was started without standard input", id)
+	}
+	if err := receive(unheeded{pipe}); err != nil {
+		return err
+	}
+	_ = pipe.Close() // the exit may have closed it
+	return nil
+}
+
+// unheeded drops what its writer refuses: a process is free not to read its input.
+type unheeded struct{ w io.Writer }
+
+func (u unheeded) Write(p []byte) (int, error) {
+	_, _ = u.w.Write(p)
+	return len(p), nil
+}

@@ -1,0 +1,99 @@
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutch-sandbox/hutch/internal/agent/account"
+	"github.com/hutch-sandbox/hutch/internal/agent/output"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// lateOutputWait is how long a command's children may go on writing to its output after it has exited. It lets
+// `cmd > >(filter)` finish, while `server &` does not hold the command open.
+const lateOutputWait = 250 * time.Millisecond
+
+// stdio is the standard files of one command, by descriptor number.
+type stdio struct {
+	child, agent [3]*os.File
+}
+
+// openStdio makes pipes that belong to user, who could not otherwise open /dev/stdout and its kin.
+func openStdio(user account.Account, withStdin bool) (*stdio, error) {
+	s := &stdio{}
+	var failures error
+	for fd := range 3 {
+		var err error
+		switch {
+		case fd > 0:
+			s.agent[fd], s.child[fd], err = os.Pipe()
+		case withStdin:
+			s.child[fd], s.agent[fd], err = os.Pipe()
+		default:
+			s.child[fd], err = os.Open(os.DevNull)
+		}
+		if s.agent[fd] != nil {
+			err = s.agent[fd].Chown(int(user.UID), int(user.GID))
+		}
+		failures = errors.Join(failures, err)
+	}
+	if failures != nil {
+		closeAll(s.child)
+		closeAll(s.agent)
+		return nil, failures
+	}
+	return s, nil
+}
+
+func closeAll(files [3]*os.File) {
+	for _, f := range files {
+		_ = f.Close() // safe on nil
+	}
+}
+
+// endOutput tells the collectors that the command has exited.
+func (s *stdio) endOutput() {
+	deadline := time.Now().Add(lateOutputWait)
+	_ = s.agent[1].SetReadDeadline(deadline) // fails on a pipe that has ended already
+	_ = s.agent[2].SetReadDeadline(deadline)
+}
+
+// collect copies one pipe to log, up to its end or to the deadline that endOutput sets.
+func (s *stdio) collect(fd int, log *output.Log) {
+	pipe := s.agent[fd]
+	buf := make([]byte, wire.MaxDataBytes)
+	copyAll := func(r io.Reader) error {
+		for {
+			n, err := r.Read(buf)
+			if err != nil {
+				return err
+			}
+			log.Append(fd == 2, bytes.Clone(buf[:n]))
+		}
+	}
+	if err := copyAll(pipe); !errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = pipe.Close()
+		return
+	}
+	// A slow reader may have kept the command's own last bytes in the pipe beyond the deadline.
+	_ = pipe.SetReadDeadline(time.Time{})
+	_ = copyAll(io.LimitReader(pipe, bufferedBytes(pipe)))
+	go func() {
+		// Closing now would end a background child, by SIGPIPE, at its next write.
+		_, _ = io.Copy(io.Discard, pipe)
+		_ = pipe.Close()
+	}()
+}
+
+func bufferedBytes(pipe *os.File) int64 {
+	var count uint32
+	if raw, err := pipe.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { count, _ = unix.IoctlGetUint32(int(fd), unix.TIOCINQ) })
+	}
+	return int64(count)
+}

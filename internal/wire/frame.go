@@ -1,0 +1,136 @@
+package wire
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+)
+
+// Kind says what a frame holds.
+type Kind byte
+
+// The kinds.
+const (
+	KindRequest   Kind = 1 // JSON Request
+	KindReply     Kind = 2 // JSON Reply
+	KindStdout    Kind = 3 // bytes; Seq numbers them, from 1, together with KindStderr
+	KindStderr    Kind = 4
+	KindGap       Kind = 5 // the output that was asked for is not there; what follows comes after Seq
+	KindExit      Kind = 6 // JSON Exit; the last frame of an attach
+	KindHeartbeat Kind = 7 // nothing: the process is quiet and the agent alive
+	KindData      Kind = 8 // bytes of a file or of standard input
+	KindEnd       Kind = 9 // the end of KindData; without it the data was cut short
+)
+
+const (
+	headerLen = 1 + 8 + 4 // kind, sequence number, length
+
+	// MaxDataBytes bounds a frame of output or data.
+	MaxDataBytes = 64 << 10
+	// maxMessageBytes bounds a frame of JSON. It holds the largest argv and environments with every byte escaped.
+	maxMessageBytes = 4 << 20
+)
+
+// Frame is the unit of a stream.
+type Frame struct {
+	Kind    Kind
+	Seq     uint64
+	Payload []byte
+}
+
+func (k Kind) maxPayload() uint32 {
+	switch k {
+	case KindRequest, KindReply:
+		return maxMessageBytes
+	default:
+		return MaxDataBytes
+	}
+}
+
+// WriteFrame sends a frame in one write.
+func WriteFrame(w io.Writer, f Frame) error {
+	buf := make([]byte, 0, headerLen+len(f.Payload))
+	buf = append(buf, byte(f.Kind))
+	buf = binary.BigEndian.AppendUint64(buf, f.Seq)
+	buf = binary.BigEndian.AppendUint32(buf, uint32(len(f.Payload)))
+	_, err := w.Write(append(buf, f.Payload...))
+	return err
+}
+
+// ReadFrame receives a frame, and refuses an oversized one before it allocates.
+func ReadFrame(r io.Reader) (Frame, error) {
+	var header [headerLen]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return Frame{}, err
+	}
+	f := Frame{Kind: Kind(header[0]), Seq: binary.BigEndian.Uint64(header[1:])}
+	size := binary.BigEndian.Uint32(header[9:])
+	if size > f.Kind.maxPayload() {
+		return Frame{}, fmt.Errorf("a frame of kind %d has %d bytes, over its limit", f.Kind, size)
+	}
+	f.Payload = make([]byte, size)
+	if _, err := io.ReadFull(r, f.Payload); err != nil {
+		return Frame{}, err
+	}
+	return f, nil
+}
+
+// WriteMessage sends a value as a frame of JSON.
+func WriteMessage(w io.Writer, kind Kind, message any) error {
+	payload, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	return WriteFrame(w, Frame{Kind: kind, Payload: payload})
+}
+
+// ReadMessage receives a frame of JSON, which must be of that kind.
+func ReadMessage(r io.Reader, kind Kind, message any) error {
+	f, err := ReadFrame(r)
+	if err != nil {
+		return err
+	}
+	if f.Kind != kind {
+		return fmt.Errorf("got a frame of kind %d, not %d", f.Kind, kind)
+	}
+	return json.Unmarshal(f.Payload, message)
+}
+
+// SendData sends all of data as KindData frames, and then KindEnd.
+func SendData(w io.Writer, data io.Reader) error {
+	buf := make([]byte, MaxDataBytes)
+	for {
+		n, err := data.Read(buf)
+		if n > 0 {
+			if err := WriteFrame(w, Frame{Kind: KindData, Payload: buf[:n]}); err != nil {
+				return err
+			}
+		}
+		if err == io.EOF {
+			return WriteFrame(w, Frame{Kind: KindEnd})
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// ReceiveData copies what SendData sent to w. It succeeds only if all of it arrived.
+func ReceiveData(w io.Writer, r io.Reader) error {
+	for {
+		f, err := ReadFrame(r)
+		switch {
+		case err == io.EOF:
+			return io.ErrUnexpectedEOF
+		case err != nil:
+			return err
+		case f.Kind == KindEnd:
+			return nil
+		case f.Kind != KindData:
+			return fmt.Errorf("got a frame of kind %d amid data", f.Kind)
+		}
+		if _, err := w.Write(f.Payload); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package wire
+
+import "time"
+
+// Op names a call.
+type Op string
+
+// The calls. Each stream starts with a Request and a Reply; what follows a successful Reply is noted here.
+const (
+	OpConfigure Op = "configure"
+	OpStart     Op = "start"
+	OpAttach    Op = "attach" // then output, gaps and heartbeats, up to KindExit
+	OpStdin     Op = "stdin"  // then data from the host, and a second Reply
+	OpProcess   Op = "process"
+	OpProcesses Op = "processes"
+	OpSignal    Op = "signal"
+	OpKill      Op = "kill"
+	OpWriteFile Op = "write_file" // then data from the host, and a second Reply
+	OpReadFile  Op = "read_file"  // then data from the guest
+)
+
+// HeartbeatInterval is how long an attach stays silent at most.
+const HeartbeatInterval = 5 * time.Second
+
+// Request starts a call. Op decides which other fields count.
+type Request struct {
+	Op Op `json:"op"`
+
+	Settings *Settings `json:"settings,omitempty"`
+	Command  *Command  `json:"command,omitempty"`
+	File     *File     `json:"file,omitempty"`
+
+	// ProcessID is the process to act on. OpProcesses lists the live ones whose IDs sort after it.
+	ProcessID string `json:"process_id,omitempty"`
+	Limit     int    `json:"limit,omitempty"`
+	AfterSeq  uint64 `json:"after_seq,omitempty"`
+	Signal    int    `json:"signal,omitempty"`
+	ToGroup   bool   `json:"to_group,omitempty"`
+}
+
+// Reply answers a Request.
+type Reply struct {
+	Failure   *Failure  `json:"failure,omitempty"`
+	Processes []Process `json:"processes,omitempty"`
+	// More says that OpProcesses left some out.
+	More bool `json:"more,omitempty"`
+}
+
+// Settings is what a restored guest cannot know by itself.
+type Settings struct {
+	Hostname string `json:"hostname"`
+	UnixNano int64  `json:"unix_nano"`
+	Entropy  []byte `json:"entropy"`
+	// Address is the network card's, in CIDR form.
+	Address string `json:"address"`
+	// Gateway routes and resolves for the guest. With none, connections and look-ups fail at once.
+	Gateway string `json:"gateway,omitempty"`
+}
+
+// Command describes a process to start. Starting the same ID again returns the first process.
+type Command struct {
+	ID   string            `json:"id"`
+	Argv []string          `json:"argv"`
+	Env  map[string]string `json:"env,omitempty"`
+	// Dir is absolute, or relative to the user's home.
+	Dir string `json:"dir,omitempty"`
+	// User is NAME or UID, with an optional :GROUP or :GID. Empty means root.
+	User            string        `json:"user,omitempty"`
+	Timeout         time.Duration `json:"timeout_ns,omitempty"`
+	NoNewPrivileges bool          `json:"no_new_privileges,omitempty"`
+	// Stdin keeps standard input open for OpStdin.
+	Stdin bool `json:"stdin,omitempty"`
+}
+
+// Process is a started Command.
+type Process struct {
+	ID   string   `json:"id"`
+	PID  uint32   `json:"pid"`
+	Argv []string `json:"argv"`
+	Dir  string   `json:"dir"`
+	User string   `json:"user"`
+	Exit *Exit    `json:"exit,omitempty"`
+}
+
+// Exit says how a process ended. The times and memory cover its descendants too.
+type Exit struct {
+	// Code counts only when Signal is 0.
+	Code            int           `json:"code"`
+	Signal          int           `json:"signal,omitempty"`
+	TimedOut        bool          `json:"timed_out,omitempty"`
+	EndedUnixNano   int64         `json:"ended_unix_nano"`
+	WallTime        time.Duration `json:"wall_time_ns"`
+	CPUTime         time.Duration `json:"cpu_time_ns"`
+	PeakMemoryBytes int64         `json:"peak_memory_bytes"`
+}
+
+// File names a guest file, and the account whose permissions apply.
+type File struct {
+	// Path is absolute, or relative to Dir, which is as in Command.
+	Path string `json:"path"`
+	Dir  string `json:"dir,omitempty"`
+	User string `json:"user,omitempty"`
+	Mode uint32 `json:"mode,omitempty"`
+}
+
+// Reason says why the agent refused a call.
+type Reason string
+
+// The reasons.
+const (
+	ReasonUnknownUser      Reason = "unknown_user"
+	ReasonBadDirectory     Reason = "bad_directory"
+	ReasonProgramNotFound  Reason = "program_not_found"
+	ReasonNotExecutable    Reason = "program_not_executable"
+	ReasonUnknownProcess   Reason = "unknown_process"
+	ReasonProcessExited    Reason = "process_exited"
+	ReasonTooManyProcesses Reason = "too_many_processes"
+	ReasonPathNotFound     Reason = "path_not_found"
+	ReasonPermissionDenied Reason = "permission_denied"
+	ReasonNotAFile         Reason = "not_a_file"
+	ReasonDiskFull         Reason = "disk_full"
+	ReasonUnsupported      Reason = "unsupported"
+	ReasonFailed           Reason = "failed"
+)
+
+// Failure is a refused call.
+type Failure struct {
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+}
+
+func (f *Failure) Error() string { return f.Message }

@@ -1,0 +1,59 @@
+package wire
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/libp2p/go-yamux/v5"
+)
+
+// Session carries calls. Only the host opens them.
+type Session = yamux.Session
+
+// Stream carries one call.
+type Stream = yamux.Stream
+
+// MaxStreams is how many calls a guest serves at once. Each can make the host buffer one window of 256 KiB.
+const MaxStreams = 1024
+
+// libp2p's yamux, unlike the original, bounds what a hostile peer can start: streams, and answers to pings.
+func muxConfig(maxIncoming uint32) *yamux.Config {
+	config := yamux.DefaultConfig()
+	config.MaxIncomingStreams = maxIncoming
+	config.AcceptBacklog = MaxStreams
+	config.MaxStreamWindowSize = config.InitialStreamWindowSize
+	config.ConnectionWriteTimeout = time.Minute
+	config.LogOutput = io.Discard
+	// An idle guest is left to sleep.
+	config.EnableKeepAlive = false
+	config.MeasureRTTInterval = 365 * 24 * time.Hour
+	return config
+}
+
+// Open starts a session with the agent behind conn, ending any earlier one. It takes ownership of conn.
+func Open(ctx context.Context, conn net.Conn) (*Session, error) {
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	link, version, err := openLink(conn)
+	if !stop() {
+		return nil, context.Cause(ctx)
+	}
+	if err == nil && (version < 1 || version > Version) {
+		err = fmt.Errorf("the guest's agent speaks protocol %d, and this hutch only 1 to %d: upgrade hutch", version, Version)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return yamux.Client(link, muxConfig(0), nil)
+}
+
+func newGuestSession(link net.Conn) *Session {
+	session, err := yamux.Server(link, muxConfig(MaxStreams), nil)
+	if err != nil {
+		panic(err) // only a wrong muxConfig can cause this
+	}
+	return session
+}
