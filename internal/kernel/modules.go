@@ -1,0 +1,155 @@
+package kernel
+
+import (
+	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+)
+
+// Module is a kernel module, decompressed and ready to load.
+type Module struct {
+	Name string
+	Data []byte
+}
+
+// Modules returns the named modules and all that they depend on, in load order. It leaves out what is built in.
+func (k *Kernel) Modules(names ...string) ([]Module, error) {
+	var c catalog
+	if err := fsutil.ReadJSON(filepath.Join(k.dir, catalogFile), &c); err != nil {
+		return nil, errs.New(errs.Precondition, "cannot list the guest kernel's modules (%w): run `hutch setup`", err)
+	}
+	if c.Format > format {
+		return nil, newerFormat(k.dir, c.Format)
+	}
+	if !fsutil.Exists(filepath.Join(k.dir, modulesTree)) && len(c.Files) == 0 {
+		return nil, nil // Its importer said that everything is built in.
+	}
+	plan := newLoadPlan(&c, filepath.Join(k.dir, modulesTree), k.Release)
+	for _, name := range names {
+		if err := plan.add(normalize(name)); err != nil {
+			return nil, err
+		}
+	}
+	return plan.ordered, nil
+}
+
+// loadPlan orders modules so that each follows its dependencies.
+type loadPlan struct {
+	catalog *catalog
+	dir     string
+	release string
+
+	seen    map[string]bool
+	ordered []Module
+	after   []string // soft dependencies that wait for the modules being visited
+}
+
+func newLoadPlan(c *catalog, dir, release string) *loadPlan {
+	return &loadPlan{catalog: c, dir: dir, release: release, seen: map[string]bool{}}
+}
+
+func (p *loadPlan) add(name string) error {
+	if err := p.visit(name); err != nil {
+		return err
+	}
+	for len(p.after) > 0 {
+		next := p.after[0]
+		p.after = p.after[1:]
+		if err := p.visitSoft(next); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *loadPlan) visit(name string) error {
+	if p.seen[name] {
+		return nil
+	}
+	p.seen[name] = true
+	if p.catalog.Files[name] == "" {
+		if slices.Contains(p.catalog.BuiltIn, name) {
+			return nil
+		}
+		return errs.New(errs.Precondition,
+			"kernel %s has %s neither built in nor as a module: give `hutch setup` one that does, with --kernel and "+
+				"--modules", p.release, name).With("module", name)
+	}
+	data, info, err := p.read(name)
+	if err != nil {
+		return err
+	}
+	for _, dependency := range info.depends {
+		if err := p.visit(dependency); err != nil {
+			return err
+		}
+	}
+	for _, dependency := range info.before {
+		if err := p.visitSoft(dependency); err != nil {
+			return err
+		}
+	}
+	p.ordered = append(p.ordered, Module{Name: name, Data: data})
+	p.after = append(p.after, info.after...)
+	return nil
+}
+
+// visitSoft visits the module that has that name or alias, if there is one.
+func (p *loadPlan) visitSoft(name string) error {
+	if p.catalog.Files[name] != "" {
+		return p.visit(name)
+	}
+	if slices.Contains(p.catalog.BuiltIn, name) {
+		return nil
+	}
+	// Reading every module for its aliases takes many seconds, and a provider is named after what it provides. Those
+	// under arch/ are left out, since they fail to load on a CPU that lacks their instructions.
+	for _, candidate := range slices.Sorted(maps.Keys(p.catalog.Files)) {
+		if !strings.Contains(candidate, strings.TrimPrefix(name, "crypto_")) ||
+			strings.HasPrefix(p.catalog.Files[candidate], "kernel/arch/") {
+			continue
+		}
+		_, info, err := p.read(candidate)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(info.aliases, name) {
+			return p.visit(candidate)
+		}
+	}
+	return nil
+}
+
+func (p *loadPlan) read(name string) ([]byte, modinfo, error) {
+	path := filepath.Join(p.dir, p.catalog.Files[name])
+	data, info, err := readModule(path)
+	if err != nil {
+		return nil, info, errs.New(errs.Precondition,
+			"the module %s is damaged (%w): run `hutch setup` with an intact kernel", path, err)
+	}
+	if info.release != p.release {
+		return nil, info, errs.New(errs.Invalid,
+			"the module %s is for kernel %q, not %[3]s: give lib/modules/%[3]s with --modules",
+			path, info.release, p.release)
+	}
+	return data, info, nil
+}
+
+func readModule(path string) ([]byte, modinfo, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, modinfo{}, err
+	}
+	if plain, err := decompress(data); err == nil {
+		data = plain
+	} else if !errors.Is(err, errNotCompressed) {
+		return nil, modinfo{}, err
+	}
+	info, err := readModinfo(data)
+	return data, info, err
+}
