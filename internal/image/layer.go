@@ -1,0 +1,108 @@
+package image
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+)
+
+// AddLayer stores a tar, which may be compressed with gzip, XZ or zstd, and returns the digest of its uncompressed
+// bytes. The tar must be whole, and within MaxLayerBytes and MaxLayerEntries.
+func (s *Store) AddLayer(ctx context.Context, tar io.Reader) (digest string, err error) {
+	dir, remove, err := s.scratch(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer remove()
+	file, err := os.OpenFile(filepath.Join(dir, "layer"), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	packer, err := zstd.NewWriter(file)
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.New()
+	checkErr := copyArchive(io.MultiWriter(sum, packer), contextReader{ctx, tar}, limits{MaxLayerBytes, MaxLayerEntries})
+	// A cancellation or a full disk also ends the check, but is not the archive's fault.
+	for _, err := range []error{ctx.Err(), packer.Close(), checkErr, file.Close()} {
+		if err != nil {
+			return "", explainHostError(err)
+		}
+	}
+	digest = digestFrom(sum)
+	// Replacing a copy that is there already repairs a damaged one.
+	return digest, publish(file.Name(), s.layerPath(digest))
+}
+
+// HasLayer reports whether a layer is stored.
+func (s *Store) HasLayer(digest string) bool {
+	return digestPattern.MatchString(digest) && fsutil.Exists(s.layerPath(digest))
+}
+
+// ReadLayer passes a layer's uncompressed tar to read, and then checks it against its digest.
+func (s *Store) ReadLayer(ctx context.Context, digest string, read func(tar io.Reader) error) error {
+	if !digestPattern.MatchString(digest) {
+		return missingLayer(digest)
+	}
+	file, err := os.Open(s.layerPath(digest))
+	if errors.Is(err, fs.ErrNotExist) {
+		return missingLayer(digest)
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	plain, err := zstd.NewReader(file)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	sum := sha256.New()
+	tar := bufio.NewReaderSize(io.TeeReader(contextReader{ctx, plain}, sum), bufferBytes)
+	readErr := read(tar)
+	// Damage may be why read failed, so look for it in either case.
+	_, drainErr := io.Copy(io.Discard, tar)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case drainErr != nil || digestFrom(sum) != digest:
+		return errs.New(errs.Precondition, "the layer %s is damaged: run `hutch setup`, or import its template again",
+			file.Name()).With("layer", digest)
+	}
+	return readErr
+}
+
+func (s *Store) layerPath(digest string) string { return s.pathOf("layers", digest, ".tar.zst") }
+
+func digestFrom(sum hash.Hash) string { return fmt.Sprintf("%s%x", digestPrefix, sum.Sum(nil)) }
+
+func missingLayer(digest string) error {
+	return errs.New(errs.Precondition, "the layer %s is missing: run `hutch setup`, or import its template again",
+		digest).With("layer", digest)
+}
+
+// contextReader fails once its context has ended.
+type contextReader struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (c contextReader) Read(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.r.Read(p)
+}

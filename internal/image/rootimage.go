@@ -1,0 +1,112 @@
+package image
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+)
+
+const (
+	// imageFormat is in each cached image's name. Raise it when the same layers should give another image.
+	imageFormat = 1
+	imageUUID   = "68757463-6800-4000-8000-726f6f746673"
+
+	maxToolOutputBytes = 2000
+)
+
+// RootImage returns the path of a template's read-only EROFS image, which it builds on first use. However many
+// goroutines or processes ask, one builds. Templates with the same layers share an image.
+func (s *Store) RootImage(ctx context.Context, t Template) (path string, err error) {
+	path = s.imagePath(t)
+	if fsutil.Exists(path) {
+		return path, nil
+	}
+	unlock, err := s.lock(ctx, filepath.Base(path))
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	if fsutil.Exists(path) {
+		return path, nil
+	}
+	if err := s.buildImage(ctx, t, path); err != nil {
+		return "", explainHostError(err)
+	}
+	return path, nil
+}
+
+// HasRootImage reports whether RootImage would return at once.
+func (s *Store) HasRootImage(t Template) bool { return fsutil.Exists(s.imagePath(t)) }
+
+func (s *Store) imagePath(t Template) string {
+	layers := digestOf([]byte(strings.Join(t.Layers, "\n")))
+	return s.pathOf("images", layers, fmt.Sprintf(".v%d.erofs", imageFormat))
+}
+
+func (s *Store) buildImage(ctx context.Context, t Template, path string) error {
+	if len(t.Layers) != 1 {
+		return errs.New(errs.Precondition, "template %s has %d layers, and this hutch unpacks only one: upgrade hutch",
+			t.Digest, len(t.Layers))
+	}
+	mkfs, err := exec.LookPath("mkfs.erofs")
+	if err != nil {
+		return errs.New(errs.Precondition, "mkfs.erofs is not on PATH: install the package erofs-utils")
+	}
+	dir, remove, err := s.scratch(ctx)
+	if err != nil {
+		return err
+	}
+	defer remove()
+	if dir, err = filepath.Abs(dir); err != nil {
+		return err
+	}
+	files, err := newTree(filepath.Join(dir, "root"))
+	if err != nil {
+		return err
+	}
+	if err := s.ReadLayer(ctx, t.Layers[0], files.unpack); err != nil {
+		return err
+	}
+	if err := files.finish(); err != nil {
+		return err
+	}
+	built := filepath.Join(dir, "image")
+	if err := makeEROFS(ctx, mkfs, files.root, built); err != nil {
+		return err
+	}
+	// A VMM may run as any user, and opens the image through a hard link.
+	if err := os.Chmod(built, 0o444); err != nil {
+		return err
+	}
+	return publish(built, path)
+}
+
+func makeEROFS(ctx context.Context, mkfs, root, image string) error {
+	// gVisor cannot map inline data. Only extended inodes have a time of their own, which .pyc files are checked by.
+	cmd := exec.CommandContext(ctx, mkfs, "-d1", "-U", imageUUID, "-E", "noinline_data,force-inode-extended", image, root)
+	cmd.Env = []string{"LC_ALL=C"} // An inherited SOURCE_DATE_EPOCH would change file times.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// The signal comes when the starting thread ends, so keep that thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	output, err := cmd.CombinedOutput()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err == nil:
+		return nil
+	case bytes.Contains(output, []byte("No space left on device")):
+		err = syscall.ENOSPC
+	}
+	output = output[max(0, len(output)-maxToolOutputBytes):]
+	return fmt.Errorf("mkfs.erofs: %w: %s", err, bytes.TrimSpace(output))
+}

@@ -1,0 +1,137 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+)
+
+const (
+	tagsFormat = 1
+	maxListed  = 8
+)
+
+// index is the content of tags.json.
+type index struct {
+	Format int                `json:"format"`
+	Names  map[string]history `json:"names"`
+}
+
+type history struct {
+	Tags    map[string]string `json:"tags"`
+	Digests []string          `json:"digests"` // all that a tag of this name has pointed to, oldest first
+}
+
+// Tag points "name" or "name:tag" at a stored template.
+func (s *Store) Tag(reference, digest string) error {
+	r, err := parseReference(reference)
+	if err != nil {
+		return err
+	}
+	if r.tag == "" {
+		return errs.Field("template", "%q names a digest, which cannot move: give name or name:tag", reference)
+	}
+	if _, err := s.Get(digest); err != nil {
+		return err
+	}
+	unlock, err := s.lock(context.Background(), "tags")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	known, err := s.readIndex()
+	if err != nil {
+		return err
+	}
+	named := known.Names[r.name]
+	if named.Tags[r.tag] == digest {
+		return nil
+	}
+	if named.Tags == nil {
+		named.Tags = map[string]string{}
+	}
+	named.Tags[r.tag] = digest
+	if !slices.Contains(named.Digests, digest) {
+		named.Digests = append(named.Digests, digest)
+	}
+	known.Names[r.name] = named
+	return fsutil.WriteJSON(s.indexPath(), known)
+}
+
+// Resolve finds the template that "name", "name:tag" or "name@sha256:<12 to 64 hex>" refers to. A bare name means
+// the tag "latest". A digest that the name once had still resolves after its tag has moved.
+func (s *Store) Resolve(reference string) (Template, error) {
+	r, err := parseReference(reference)
+	if err != nil {
+		return Template{}, err
+	}
+	known, err := s.readIndex()
+	if err != nil {
+		return Template{}, err
+	}
+	digest, err := known.find(r)
+	if err != nil {
+		return Template{}, err
+	}
+	return s.Get(digest)
+}
+
+func (x index) find(r ref) (string, error) {
+	named, ok := x.Names[r.name]
+	switch {
+	case len(x.Names) == 0:
+		return "", notFound("template %q not found, and there are none yet: run `hutch setup`", r)
+	case !ok:
+		return "", notFound("template %q not found; known templates: %s", r, someKeys(x.Names))
+	case r.tag != "":
+		if digest, ok := named.Tags[r.tag]; ok {
+			return digest, nil
+		}
+		return "", notFound("template %q not found; the tags of %s are: %s", r, r.name, someKeys(named.Tags))
+	}
+	matches := slices.DeleteFunc(slices.Clone(named.Digests), func(digest string) bool {
+		return !strings.HasPrefix(digest, r.prefix)
+	})
+	switch len(matches) {
+	case 0:
+		return "", notFound("template %q not found: %s never had that digest; its tags are: %s",
+			r, r.name, someKeys(named.Tags))
+	case 1:
+		return matches[0], nil
+	}
+	return "", errs.Field("template", "%q matches %d digests: give more digits", r, len(matches))
+}
+
+func (s *Store) readIndex() (index, error) {
+	known := index{Format: tagsFormat}
+	data, err := os.ReadFile(s.indexPath())
+	if err == nil {
+		err = decodeVersioned(s.indexPath(), data, tagsFormat, &known)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return index{}, err
+	}
+	if known.Names == nil {
+		known.Names = map[string]history{}
+	}
+	return known, nil
+}
+
+func (s *Store) indexPath() string { return filepath.Join(s.dir, "tags.json") }
+
+func someKeys[V any](m map[string]V) string {
+	keys := slices.Sorted(maps.Keys(m))
+	if len(keys) > maxListed {
+		return fmt.Sprintf("%s and %d more", strings.Join(keys[:maxListed], ", "), len(keys)-maxListed)
+	}
+	return strings.Join(keys, ", ")
+}

@@ -1,0 +1,135 @@
+package image
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+)
+
+const templateFormat = 1
+
+// Config is how commands run in a template's sandboxes, unless they say otherwise.
+//
+// Its JSON is part of a template's digest: keep the order, and let a new field be omitted when it is empty.
+type Config struct {
+	User    string            `json:"user,omitempty"`    // "" is root
+	WorkDir string            `json:"workdir,omitempty"` // "" is the user's home
+	Env     map[string]string `json:"env,omitempty"`
+}
+
+// Template is an immutable root file system with its settings.
+type Template struct {
+	Digest string   `json:"digest"` // "sha256:<hex>" of its stored JSON
+	Layers []string `json:"layers"` // digests of the uncompressed tars, lowest first
+	Config Config   `json:"config"`
+}
+
+// manifest is a template as stored: compact JSON, with Env in key order.
+type manifest struct {
+	Format int      `json:"format"`
+	Layers []string `json:"layers"`
+	Config Config   `json:"config"`
+}
+
+// Add stores a template made of layers that AddLayer returned. Equal inputs give the same digest on any machine.
+func (s *Store) Add(layers []string, config Config) (Template, error) {
+	if len(layers) != 1 {
+		return Template{}, errs.New(errs.Invalid,
+			"a template takes exactly one layer, not %d: flatten the image into one root tar", len(layers))
+	}
+	for _, layer := range layers {
+		if !s.HasLayer(layer) {
+			return Template{}, missingLayer(layer)
+		}
+	}
+	if err := config.validate(); err != nil {
+		return Template{}, err
+	}
+	data, err := json.Marshal(manifest{templateFormat, layers, config})
+	if err != nil {
+		return Template{}, err
+	}
+	digest := digestOf(data)
+	file := s.manifestPath(digest)
+	if err := makeParent(file); err != nil {
+		return Template{}, err
+	}
+	if err := fsutil.WriteFile(file, data, 0o600); err != nil {
+		return Template{}, fmt.Errorf("store the template: %w", err)
+	}
+	return s.Get(digest)
+}
+
+// Get returns the template that has that whole digest.
+func (s *Store) Get(digest string) (Template, error) {
+	if !digestPattern.MatchString(digest) {
+		return Template{}, errs.Field("template", "a digest is sha256: and 64 lower-case hexadecimal digits")
+	}
+	file := s.manifestPath(digest)
+	data, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Template{}, notFound("no template has the digest %s: run `hutch setup`, or import it again", digest)
+	} else if err != nil {
+		return Template{}, err
+	}
+	if digestOf(data) != digest {
+		return Template{}, errs.New(errs.Precondition, "%s is damaged: run `hutch setup`, or import it again", file)
+	}
+	var stored manifest
+	if err := decodeVersioned(file, data, templateFormat, &stored); err != nil {
+		return Template{}, err
+	}
+	return Template{Digest: digest, Layers: stored.Layers, Config: stored.Config}, nil
+}
+
+// decodeVersioned reads the format first, since a newer one may have another shape.
+func decodeVersioned(file string, data []byte, known int, value any) error {
+	var head struct {
+		Format int `json:"format"`
+	}
+	err := json.Unmarshal(data, &head)
+	if err == nil {
+		if err := checkFormat(file, head.Format, known); err != nil {
+			return err
+		}
+		err = json.Unmarshal(data, value)
+	}
+	if err != nil {
+		return errs.New(errs.Precondition, "%s is damaged (%w): restore it from a backup", file, err)
+	}
+	return nil
+}
+
+func (c Config) validate() error {
+	if !isText(c.User) {
+		return errs.Field("user", "must be UTF-8 without NUL")
+	}
+	if !isText(c.WorkDir) || c.WorkDir != "" && !path.IsAbs(c.WorkDir) {
+		return errs.Field("workdir", "must be an absolute path, in UTF-8 without NUL")
+	}
+	for key, value := range c.Env {
+		if key == "" || strings.Contains(key, "=") || !isText(key) || !isText(value) {
+			return errs.Field("env", "%q must be a name without \"=\", and it and its value UTF-8 without NUL", key)
+		}
+	}
+	return nil
+}
+
+func isText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
+
+func (s *Store) manifestPath(digest string) string { return s.pathOf("manifests", digest, ".json") }
+
+func digestOf(data []byte) string { return fmt.Sprintf("%s%x", digestPrefix, sha256.Sum256(data)) }
+
+func notFound(format string, args ...any) error {
+	return errs.New(errs.NotFound, format, args...).With("resource", "template")
+}
