@@ -12,6 +12,7 @@ import (
 type server struct {
 	identity  *identity
 	processes *processTable
+	freezer   freezer
 }
 
 func (s *server) serveSession(session *wire.Session) {
@@ -55,7 +56,9 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 	}
 	switch {
 	case r.Op == wire.OpConfigure && r.Settings != nil:
-		return done, s.identity.apply(*r.Settings)
+		return done, errors.Join(s.identity.apply(*r.Settings), s.freezer.thaw())
+	case r.Op == wire.OpFreeze:
+		return done, s.freezer.freeze(r.Flush)
 	case r.Op == wire.OpStart && r.Command != nil:
 		started, err := s.processes.start(*r.Command)
 		return &wire.Reply{Processes: []wire.Process{started}}, err

@@ -8,6 +8,7 @@ type Op string
 // The calls. Each stream starts with a Request and a Reply; what follows a successful Reply is noted here.
 const (
 	OpConfigure Op = "configure"
+	OpFreeze    Op = "freeze" // stops all commands until the next OpConfigure
 	OpStart     Op = "start"
 	OpAttach    Op = "attach" // then output, gaps and heartbeats, up to KindExit
 	OpStdin     Op = "stdin"  // then data from the host, and a second Reply
@@ -36,6 +37,8 @@ type Request struct {
 	AfterSeq  uint64 `json:"after_seq,omitempty"`
 	Signal    int    `json:"signal,omitempty"`
 	ToGroup   bool   `json:"to_group,omitempty"`
+	// Flush makes OpFreeze write the guest's caches to its disk.
+	Flush bool `json:"flush,omitempty"`
 }
 
 // Reply answers a Request.

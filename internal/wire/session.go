@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -15,6 +16,9 @@ type Session = yamux.Session
 
 // Stream carries one call.
 type Stream = yamux.Stream
+
+// ErrVersion means that the agent is from a later release.
+var ErrVersion = errors.New("the guest's agent has an unknown protocol")
 
 // MaxStreams is how many calls a guest serves at once. Each can make the host buffer one window of 256 KiB.
 const MaxStreams = 1024
@@ -41,7 +45,7 @@ func Open(ctx context.Context, conn net.Conn) (*Session, error) {
 		return nil, context.Cause(ctx)
 	}
 	if err == nil && (version < 1 || version > Version) {
-		err = fmt.Errorf("the guest's agent speaks protocol %d, and this hutch only 1 to %d: upgrade hutch", version, Version)
+		err = fmt.Errorf("%w: it speaks %d, and this hutch 1 to %d; upgrade hutch", ErrVersion, version, Version)
 	}
 	if err != nil {
 		_ = conn.Close()

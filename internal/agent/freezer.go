@@ -1,0 +1,36 @@
+package agent
+
+import (
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// freezer holds commands still across a pause or a snapshot, so that none runs with a stale clock, or with randomness
+// that a copy of the guest shares.
+type freezer struct {
+	mu     sync.Mutex
+	frozen bool
+}
+
+func (f *freezer) freeze(flush bool) error {
+	if err := f.set(true, "1"); err != nil {
+		return err
+	}
+	if flush {
+		unix.Sync()
+	}
+	return nil
+}
+
+func (f *freezer) thaw() error { return f.set(false, "0") }
+
+func (f *freezer) set(frozen bool, value string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.frozen == frozen {
+		return nil
+	}
+	f.frozen = frozen
+	return cgroup(commandsCgroup).write("cgroup.freeze", value)
+}

@@ -1,0 +1,98 @@
+package guest
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// maxSeq keeps sequence numbers exact in JavaScript.
+const maxSeq = 1<<53 - 1
+
+// Output is a command's output, from some point on.
+type Output struct {
+	// PID is the command's process in the guest.
+	PID uint32
+
+	call    *call
+	seq     uint64
+	started bool
+}
+
+// Event is what a command did next. Exactly one of Data, Gap and Exit is set.
+type Event struct {
+	// Seq numbers the pieces of Data. At a Gap it is the number before the next.
+	Seq    uint64
+	Data   []byte
+	Stderr bool
+	// Gap says that the agent no longer has, or never had, the output that was asked for.
+	Gap bool
+	// Exit is the last event.
+	Exit *wire.Exit
+}
+
+// Attach follows a command's output after afterSeq. The command is held back while the caller does not read.
+func (c *Client) Attach(ctx context.Context, id string, afterSeq uint64) (*Output, error) {
+	k, reply, err := c.begin(ctx, wire.Request{Op: wire.OpAttach, ProcessID: id, AfterSeq: afterSeq})
+	if err != nil {
+		return nil, err
+	}
+	process, err := onlyProcess(reply, id)
+	if err != nil {
+		k.end()
+		return nil, err
+	}
+	return &Output{PID: process.PID, call: k, seq: afterSeq}, nil
+}
+
+// Next waits for the next event.
+func (o *Output) Next() (Event, error) {
+	for {
+		frame, err := o.call.readFrame()
+		if err != nil {
+			return Event{}, err
+		}
+		first := !o.started
+		o.started = true
+		isOutput := frame.Kind == wire.KindStdout || frame.Kind == wire.KindStderr
+		switch {
+		case frame.Kind == wire.KindHeartbeat:
+		case frame.Kind == wire.KindGap && first && frame.Seq < maxSeq:
+			o.seq = frame.Seq
+			return Event{Seq: frame.Seq, Gap: true}, nil
+		case isOutput && frame.Seq == o.seq+1 && frame.Seq <= maxSeq && len(frame.Payload) > 0:
+			o.seq++
+			return Event{Seq: frame.Seq, Data: frame.Payload, Stderr: frame.Kind == wire.KindStderr}, nil
+		case frame.Kind == wire.KindExit:
+			var exit *wire.Exit
+			if json.Unmarshal(frame.Payload, &exit) != nil || exit == nil {
+				return Event{}, violation("an exit that cannot be read")
+			}
+			return Event{Seq: o.seq, Exit: exit}, checkExit(exit)
+		default:
+			return Event{}, violation("a frame of kind %d and number %d after number %d", frame.Kind, frame.Seq, o.seq)
+		}
+	}
+}
+
+// Close stops following.
+func (o *Output) Close() { o.call.end() }
+
+// Drain follows a command from its start to its exit, and passes its output to write.
+func (c *Client) Drain(ctx context.Context, id string, write func(Event)) (wire.Exit, error) {
+	output, err := c.Attach(ctx, id, 0)
+	if err != nil {
+		return wire.Exit{}, err
+	}
+	defer output.Close()
+	for {
+		event, err := output.Next()
+		if err != nil {
+			return wire.Exit{}, err
+		} else if event.Exit != nil {
+			return *event.Exit, nil
+		}
+		write(event)
+	}
+}

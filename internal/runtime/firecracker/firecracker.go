@@ -1,0 +1,167 @@
+// Package firecracker drives Firecracker.
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// Name is the runtime's name.
+const Name = "firecracker"
+
+const (
+	guestCID = 3
+	// savedMemory is the guest's memory as of its last save. See Save.
+	savedMemory = microvm.RunFolder + "/" + microvm.MemoryFile
+)
+
+// A reset through the keyboard controller is what ends Firecracker.
+var kernelArgs = []string{
+	"reboot=k", "pci=off", "i8042.noaux", "i8042.nomux", "i8042.dumbkbd", wire.EnvChannel + "=" + wire.ChannelVsock,
+}
+
+// Driver is a microvm.Driver.
+type Driver struct {
+	// Program is the operator's choice: a path, or a name on PATH. Without one, Installed is tried, and then PATH.
+	Program string
+	// Installed is where `hutch setup firecracker` puts it.
+	Installed string
+}
+
+// Kind implements microvm.Driver.
+func (Driver) Kind() runtime.Kind { return runtime.Kind{Name: Name, Isolation: runtime.IsolationVM} }
+
+// Locate implements microvm.Driver.
+func (d Driver) Locate() ([]string, error) {
+	candidates := []string{d.Installed, Name}
+	if d.Program != "" {
+		candidates = []string{d.Program}
+	}
+	for _, name := range candidates {
+		if program, err := exec.LookPath(name); err == nil {
+			program, err = filepath.Abs(program)
+			return []string{program}, errors.Join(err, microvm.CheckKVM())
+		}
+	}
+	if d.Program != "" {
+		return nil, errs.New(errs.Precondition, "%s is not a program: correct --firecracker or HUTCH_FIRECRACKER", d.Program)
+	}
+	return nil, errs.New(errs.Precondition, "firecracker is not installed: run `hutch setup firecracker`, or give --firecracker")
+}
+
+// Boot implements microvm.Driver.
+func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) error {
+	if err := start(ctx, vm); err != nil {
+		return err
+	}
+	type step struct {
+		path string
+		body object
+	}
+	steps := []step{
+		{"/machine-config", object{"vcpu_count": vm.Size.VCPU, "mem_size_mib": vm.Size.MemoryMiB, "track_dirty_pages": true}},
+		{"/boot-source", object{
+			"kernel_image_path": microvm.KernelFile,
+			"initrd_path":       microvm.InitramfsFile,
+			"boot_args":         strings.Join(slices.Concat(commonArgs, kernelArgs), " "),
+		}},
+		{"/network-interfaces/net", object{"iface_id": "net", "host_dev_name": microvm.TapName, "guest_mac": microvm.GuestMAC}},
+		{"/vsock", object{"guest_cid": guestCID, "uds_path": microvm.AgentSocket}},
+	}
+	for _, drive := range vm.Drives {
+		steps = append(steps, step{"/drives/" + drive.ID, object{
+			"drive_id": drive.ID, "path_on_host": drive.File, "is_read_only": drive.ReadOnly, "is_root_device": false,
+			"cache_type": "Writeback", // the default ignores the guest's fsync
+		}})
+	}
+	for _, s := range append(steps, step{"/actions", object{"action_type": "InstanceStart"}}) {
+		if err := call(ctx, vm, http.MethodPut, s.path, s.body, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Load implements microvm.Driver.
+func (Driver) Load(ctx context.Context, vm *microvm.VM, folder string) error {
+	if err := start(ctx, vm); err != nil {
+		return err
+	}
+	return call(ctx, vm, http.MethodPut, "/snapshot/load", object{
+		"snapshot_path":     filepath.Join(folder, microvm.StateFile),
+		"mem_backend":       object{"backend_type": "File", "backend_path": filepath.Join(folder, microvm.MemoryFile)},
+		"track_dirty_pages": true,
+	}, nil)
+}
+
+// Save implements microvm.Driver. A full snapshot would write all of the guest's memory, touched or not, so Firecracker
+// writes only the pages that changed, over a copy of the origin. It then forgets that they changed, which is why that
+// copy outlasts a save that fails later.
+func (Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error {
+	if origin := vm.Path(microvm.OriginMemory); fsutil.Exists(origin) && !fsutil.Exists(vm.Path(savedMemory)) {
+		whole := vm.Path(folder, "copy")
+		if err := fsutil.Clone(origin, whole); err != nil {
+			return err
+		}
+		if err := os.Rename(whole, vm.Path(savedMemory)); err != nil {
+			return err
+		}
+	}
+	if err := call(ctx, vm, http.MethodPut, "/snapshot/create", object{
+		"snapshot_type": "Diff", "snapshot_path": filepath.Join(folder, microvm.StateFile), "mem_file_path": savedMemory,
+	}, nil); err != nil {
+		return err
+	}
+	return os.Link(vm.Path(savedMemory), vm.Path(folder, microvm.MemoryFile))
+}
+
+// SetPaused implements microvm.Driver.
+func (Driver) SetPaused(ctx context.Context, vm *microvm.VM, paused bool) error {
+	state := "Resumed"
+	if paused {
+		state = "Paused"
+	}
+	return call(ctx, vm, http.MethodPatch, "/vm", object{"state": state}, nil)
+}
+
+// Paused implements microvm.Driver.
+func (Driver) Paused(ctx context.Context, vm *microvm.VM) (bool, error) {
+	var info struct {
+		State string `json:"state"`
+	}
+	err := call(ctx, vm, http.MethodGet, "/", nil, &info)
+	return info.State != "Running", err
+}
+
+// Dial implements microvm.Driver.
+func (Driver) Dial(ctx context.Context, vm *microvm.VM) (net.Conn, error) {
+	conn, err := fsutil.DialUnix(ctx, vm.Path(microvm.AgentSocket))
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, err = fmt.Fprintf(conn, "CONNECT %d\n", wire.VsockPort)
+	// The answer is "OK <port>", or a closed connection. It is read by the byte, since the agent's follow.
+	for b := make([]byte, 1); err == nil && b[0] != '\n'; {
+		_, err = conn.Read(b)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("the agent does not listen: %w", err)
+	}
+	return conn, nil
+}

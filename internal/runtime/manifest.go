@@ -1,0 +1,90 @@
+package runtime
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+)
+
+// Format is the version of a machine's folder, of the devices that its guest sees, and of its snapshots.
+const Format = 1
+
+// The names in a machine's folder that all runtimes share.
+const (
+	DescriptionFile = "machine.json"
+	// SnapshotFolder exists exactly while the machine is suspended.
+	SnapshotFolder = "snapshot"
+	// ManifestFile is in a snapshot's folder.
+	ManifestFile = "manifest.json"
+)
+
+// Parts is all that a machine's saved memory depends on, besides its size and its disks.
+type Parts struct {
+	Runtime        Kind   `json:"runtime"`
+	RuntimeVersion string `json:"runtime_version"`
+	RuntimeDigest  string `json:"runtime_digest"`
+	KernelRelease  string `json:"kernel_release"`
+	KernelDigest   string `json:"kernel_digest"`
+	AgentDigest    string `json:"agent_digest"`
+	// CPU is the host's model, and a digest of its features.
+	CPU string `json:"cpu"`
+}
+
+// Fingerprint changes when any part does.
+func (p Parts) Fingerprint() string {
+	data, _ := json.Marshal(p) // only strings
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(data, Format)))[:32]
+}
+
+// Description is the content of DescriptionFile: a machine, and what it was last booted with.
+type Description struct {
+	Format int   `json:"format"`
+	Size   Size  `json:"size"`
+	Parts  Parts `json:"parts"`
+}
+
+// Manifest is the content of ManifestFile.
+type Manifest struct {
+	Description
+	ID string `json:"id"`
+	// Parent is the snapshot that the machine last started from, if any.
+	Parent string `json:"parent,omitempty"`
+	// Diff says that the memory holds only what changed since Parent. This release writes and reads only whole memory.
+	Diff bool `json:"diff"`
+}
+
+// Describe reads the description of the machine in dir.
+func Describe(dir string) (Description, error) {
+	var d Description
+	if err := fsutil.ReadJSON(filepath.Join(dir, DescriptionFile), &d); err != nil {
+		return d, err
+	}
+	return d, checkFormat(d.Format)
+}
+
+// ReadManifest reads the manifest in a snapshot's folder.
+func ReadManifest(folder string) (Manifest, error) {
+	var m Manifest
+	if err := fsutil.ReadJSON(filepath.Join(folder, ManifestFile), &m); err != nil {
+		return m, err
+	}
+	if m.Diff {
+		return m, errs.New(errs.Precondition, "the snapshot is a diff, which a newer hutch made: upgrade hutch")
+	}
+	return m, checkFormat(m.Format)
+}
+
+// Suspended reports whether the machine in dir has saved memory.
+func Suspended(dir string) bool { return fsutil.Exists(filepath.Join(dir, SnapshotFolder)) }
+
+func checkFormat(found int) error {
+	if found < 1 || found > Format {
+		return errs.New(errs.Precondition, "the sandbox has format %d, and this hutch reads 1 to %d: upgrade hutch",
+			found, Format)
+	}
+	return nil
+}

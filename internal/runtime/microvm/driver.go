@@ -1,0 +1,30 @@
+package microvm
+
+import (
+	"context"
+	"net"
+
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+)
+
+// Driver speaks to one kind of VMM. It keeps no state about a machine, so that any process can take one over.
+type Driver interface {
+	Kind() runtime.Kind
+
+	// Locate returns the installed program, and then the files that it loads. If the VMM cannot run on this host, the
+	// error says how to change that.
+	Locate() (files []string, err error)
+
+	// Boot calls vm.Start, and runs KernelFile with InitramfsFile.
+	Boot(ctx context.Context, vm *VM, kernelArgs []string) error
+
+	// Load calls vm.Start, and loads the snapshot in a folder of the machine's. It leaves the guest paused.
+	Load(ctx context.Context, vm *VM, folder string) error
+
+	// Save writes a paused guest's StateFile and MemoryFile into a folder of the machine's.
+	Save(ctx context.Context, vm *VM, folder string) error
+
+	SetPaused(ctx context.Context, vm *VM, paused bool) error
+	Paused(ctx context.Context, vm *VM) (bool, error)
+	Dial(ctx context.Context, vm *VM) (net.Conn, error)
+}

@@ -1,0 +1,58 @@
+package microvm
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+)
+
+const (
+	kvmGetAPIVersion = 0xAE00
+	kvmAPIVersion    = 12
+)
+
+// CheckKVM reports whether /dev/kvm answers. On some virtual hosts it does, and still cannot run a guest.
+func CheckKVM() error {
+	device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return errs.New(errs.Precondition, "there is no /dev/kvm: turn on virtualization in the firmware, "+
+			"or nested virtualization for this VM, and load kvm_intel or kvm_amd")
+	} else if err != nil {
+		return errs.New(errs.Precondition, "cannot use KVM (%w): run as root, and in a container pass it /dev/kvm", err)
+	}
+	defer device.Close()
+	if version, err := unix.IoctlRetInt(int(device.Fd()), kvmGetAPIVersion); err != nil || version != kvmAPIVersion {
+		return errs.New(errs.Precondition, "/dev/kvm is not KVM's device: remove it, and load kvm_intel or kvm_amd")
+	}
+	return nil
+}
+
+// CheckTun reports whether a VMM can make the tap device behind a guest's network card.
+func CheckTun() error {
+	device, err := os.OpenFile("/dev/net/tun", os.O_RDWR, 0)
+	if err == nil {
+		defer device.Close()
+		_, err = unix.IoctlGetUint32(int(device.Fd()), unix.TUNGETFEATURES)
+	}
+	if err != nil {
+		return errs.New(errs.Precondition,
+			"cannot use /dev/net/tun (%w): run `modprobe tun`, and in a container pass it /dev/net/tun", err)
+	}
+	return nil
+}
+
+// FindMkfs returns the program that formats machines' disks.
+func FindMkfs() (string, error) {
+	// A plain `su` leaves the sbin folders out of PATH.
+	for _, name := range []string{"mkfs.ext4", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errs.New(errs.Precondition, "mkfs.ext4 is not on PATH: install the package e2fsprogs")
+}

@@ -1,0 +1,91 @@
+package microvm
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+)
+
+// Names that a Driver passes to its VMM.
+const (
+	RunFolder     = "run"
+	KernelFile    = "run/vmlinux"
+	InitramfsFile = "run/initramfs"
+	ControlSocket = "run/control.sock"
+	AgentSocket   = "run/agent.sock"
+
+	// OriginMemory is missing when the machine was booted rather than restored.
+	OriginMemory = originFolder + "/" + MemoryFile
+
+	// StateFile and MemoryFile are in a snapshot's folder.
+	StateFile  = "state"
+	MemoryFile = "memory"
+
+	TapName  = "tap0"
+	GuestMAC = "06:00:c0:00:00:02"
+)
+
+const (
+	vmmFolder    = "vmm"
+	originFolder = "origin"
+	savingFolder = "run/saving"
+	consoleFile  = "run/console"
+	pidFile      = "run/pid"
+	rootFile     = "root.img"
+	diskFile     = "disk.img"
+
+	// Firecracker and the guest's kernel both take a disk of one page; neither takes none.
+	emptyVolumeBytes = 4096
+)
+
+// Drive is a block device.
+type Drive struct {
+	ID, File string
+	ReadOnly bool
+}
+
+var volumeSlots = []Drive{
+	{ID: "volume0", File: "volume0.img"},
+	{ID: "volume1", File: "volume1.img"},
+	{ID: "volume2", File: "volume2.img"},
+	{ID: "volume3", File: "volume3.img"},
+}
+
+// allDrives is in the guest's order.
+var allDrives = append([]Drive{{ID: "root", File: rootFile, ReadOnly: true}, {ID: "disk", File: diskFile}}, volumeSlots...)
+
+func createVolumeSlots(dir string) error {
+	for _, slot := range volumeSlots {
+		if err := fsutil.CreateSparse(filepath.Join(dir, slot.File), emptyVolumeBytes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shareFolder makes a new folder of links to the files of another.
+func shareFolder(from, to string) error {
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	if err := os.Mkdir(to, 0o700); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := fsutil.Share(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func removeAll(dir string, names ...string) error {
+	var failures error
+	for _, name := range names {
+		failures = errors.Join(failures, os.RemoveAll(filepath.Join(dir, name)))
+	}
+	return failures
+}

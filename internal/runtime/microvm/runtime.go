@@ -1,0 +1,230 @@
+package microvm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/kernel"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+var probeSize = runtime.Size{VCPU: 1, MemoryMiB: 192}
+
+// kernelArgs are for every VMM.
+var kernelArgs = []string{
+	"console=ttyS0", "quiet", "loglevel=1", // the console is for last words only
+	"panic=-1",
+	"cryptomgr.notests",
+}
+
+// Runtime is a runtime.Runtime of microVMs.
+type Runtime struct {
+	driver    Driver
+	kernels   *kernel.Store
+	agentPath string
+	keptVMMs  string
+	digests   fsutil.Digests
+
+	mu   sync.Mutex
+	kept keptVMM
+}
+
+// New returns a runtime whose guests boot the data folder's kernel with the agent at agentPath.
+func New(driver Driver, data datadir.Dir, agentPath string) *Runtime {
+	return &Runtime{driver: driver, kernels: kernel.NewStore(data.Kernels()), agentPath: agentPath, keptVMMs: data.Runtimes()}
+}
+
+// Kind implements runtime.Runtime.
+func (r *Runtime) Kind() runtime.Kind { return r.driver.Kind() }
+
+// Probe implements runtime.Runtime.
+func (r *Runtime) Probe(ctx context.Context, dir string) (runtime.Machine, error) {
+	found, err := r.inspect()
+	if err != nil {
+		return nil, err
+	}
+	vm := &VM{Size: probeSize, VMMFolder: found.vmmFolder, dir: dir, driver: r.driver}
+	return launch(vm, func() error { return r.bootKernel(ctx, vm, found.kernel, wire.EnvProbe+"=1") })
+}
+
+// Format implements runtime.Runtime.
+func (r *Runtime) Format(ctx context.Context, dir string, size runtime.Size, rootImage string) error {
+	if err := fsutil.Share(rootImage, filepath.Join(dir, rootFile)); err != nil {
+		return err
+	}
+	if err := errors.Join(createDisk(ctx, filepath.Join(dir, diskFile), size.DiskMiB), createVolumeSlots(dir)); err != nil {
+		return err
+	}
+	return describe(dir, size, runtime.Parts{Runtime: r.Kind()})
+}
+
+func describe(dir string, size runtime.Size, parts runtime.Parts) error {
+	description := runtime.Description{Format: runtime.Format, Size: size, Parts: parts}
+	return fsutil.WriteJSON(filepath.Join(dir, runtime.DescriptionFile), description)
+}
+
+// Boot implements runtime.Runtime.
+func (r *Runtime) Boot(ctx context.Context, dir string) (runtime.Machine, error) {
+	found, err := r.inspect()
+	if err != nil {
+		return nil, err
+	}
+	vm, err := r.open(dir)
+	if err != nil {
+		return nil, err
+	}
+	return launch(vm, func() error {
+		if err := errors.Join(discardSnapshot(dir), removeAll(dir, vmmFolder)); err != nil {
+			return err
+		}
+		if err := errors.Join(shareFolder(found.vmmFolder, vm.Path(vmmFolder)), describe(dir, vm.Size, found.Parts)); err != nil {
+			return err
+		}
+		return r.bootKernel(ctx, vm, found.kernel)
+	})
+}
+
+func (r *Runtime) bootKernel(ctx context.Context, vm *VM, guestKernel *kernel.Kernel, extraArgs ...string) error {
+	if err := fsutil.Share(guestKernel.Image, vm.Path(KernelFile)); err != nil {
+		return err
+	}
+	initramfs, err := os.OpenFile(vm.Path(InitramfsFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(guestKernel.WriteInitramfs(initramfs, r.agentPath), initramfs.Close()); err != nil {
+		return err
+	}
+	if err := r.driver.Boot(ctx, vm, append(extraArgs, kernelArgs...)); err != nil {
+		return err
+	}
+	return removeAll(vm.dir, KernelFile, InitramfsFile)
+}
+
+// Clone implements runtime.Runtime.
+func (r *Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machine, error) {
+	snapshot := filepath.Join(source, runtime.SnapshotFolder)
+	manifest, err := runtime.ReadManifest(snapshot)
+	if err != nil {
+		return nil, err
+	}
+	vm := r.newVM(dir, manifest.Size)
+	return launch(vm, func() error {
+		if err := errors.Join(
+			fsutil.Share(filepath.Join(source, runtime.DescriptionFile), vm.Path(runtime.DescriptionFile)),
+			fsutil.Share(filepath.Join(source, rootFile), vm.Path(rootFile)),
+			shareFolder(filepath.Join(source, vmmFolder), vm.Path(vmmFolder)),
+			shareFolder(snapshot, vm.Path(originFolder)),
+			fsutil.Clone(filepath.Join(source, diskFile), vm.Path(diskFile)),
+			createVolumeSlots(dir),
+		); err != nil {
+			return err
+		}
+		if err := r.load(ctx, vm, originFolder); err != nil {
+			return err
+		}
+		return r.driver.SetPaused(ctx, vm, false)
+	})
+}
+
+// Wake implements runtime.Runtime.
+func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error) {
+	manifest, err := runtime.ReadManifest(filepath.Join(dir, runtime.SnapshotFolder))
+	if err != nil {
+		return nil, err
+	}
+	// An emulated processor is the same on every host.
+	if r.Kind().Isolation != runtime.IsolationEmulatedVM && manifest.Parts.CPU != hostCPU() {
+		return nil, errs.New(errs.Precondition, "it was saved on another processor (%s; this is %s)",
+			manifest.Parts.CPU, hostCPU())
+	}
+	machine, err := r.wake(ctx, r.newVM(dir, manifest.Size))
+	if err == nil || !runtime.Suspended(dir) {
+		return machine, err
+	}
+	// The kept VMM uses the host's libraries, which an upgrade may have taken away. The installed one may do.
+	if found, inspectErr := r.inspect(); inspectErr == nil && found.RuntimeDigest != manifest.Parts.RuntimeDigest {
+		vm := r.newVM(dir, manifest.Size)
+		vm.VMMFolder = found.vmmFolder
+		if machine, retryErr := r.wake(ctx, vm); retryErr == nil {
+			return machine, nil
+		}
+	}
+	return nil, err
+}
+
+func (r *Runtime) wake(ctx context.Context, vm *VM) (runtime.Machine, error) {
+	return launch(vm, func() error {
+		if err := r.load(ctx, vm, runtime.SnapshotFolder); err != nil {
+			return err
+		}
+		// Once the guest writes to its disk, the saved memory no longer matches it.
+		if err := fsutil.Rename(vm.Path(runtime.SnapshotFolder), vm.Path(originFolder)); err != nil {
+			return err
+		}
+		// From here on a failure costs the memory, so the caller's patience must not cause one.
+		return r.driver.SetPaused(context.WithoutCancel(ctx), vm, false)
+	})
+}
+
+// load checks the memory's size first, since a VMM maps a short file without complaint.
+func (r *Runtime) load(ctx context.Context, vm *VM, folder string) error {
+	info, err := os.Stat(vm.Path(folder, MemoryFile))
+	if err != nil {
+		return err
+	}
+	if want := int64(vm.Size.MemoryMiB) << 20; info.Size() != want {
+		return fmt.Errorf("the saved memory has %d bytes, not %d", info.Size(), want)
+	}
+	return r.driver.Load(ctx, vm, folder)
+}
+
+// Adopt implements runtime.Runtime.
+func (r *Runtime) Adopt(_ context.Context, dir string) (runtime.Machine, error) {
+	live, err := findProcess(dir)
+	if err != nil {
+		return nil, err
+	}
+	vm, err := r.open(dir)
+	// A process beside a snapshot is a suspend that was all but done, or a wake whose guest has not run.
+	if live == nil || runtime.Suspended(dir) || errors.Is(err, os.ErrNotExist) {
+		if live != nil {
+			live.kill()
+		}
+		return nil, tidy(dir)
+	} else if err != nil {
+		live.release()
+		return nil, err
+	}
+	vm.process = live
+	return vm, removeAll(dir, savingFolder)
+}
+
+func (r *Runtime) open(dir string) (*VM, error) {
+	description, err := runtime.Describe(dir)
+	return r.newVM(dir, description.Size), err
+}
+
+func (r *Runtime) newVM(dir string, size runtime.Size) *VM {
+	return &VM{Size: size, Drives: allDrives, VMMFolder: vmmFolder, dir: dir, driver: r.driver}
+}
+
+// launch runs the steps that start a machine, and ends whatever they started if they fail.
+func launch(vm *VM, steps func() error) (runtime.Machine, error) {
+	if err := errors.Join(tidy(vm.dir), os.Mkdir(vm.Path(RunFolder), 0o700)); err != nil {
+		return nil, err
+	}
+	if err := vm.explain(steps()); err != nil {
+		vm.Kill()
+		return nil, err
+	}
+	return vm, nil
+}

@@ -1,0 +1,146 @@
+package microvm
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+)
+
+// deathWait is how long a failed call waits to learn whether the VMM's death was the cause.
+const deathWait = 250 * time.Millisecond
+
+// VM is a live machine. Its exported fields and the methods up to Dial are for its Driver.
+type VM struct {
+	Size   runtime.Size
+	Drives []Drive
+	// VMMFolder holds the program and its files, and may be relative to the machine's folder.
+	VMMFolder string
+
+	dir     string
+	driver  Driver
+	process *process
+}
+
+// Path turns a name in the machine's folder into one that this program can open.
+func (vm *VM) Path(names ...string) string { return filepath.Join(vm.dir, filepath.Join(names...)) }
+
+// Start starts the VMM, with only that environment, and with files as its descriptors from 3 on.
+func (vm *VM) Start(args, env []string, files ...*os.File) (err error) {
+	program := filepath.Join(vm.VMMFolder, vm.driver.Kind().Name)
+	vm.process, err = startProcess(vm.dir, append([]string{program}, args...), env, files)
+	return err
+}
+
+// PID is the VMM's process.
+func (vm *VM) PID() int { return vm.process.pid }
+
+// Dial implements runtime.Machine.
+func (vm *VM) Dial(ctx context.Context) (net.Conn, error) { return vm.driver.Dial(ctx, vm) }
+
+// Pause implements runtime.Machine.
+func (vm *VM) Pause(ctx context.Context) error { return vm.explain(vm.driver.SetPaused(ctx, vm, true)) }
+
+// Resume implements runtime.Machine.
+func (vm *VM) Resume(ctx context.Context) error {
+	return vm.explain(vm.driver.SetPaused(ctx, vm, false))
+}
+
+// Paused implements runtime.Machine.
+func (vm *VM) Paused(ctx context.Context) (bool, error) {
+	paused, err := vm.driver.Paused(ctx, vm)
+	return paused, vm.explain(err)
+}
+
+// Suspend implements runtime.Machine.
+func (vm *VM) Suspend(ctx context.Context) error {
+	if err := vm.save(ctx); err != nil {
+		// The guest may run on, which a snapshot must not outlast.
+		return errors.Join(vm.explain(err), removeAll(vm.dir, savingFolder), discardSnapshot(vm.dir))
+	}
+	vm.Kill()
+	return nil
+}
+
+func (vm *VM) save(ctx context.Context) error {
+	description, err := runtime.Describe(vm.dir)
+	if err != nil {
+		return err
+	}
+	manifest := runtime.Manifest{Description: description, ID: uuid.NewString()}
+	if origin, err := runtime.ReadManifest(vm.Path(originFolder)); err == nil {
+		manifest.Parent = origin.ID
+	}
+	if err := errors.Join(removeAll(vm.dir, savingFolder), os.Mkdir(vm.Path(savingFolder), 0o700)); err != nil {
+		return err
+	}
+	if err := vm.driver.Save(ctx, vm, savingFolder); err != nil {
+		return err
+	}
+	written := []string{vm.Path(savingFolder, StateFile), vm.Path(savingFolder, MemoryFile), vm.Path(vmmFolder)}
+	for _, drive := range vm.Drives {
+		written = append(written, vm.Path(drive.File))
+	}
+	if err := fsutil.Sync(append(written, filepath.Dir(vm.dir))...); err != nil {
+		return err
+	}
+	if err := fsutil.WriteJSON(vm.Path(savingFolder, runtime.ManifestFile), manifest); err != nil {
+		return err
+	}
+	return fsutil.Rename(vm.Path(savingFolder), vm.Path(runtime.SnapshotFolder))
+}
+
+// Kill implements runtime.Machine.
+func (vm *VM) Kill() {
+	if vm.process != nil {
+		vm.process.kill()
+	}
+	_ = tidy(vm.dir) // the next start tries again
+}
+
+// Release implements runtime.Machine.
+func (vm *VM) Release() { vm.process.release() }
+
+// Done implements runtime.Machine.
+func (vm *VM) Done() <-chan struct{} { return vm.process.done }
+
+// Ending implements runtime.Machine.
+func (vm *VM) Ending() runtime.Ending {
+	<-vm.process.done
+	return vm.process.ending
+}
+
+// explain replaces a broken connection to the VMM with the reason why the VMM has gone.
+func (vm *VM) explain(err error) error {
+	if err == nil || vm.process == nil {
+		return err
+	}
+	select {
+	case <-vm.Done():
+		return vm.Ending()
+	case <-time.After(deathWait):
+		return err
+	}
+}
+
+// tidy removes what only a live machine needs.
+func tidy(dir string) error { return removeAll(dir, RunFolder, originFolder) }
+
+// discardSnapshot removes the snapshot in one step, so that a crash cannot leave a part of it.
+func discardSnapshot(dir string) error {
+	if !runtime.Suspended(dir) {
+		return nil
+	}
+	discarded := filepath.Join(RunFolder, "discarded")
+	if err := os.Rename(filepath.Join(dir, runtime.SnapshotFolder), filepath.Join(dir, discarded)); err != nil {
+		return err
+	}
+	return errors.Join(fsutil.Sync(dir), removeAll(dir, discarded))
+}

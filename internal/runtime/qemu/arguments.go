@@ -1,0 +1,74 @@
+package qemu
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
+)
+
+// incomingArguments load the state on the third descriptor that start passes.
+var incomingArguments = []string{
+	"-incoming", "fd:5",
+	"-global", "migration.send-configuration=off", // a saved state has no such section
+	"-global", "migration.x-events=on",
+}
+
+// Arguments describes a machine that starts paused, with listening sockets for its monitor and its agent as
+// descriptors 3 and 4. A snapshot loads only into the devices that it was saved from.
+//
+// There is no balloon: QEMU would free pages by punching holes in the memory file, which other machines map too.
+func (d *Driver) Arguments(size runtime.Size, drives []microvm.Drive, vmmFolder, memoryFile string) []string {
+	args := []string{
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S", "-L", vmmFolder,
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+		"-machine", "microvm,acpi=on,pit=on,pic=on,rtc=on,ioapic2=on,pcie=off,usb=off,memory-backend=ram",
+		"-smp", strconv.Itoa(size.VCPU),
+		"-m", strconv.Itoa(size.MemoryMiB),
+		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=off", size.MemoryMiB, memoryFile),
+		"-global", "virtio-mmio.force-legacy=false",
+		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
+		"-chardev", "socket,id=monitor,fd=3,server=on,wait=off", "-mon", "chardev=monitor,mode=control",
+		"-chardev", "socket,id=agent,fd=4,server=on,wait=off",
+		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + microvm.TapName,
+	}
+	args = append(args, d.processorArguments()...)
+	devices := []string{"virtio-serial-device,max_ports=2", "virtio-net-device,netdev=net,mac=" + microvm.GuestMAC}
+	for _, drive := range drives {
+		// By default QEMU would pause the guest, unseen, when the host's disk is full.
+		options := fmt.Sprintf("if=none,format=raw,id=%s,file=%s,file.locking=off,werror=report", drive.ID, drive.File)
+		if drive.ReadOnly {
+			options += ",readonly=on"
+		} else {
+			options += ",discard=unmap"
+		}
+		args = append(args, "-drive", options)
+		devices = append(devices, "virtio-blk-device,num-queues=1,drive="+drive.ID)
+	}
+	for slot, device := range devices {
+		args = append(args, "-device", fmt.Sprintf("%s,bus=virtio-mmio-bus.%d", device, slot))
+	}
+	return append(args, "-device", "virtserialport,nr=1,chardev=agent")
+}
+
+func (d *Driver) processorArguments() []string {
+	switch {
+	case !d.Emulated:
+		return []string{"-accel", "kvm", "-cpu", "host,vmx=off,svm=off"}
+	case d.Nested:
+		return []string{"-accel", "tcg", "-cpu", "max,vendor=AuthenticAMD,la57=off"}
+	default:
+		// Five levels of page tables make every emulated TLB miss dearer. The translation cache would grow to 1 GiB.
+		return []string{"-accel", "tcg,tb-size=256", "-cpu", "max,svm=off,la57=off"}
+	}
+}
+
+func (d *Driver) kernelArgs() []string {
+	args := []string{"reboot=t", "pci=off", "i8042.nokbd", "i8042.noaux"}
+	if d.Emulated {
+		// An emulated guest reads the host's counter, and may hang while it tries to time that.
+		args = append(args, fmt.Sprintf("tsc_early_khz=%d", hostTSCKilohertz()), "tsc=reliable", "no_timer_check")
+	}
+	return args
+}

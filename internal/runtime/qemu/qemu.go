@@ -1,0 +1,154 @@
+// Package qemu drives QEMU's microvm machine, on KVM or emulated.
+package qemu
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// Name is the runtime's name, with or without KVM.
+const Name = "qemu"
+
+// blankMemory is what a booted guest maps, so that it is saved just as a restored one is.
+const blankMemory = microvm.RunFolder + "/" + microvm.MemoryFile
+
+// Driver is a microvm.Driver.
+type Driver struct {
+	// Program is a path, or a name on PATH. Empty means qemu-system-x86_64.
+	Program string
+	// Emulated does without KVM.
+	Emulated bool
+	// Nested gives an emulated guest AMD's virtualization, so that it can be a KVM host.
+	Nested bool
+
+	mu       sync.Mutex
+	firmware map[string][]string // the folders that each program searches
+}
+
+// Kind implements microvm.Driver.
+func (d *Driver) Kind() runtime.Kind {
+	if d.Emulated {
+		return runtime.Kind{Name: Name, Isolation: runtime.IsolationEmulatedVM}
+	}
+	return runtime.Kind{Name: Name, Isolation: runtime.IsolationVM}
+}
+
+// Boot implements microvm.Driver.
+func (d *Driver) Boot(ctx context.Context, vm *microvm.VM, kernelArgs []string) error {
+	if err := fsutil.CreateSparse(vm.Path(blankMemory), int64(vm.Size.MemoryMiB)<<20); err != nil {
+		return err
+	}
+	kernelArgs = slices.Concat(kernelArgs, d.kernelArgs(), []string{wire.EnvChannel + "=" + wire.ChannelSerial})
+	args := append(d.Arguments(vm.Size, vm.Drives, vm.VMMFolder, blankMemory),
+		"-kernel", microvm.KernelFile, "-initrd", microvm.InitramfsFile, "-append", strings.Join(kernelArgs, " "))
+	if err := start(vm, args); err != nil {
+		return err
+	}
+	return d.SetPaused(ctx, vm, false)
+}
+
+// Load implements microvm.Driver.
+func (d *Driver) Load(ctx context.Context, vm *microvm.VM, folder string) error {
+	state, err := os.Open(vm.Path(folder, microvm.StateFile))
+	if err != nil {
+		return err
+	}
+	defer state.Close()
+	// Newer releases take only a pipe or a socket as a descriptor, and older ones cannot open a file.
+	incoming, feed, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	var feeding sync.WaitGroup
+	defer feeding.Wait()
+	defer feed.Close()
+	feeding.Go(func() {
+		_, _ = io.Copy(feed, state) // QEMU refuses a state that is cut short
+		_ = feed.Close()
+	})
+	args := append(d.Arguments(vm.Size, vm.Drives, vm.VMMFolder, filepath.Join(folder, microvm.MemoryFile)), incomingArguments...)
+	if err := errors.Join(start(vm, args, incoming), incoming.Close()); err != nil {
+		return err
+	}
+	return withMonitor(ctx, vm, func(m *monitor) error {
+		for {
+			if status, err := m.status(); err != nil || status != "inmigrate" {
+				return err
+			}
+			if err := m.awaitEvent(); err != nil {
+				return err
+			}
+		}
+	})
+}
+
+// start listens on QEMU's behalf, so that its sockets can be dialled at once.
+func start(vm *microvm.VM, args []string, extra ...*os.File) error {
+	var files []*os.File
+	for _, name := range []string{microvm.ControlSocket, microvm.AgentSocket} {
+		listener, err := fsutil.ListenUnix(vm.Path(name))
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		file, err := listener.File()
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		files = append(files, file)
+	}
+	return vm.Start(args, []string{"QEMU_MODULE_DIR=" + vm.VMMFolder}, append(files, extra...)...)
+}
+
+// Save implements microvm.Driver. A plain migration would read all of the guest's memory, touched or not. Xen's call
+// saves the devices alone, and the memory that changed is then read from outside.
+func (d *Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error {
+	base := vm.Path(microvm.OriginMemory)
+	if !fsutil.Exists(base) {
+		base = vm.Path(blankMemory)
+	}
+	if err := withMonitor(ctx, vm, func(m *monitor) error {
+		return m.call("xen-save-devices-state",
+			map[string]any{"filename": filepath.Join(folder, microvm.StateFile), "live": false}, nil)
+	}); err != nil {
+		return err
+	}
+	return saveMemory(ctx, vm.PID(), base, vm.Path(folder, microvm.MemoryFile))
+}
+
+// SetPaused implements microvm.Driver.
+func (d *Driver) SetPaused(ctx context.Context, vm *microvm.VM, paused bool) error {
+	command := "cont"
+	if paused {
+		command = "stop"
+	}
+	return withMonitor(ctx, vm, func(m *monitor) error { return m.call(command, nil, nil) })
+}
+
+// Paused implements microvm.Driver.
+func (d *Driver) Paused(ctx context.Context, vm *microvm.VM) (paused bool, err error) {
+	err = withMonitor(ctx, vm, func(m *monitor) error {
+		status, err := m.status()
+		paused = status != "running"
+		return err
+	})
+	return paused, err
+}
+
+// Dial implements microvm.Driver.
+func (d *Driver) Dial(ctx context.Context, vm *microvm.VM) (net.Conn, error) {
+	return fsutil.DialUnix(ctx, vm.Path(microvm.AgentSocket))
+}

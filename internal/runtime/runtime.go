@@ -1,0 +1,124 @@
+// Package runtime is the contract between a node and the programs that isolate sandboxes. Package runtimetest holds
+// every implementation to it.
+//
+// A machine is a folder, which holds all that the machine needs and no absolute path. It is in one of three conditions:
+//
+//	            Boot                      Suspend
+//	stopped  ---------->   live       ---------------->   suspended  --- Clone ---> another, live
+//	         <----------  (a process)  <---------------
+//	         Kill, death                  Wake
+//
+// A live machine outlives the program that started it. The next one calls Adopt.
+package runtime
+
+import (
+	"context"
+	"net"
+)
+
+// Isolation says what stands between a guest and the host.
+type Isolation string
+
+// The kinds of isolation.
+const (
+	IsolationVM         Isolation = "vm"
+	IsolationEmulatedVM Isolation = "emulated-vm"
+)
+
+// Kind identifies a runtime. Machines of one kind cannot move to another.
+type Kind struct {
+	Name      string    `json:"name"`
+	Isolation Isolation `json:"isolation"`
+}
+
+func (k Kind) String() string { return k.Name + " (" + string(k.Isolation) + ")" }
+
+// Size is a machine's hardware.
+type Size struct {
+	VCPU      int `json:"vcpu"`
+	MemoryMiB int `json:"memory_mib"`
+	DiskMiB   int `json:"disk_mib"`
+}
+
+// Runtime starts machines. A call that fails leaves no process behind.
+type Runtime interface {
+	Kind() Kind
+
+	// Inspect finds the parts that new machines are made of, or says what is missing and how to get it. It starts no
+	// guest, and so proves nothing.
+	Inspect() (Parts, error)
+
+	// Probe boots, in an empty folder, a small guest with no disks, whose agent does nothing but greet.
+	Probe(ctx context.Context, dir string) (Machine, error)
+
+	// Format makes an empty folder a stopped machine with a blank disk. It works only with what Inspect accepts.
+	Format(ctx context.Context, dir string, size Size, rootImage string) error
+
+	// Boot starts a machine from its disk alone, with today's parts. It discards any saved memory.
+	Boot(ctx context.Context, dir string) (Machine, error)
+
+	// Clone makes an empty folder a running copy of a suspended machine, which may be removed afterwards.
+	Clone(ctx context.Context, dir, source string) (Machine, error)
+
+	// Wake runs a suspended machine on, with the parts that it was booted with. If it fails before the guest has run, the
+	// machine is still suspended.
+	Wake(ctx context.Context, dir string) (Machine, error)
+
+	// Adopt returns the live machine in dir, or nil. It finishes or undoes a call that was cut short.
+	Adopt(ctx context.Context, dir string) (Machine, error)
+}
+
+// Machine is a live machine. Its owner serializes Pause, Resume and Suspend; the rest may be called at any time.
+type Machine interface {
+	// Dial opens the channel to the agent, once any earlier connection is closed. It may fail while the guest boots.
+	Dial(ctx context.Context) (net.Conn, error)
+
+	// Pause and Resume stop and start the guest's processors. Both may be repeated.
+	Pause(ctx context.Context) error
+	Resume(ctx context.Context) error
+	Paused(ctx context.Context) (bool, error)
+
+	// Suspend saves a paused machine to disk, durably, and ends its process. If it fails, the machine is still paused.
+	Suspend(ctx context.Context) error
+
+	// Kill ends the process, if it has not ended, and waits for that.
+	Kill()
+
+	// Release stops watching the machine, and leaves it live for a later Adopt.
+	Release()
+
+	// Done is closed once the process has ended. Ending then says why.
+	Done() <-chan struct{}
+	Ending() Ending
+}
+
+// Cause is why a machine ended.
+type Cause string
+
+// The causes. The first two are what the guest says of itself.
+const (
+	CausePanic    Cause = "guest_panic"
+	CausePowerOff Cause = "guest_powered_off"
+	CauseCrash    Cause = "runtime_crashed"
+	CauseKilled   Cause = "killed" // by Kill or Suspend
+)
+
+// Ending is how a machine ended.
+type Ending struct {
+	Cause Cause
+	// Detail is a short line of printable text, perhaps the guest's own.
+	Detail string
+}
+
+func (e Ending) Error() string {
+	summary := map[Cause]string{
+		CausePanic:    "the guest's kernel panicked",
+		CausePowerOff: "the guest powered off",
+		CauseCrash:    "the runtime ended unexpectedly",
+		CauseKilled:   "the guest was stopped",
+	}[e.Cause]
+	if e.Detail == "" {
+		return summary
+	}
+	return summary + ": " + e.Detail
+}
