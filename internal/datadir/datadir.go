@@ -68,4 +68,7 @@ func (d Dir) BootSnapshots() string { return d.join("boot") }
 // Sandboxes holds one folder for each sandbox.
 func (d Dir) Sandboxes() string { return d.join("sandboxes") }
 
+// Unclaimed holds the folders of sandboxes that the database does not know.
+func (d Dir) Unclaimed() string { return d.join("unclaimed") }
+
 func (d Dir) join(name string) string { return filepath.Join(string(d), name) }

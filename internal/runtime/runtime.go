@@ -14,6 +14,7 @@ package runtime
 import (
 	"context"
 	"net"
+	"os"
 )
 
 // Isolation says what stands between a guest and the host.
@@ -121,4 +122,21 @@ func (e Ending) Error() string {
 		return summary
 	}
 	return summary + ": " + e.Detail
+}
+
+// Stop ends the machine in dir, if it is live and nobody watches it.
+func Stop(ctx context.Context, r Runtime, dir string) error {
+	machine, err := r.Adopt(ctx, dir)
+	if machine != nil {
+		machine.Kill()
+	}
+	return err
+}
+
+// Destroy is Stop, and then removes the folder.
+func Destroy(ctx context.Context, r Runtime, dir string) error {
+	if err := Stop(ctx, r, dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
 }

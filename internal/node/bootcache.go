@@ -1,0 +1,215 @@
+package node
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+const (
+	maxBootSnapshots = 16
+	stagingPrefix    = ".tmp-"
+	warmUpTimeout    = 30 * time.Second
+)
+
+// warmUp reads the usual programs into memory that all of a template's sandboxes then share. Any of them may be missing.
+var warmUp = []string{"/bin/sh", "-c", "env echo; bash -c :; python3 -B -c ''"}
+
+// bootCache holds one suspended machine for each template, size and set of parts. Sandboxes are clones of these, and do
+// not depend on them afterwards.
+type bootCache struct {
+	dir       string
+	templates *image.Store
+	log       *slog.Logger
+
+	// lifetime ends the builds, which outlive the request that began them because others may be waiting.
+	lifetime context.Context
+	end      context.CancelFunc
+	flights  singleflight.Group
+	building sync.WaitGroup
+
+	// inUse is read-locked during a clone, and locked to remove a snapshot.
+	inUse sync.RWMutex
+}
+
+func newBootCache(dir string, templates *image.Store, log *slog.Logger) *bootCache {
+	c := &bootCache{dir: dir, templates: templates, log: log}
+	c.lifetime, c.end = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *bootCache) close() {
+	c.end()
+	c.building.Wait()
+}
+
+// path is <what the user asked for>-<today's parts>.
+func (c *bootCache) path(rt runtime.Runtime, spec Spec) (string, error) {
+	parts, err := rt.Inspect()
+	return filepath.Join(c.dir, fmt.Sprintf("%.12x-%s", sha256.Sum256(fmt.Append(nil, spec)), parts.Fingerprint())), err
+}
+
+// clone makes dir a running machine. fresh is false only if that was tried from a snapshot that was there before.
+func (c *bootCache) clone(ctx context.Context, rt runtime.Runtime, spec Spec, dir string) (_ runtime.Machine, fresh bool, _ error) {
+	source, err := c.path(rt, spec)
+	if err == nil {
+		err = os.Mkdir(dir, 0o700)
+	}
+	for ; err == nil; fresh = true {
+		if machine, found, err := c.cloneIfThere(ctx, rt, source, dir); found {
+			return machine, fresh, err
+		}
+		err = c.await(ctx, rt, spec, source)
+	}
+	return nil, true, err
+}
+
+func (c *bootCache) cloneIfThere(ctx context.Context, rt runtime.Runtime, source, dir string) (_ runtime.Machine, found bool, _ error) {
+	c.inUse.RLock()
+	defer c.inUse.RUnlock()
+	if now := time.Now(); errors.Is(os.Chtimes(source, now, now), os.ErrNotExist) {
+		return nil, false, nil
+	}
+	machine, err := rt.Clone(ctx, dir, source)
+	return machine, true, err
+}
+
+func (c *bootCache) await(ctx context.Context, rt runtime.Runtime, spec Spec, path string) error {
+	c.building.Add(1)
+	flight := c.flights.DoChan(path, func() (any, error) {
+		if fsutil.Exists(path) {
+			return nil, nil
+		}
+		return nil, c.build(c.lifetime, rt, spec, path)
+	})
+	outcome := make(chan error, 1)
+	go func() {
+		defer c.building.Done()
+		outcome <- (<-flight).Err
+	}()
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, path string) error {
+	start := time.Now()
+	template, err := c.templates.Get(spec.TemplateDigest)
+	if err != nil {
+		return err
+	}
+	rootImage, err := c.templates.RootImage(ctx, template)
+	if err != nil {
+		return err
+	}
+	staging, err := os.MkdirTemp(c.dir, stagingPrefix)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(staging) //nolint:errcheck // the next start sweeps it
+	if err := rt.Format(ctx, staging, spec.Size, rootImage); err != nil {
+		return err
+	}
+	if err := bootAndSuspend(ctx, rt, staging); err != nil {
+		return fmt.Errorf("boot the template: %w", err)
+	}
+	if err := fsutil.Rename(staging, path); err != nil {
+		return err
+	}
+	c.log.Info("booted a template", "template", spec.TemplateDigest, "runtime", spec.Runtime.String(),
+		"vcpu", spec.Size.VCPU, "memory_mib", spec.Size.MemoryMiB, "took", time.Since(start).Round(time.Millisecond))
+	if err := c.evict(filepath.Base(path)); err != nil {
+		c.log.Warn("cannot remove old boot snapshots", "error", err)
+	}
+	return nil
+}
+
+func bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir string) error {
+	machine, err := rt.Boot(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer machine.Kill()
+	r := newResident(machine, "template", false)
+	defer r.disconnect()
+	if err := r.resume(ctx, bootTimeout); err != nil {
+		return err
+	}
+	warm(ctx, r.agent.Load())
+	if err := r.pause(ctx, true); err != nil {
+		return err
+	}
+	return machine.Suspend(ctx)
+}
+
+func warm(ctx context.Context, agent *guest.Client) {
+	ctx, cancel := context.WithTimeout(ctx, 2*warmUpTimeout)
+	defer cancel()
+	command := wire.Command{ID: "warm-up", Argv: warmUp, Dir: "/", Timeout: warmUpTimeout}
+	if agent.Start(ctx, command) == nil {
+		_, _ = agent.Drain(ctx, command.ID, func(guest.Event) {}) // a cold template works too
+	}
+}
+
+// evict removes the snapshots that newest replaces, and then the least recently used.
+func (c *bootCache) evict(newest string) error {
+	entries, err := os.ReadDir(c.dir)
+	request, _, _ := strings.Cut(newest, "-")
+	var others []os.FileInfo
+	for _, entry := range entries {
+		if name := entry.Name(); name == newest || strings.HasPrefix(name, stagingPrefix) {
+			continue
+		} else if strings.HasPrefix(name, request) {
+			err = errors.Join(err, c.remove(filepath.Join(c.dir, name)))
+		} else if info, err := entry.Info(); err == nil {
+			others = append(others, info)
+		}
+	}
+	slices.SortFunc(others, func(a, b os.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, info := range others[min(len(others), maxBootSnapshots-1):] {
+		err = errors.Join(err, c.remove(filepath.Join(c.dir, info.Name())))
+	}
+	return err
+}
+
+func (c *bootCache) discard(rt runtime.Runtime, spec Spec) error {
+	path, err := c.path(rt, spec)
+	if err != nil {
+		return err
+	}
+	return c.remove(path)
+}
+
+// remove renames first, so that a crash leaves no part of a snapshot under its name.
+func (c *bootCache) remove(path string) error {
+	bin, err := os.MkdirTemp(c.dir, stagingPrefix)
+	if err != nil {
+		return err
+	}
+	c.inUse.Lock()
+	err = os.Rename(path, filepath.Join(bin, "snapshot"))
+	c.inUse.Unlock()
+	if errors.Is(err, os.ErrNotExist) {
+		err = nil
+	}
+	return errors.Join(err, os.RemoveAll(bin))
+}

@@ -1,0 +1,141 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+)
+
+var errNotResident = errs.New(errs.Conflict, "the sandbox is not running").With("reason", "sandbox_not_running")
+
+// Create starts a new sandbox from its template's boot snapshot. If it fails, nothing is left.
+func (n *Node) Create(ctx context.Context, id string, spec Spec) error {
+	rt, err := n.runtimes.Of(spec.Runtime)
+	if err != nil {
+		return err
+	}
+	fresh, err := n.restore(ctx, id, rt, spec)
+	if err != nil && !fresh && ctx.Err() == nil && !errors.Is(err, syscall.ENOSPC) {
+		// An upgrade of the host's kernel, say, is in no fingerprint.
+		n.log.Warn("a boot snapshot did not restore, and is made again", "error", err)
+		if err = n.boots.discard(rt, spec); err == nil {
+			_, err = n.restore(ctx, id, rt, spec)
+		}
+	}
+	if err != nil {
+		return errors.Join(classify(err), n.Remove(context.WithoutCancel(ctx), id, spec.Runtime))
+	}
+	return nil
+}
+
+// restore says whether the snapshot is beyond suspicion: made just now, or not at all.
+func (n *Node) restore(ctx context.Context, id string, rt runtime.Runtime, spec Spec) (fresh bool, err error) {
+	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
+		return true, err
+	}
+	machine, fresh, err := n.boots.clone(ctx, rt, spec, n.dir(id))
+	if err != nil {
+		return fresh, err
+	}
+	return fresh, n.admit(id, machine, false).resume(ctx, connectTimeout)
+}
+
+// Pause stops a sandbox's processors. Its memory stays in use.
+func (n *Node) Pause(ctx context.Context, id string) error {
+	r := n.resident(id)
+	if r == nil {
+		return errNotResident
+	}
+	return classify(r.pause(ctx, false))
+}
+
+// Suspend saves a sandbox to disk and ends its process. If it fails, the sandbox is as it was.
+func (n *Node) Suspend(ctx context.Context, id string) error {
+	r := n.resident(id)
+	if r == nil {
+		if runtime.Suspended(n.dir(id)) {
+			return nil
+		}
+		return errNotResident
+	}
+	wasPaused := r.paused.Load()
+	// The flush makes the disk whole by itself, in case the memory cannot be restored one day.
+	if err := r.pause(ctx, true); err != nil {
+		return classify(err)
+	}
+	err := r.machine.Suspend(ctx)
+	if err != nil && !wasPaused {
+		err = errors.Join(err, r.resume(ctx, connectTimeout))
+	}
+	return classify(err)
+}
+
+// Wake makes a sandbox run: from where it was, or from its disk alone if it has no memory or that is to be discarded.
+func (n *Node) Wake(ctx context.Context, id string, kind runtime.Kind, discardMemory bool) error {
+	rt, err := n.runtimes.Of(kind)
+	if err != nil {
+		return err
+	}
+	if r := n.resident(id); r != nil {
+		return classify(r.resume(ctx, connectTimeout))
+	}
+	if discardMemory || !runtime.Suspended(n.dir(id)) {
+		return classify(n.boot(ctx, id, rt))
+	}
+	machine, err := rt.Wake(ctx, n.dir(id))
+	if err != nil {
+		return errs.New(errs.Precondition, "cannot restore the sandbox's memory (%w). Its files are kept: "+
+			"to start it from those alone, wake it with discard_memory (`hutch wake --discard-memory`)", err).
+			With("reason", "memory_not_restorable")
+	}
+	return classify(n.admit(id, machine, false).resume(ctx, connectTimeout))
+}
+
+func (n *Node) boot(ctx context.Context, id string, rt runtime.Runtime) error {
+	machine, err := rt.Boot(ctx, n.dir(id))
+	if err != nil {
+		return err
+	}
+	if err := n.admit(id, machine, false).resume(ctx, bootTimeout); err != nil {
+		machine.Kill()
+		return err
+	}
+	return nil
+}
+
+// Remove ends a sandbox and deletes its files.
+func (n *Node) Remove(ctx context.Context, id string, kind runtime.Kind) error {
+	if r := n.resident(id); r != nil {
+		r.machine.Kill()
+	}
+	n.mu.Lock()
+	delete(n.residents, id)
+	delete(n.ended, id)
+	n.mu.Unlock()
+	if _, err := os.Lstat(n.dir(id)); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	rt, err := n.runtimes.Of(kind)
+	if err != nil {
+		return err
+	}
+	return runtime.Destroy(ctx, rt, n.dir(id))
+}
+
+// classify gives users' words to the faults that are neither hutch's own nor classified yet.
+func classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, syscall.ENOSPC) {
+		return errs.New(errs.Exhausted, "the host's disk is full: free space in the data folder").With("reason", "host_disk_full")
+	}
+	if ending, ended := errors.AsType[runtime.Ending](err); ended && errs.From(err).Class == errs.Internal {
+		return errs.New(errs.Guest, "%w", ending).With("reason", string(ending.Cause))
+	}
+	return err
+}

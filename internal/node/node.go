@@ -1,0 +1,193 @@
+// Package node runs this host's sandboxes. It keeps no records: a sandbox is its folder, and the process that lives there.
+//
+// The caller serializes the calls that change one sandbox. Each of them may be repeated, also after a crash in its midst.
+//
+// Lock order: resident.gate, then Node.mu. Only the gate is held across a call to a guest.
+package node
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
+)
+
+// State is what a sandbox's machine is doing.
+type State int
+
+// The states.
+const (
+	Stopped State = iota // only the disk is left
+	Running
+	Paused
+	Suspended
+)
+
+// Status is a sandbox as the node sees it.
+type Status struct {
+	State State
+	// Ending says why a Stopped machine ended, if the node saw that.
+	Ending *runtime.Ending
+}
+
+// Spec is what a sandbox's machine is made from.
+type Spec struct {
+	TemplateDigest string
+	Runtime        runtime.Kind
+	Size           runtime.Size
+}
+
+// Node is safe for concurrent use.
+type Node struct {
+	data      datadir.Dir
+	runtimes  *catalog.Catalog
+	templates *image.Store
+	boots     *bootCache
+	log       *slog.Logger
+
+	endings  chan string
+	closing  chan struct{}
+	watchers sync.WaitGroup
+
+	mu        sync.Mutex
+	residents map[string]*resident
+	ended     map[string]runtime.Ending
+}
+
+// Open clears away what an interrupted node left half made. Recover then takes over the sandboxes.
+func Open(ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, log *slog.Logger) (*Node, error) {
+	if err := errors.Join(os.MkdirAll(data.Sandboxes(), 0o700), os.MkdirAll(data.BootSnapshots(), 0o700)); err != nil {
+		return nil, err
+	}
+	templates := image.NewStore(data.Templates())
+	n := &Node{
+		data: data, runtimes: runtimes, templates: templates, log: log,
+		boots:     newBootCache(data.BootSnapshots(), templates, log),
+		endings:   make(chan string),
+		closing:   make(chan struct{}),
+		residents: map[string]*resident{},
+		ended:     map[string]runtime.Ending{},
+	}
+	return n, n.sweepCaches(ctx)
+}
+
+// Close lets go of the sandboxes, which run on. No call that changes one may be under way.
+func (n *Node) Close() {
+	close(n.closing)
+	n.boots.close()
+	n.watchers.Wait()
+	n.mu.Lock()
+	residents := n.residents
+	n.residents = map[string]*resident{}
+	n.mu.Unlock()
+	for _, r := range residents {
+		r.disconnect()
+		r.machine.Release()
+	}
+}
+
+// Endings delivers the ID of each sandbox whose machine ends by itself.
+func (n *Node) Endings() <-chan string { return n.endings }
+
+// ResolveTemplate finds the template that a reference names.
+func (n *Node) ResolveTemplate(reference string) (image.Template, error) {
+	return n.templates.Resolve(reference)
+}
+
+// ChooseRuntime finds the runtime that serves a name, or the default one for "".
+func (n *Node) ChooseRuntime(ctx context.Context, name string) (runtime.Kind, error) {
+	chosen, err := n.runtimes.Choose(ctx, name)
+	if err != nil {
+		return runtime.Kind{}, err
+	}
+	return chosen.Kind(), nil
+}
+
+// Status describes a sandbox that no call is changing.
+func (n *Node) Status(id string) Status {
+	r := n.resident(id)
+	n.mu.Lock()
+	ending, ended := n.ended[id]
+	n.mu.Unlock()
+	switch {
+	case r != nil && r.paused.Load():
+		return Status{State: Paused}
+	case r != nil:
+		return Status{State: Running}
+	case runtime.Suspended(n.dir(id)):
+		return Status{State: Suspended}
+	case ended:
+		return Status{State: Stopped, Ending: &ending}
+	default:
+		return Status{State: Stopped}
+	}
+}
+
+// Guest returns the agent of a running sandbox, or guest.ErrDisconnected.
+func (n *Node) Guest(ctx context.Context, id string) (*guest.Client, error) {
+	r := n.resident(id)
+	if r == nil {
+		return nil, guest.ErrDisconnected
+	}
+	return r.guest(ctx)
+}
+
+func (n *Node) dir(id string) string { return filepath.Join(n.data.Sandboxes(), id) }
+
+// resident returns the sandbox's live machine, or nil.
+func (n *Node) resident(id string) *resident {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	r := n.residents[id]
+	if r == nil {
+		return nil
+	}
+	select {
+	case <-r.machine.Done():
+		// Under the lock, so that nothing starts in the folder before it has been tidied.
+		r.machine.Kill()
+		delete(n.residents, id)
+		if ending := r.machine.Ending(); ending.Cause != runtime.CauseKilled {
+			n.ended[id] = ending
+		}
+		return nil
+	default:
+		return r
+	}
+}
+
+// admit watches a machine until it ends.
+func (n *Node) admit(id string, machine runtime.Machine, paused bool) *resident {
+	r := newResident(machine, hostname(id), paused)
+	n.mu.Lock()
+	n.residents[id] = r
+	delete(n.ended, id)
+	n.mu.Unlock()
+	n.watchers.Go(func() {
+		select {
+		case <-n.closing:
+			return
+		case <-machine.Done():
+		}
+		r.disconnect()
+		if ending := machine.Ending(); ending.Cause != runtime.CauseKilled {
+			n.log.Warn("a sandbox ended by itself", "sandbox", id, "cause", ending.Cause, "detail", ending.Detail)
+			select {
+			case n.endings <- id:
+			case <-n.closing:
+			}
+		}
+	})
+	return r
+}
+
+// hostname takes the random end of the ID.
+func hostname(id string) string { return "sbx-" + id[max(0, len(id)-12):] }

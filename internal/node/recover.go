@@ -1,0 +1,85 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+)
+
+const (
+	adoptTimeout = 10 * time.Second
+	// spareVMMAge keeps a copy that another program, such as `hutch doctor`, may have just made for itself.
+	spareVMMAge = 24 * time.Hour
+)
+
+// Recover takes over the recorded sandboxes that live. It stops any other, and sets its files aside rather than delete
+// them, since the database may be what is wrong.
+func (n *Node) Recover(ctx context.Context, recorded map[string]runtime.Kind) error {
+	entries, err := os.ReadDir(n.data.Sandboxes())
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		id := entry.Name()
+		if kind, known := recorded[id]; known {
+			err = n.adopt(ctx, id, kind)
+		} else {
+			err = n.setAside(ctx, id)
+		}
+		if err != nil {
+			n.log.Error("cannot take over a sandbox", "sandbox", id, "error", err)
+		}
+	}
+	return ctx.Err()
+}
+
+func (n *Node) adopt(ctx context.Context, id string, kind runtime.Kind) error {
+	rt, err := n.runtimes.Of(kind)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, adoptTimeout)
+	defer cancel()
+	machine, err := rt.Adopt(ctx, n.dir(id))
+	if machine == nil {
+		return err
+	}
+	// A machine that does not say counts as paused, which a wake puts right either way.
+	paused, err := machine.Paused(ctx)
+	n.admit(id, machine, paused || err != nil)
+	return err
+}
+
+func (n *Node) setAside(ctx context.Context, id string) error {
+	if err := runtime.Stop(ctx, n.runtimes.Sweeper(n.dir(id)), n.dir(id)); err != nil {
+		return err
+	}
+	aside := filepath.Join(n.data.Unclaimed(), id)
+	if err := errors.Join(os.MkdirAll(n.data.Unclaimed(), 0o700), os.Rename(n.dir(id), aside)); err != nil {
+		return err
+	}
+	n.log.Warn("a sandbox is not in the database: it was stopped and its files were moved", "to", aside)
+	return nil
+}
+
+// sweepCaches removes half-made boot snapshots, and old copies of runtimes. Machines keep their own links to those.
+func (n *Node) sweepCaches(ctx context.Context) error {
+	boots, err := os.ReadDir(n.data.BootSnapshots())
+	for _, entry := range boots {
+		if dir := filepath.Join(n.data.BootSnapshots(), entry.Name()); strings.HasPrefix(entry.Name(), stagingPrefix) {
+			err = errors.Join(err, runtime.Destroy(ctx, n.runtimes.Sweeper(dir), dir))
+		}
+	}
+	copies, _ := os.ReadDir(n.data.Runtimes()) // missing until a runtime is used
+	for _, entry := range copies {
+		if info, statErr := entry.Info(); statErr == nil && time.Since(info.ModTime()) > spareVMMAge {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(n.data.Runtimes(), entry.Name())))
+		}
+	}
+	return err
+}

@@ -1,0 +1,133 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+)
+
+const (
+	// bootTimeout allows for an emulated guest on a busy host.
+	bootTimeout = 3 * time.Minute
+	// connectTimeout is for a guest that has booted.
+	connectTimeout = time.Minute
+	// freezeTimeout is all the say that a guest has in its own pause.
+	freezeTimeout = 10 * time.Second
+)
+
+var errSilent = errs.New(errs.Guest, "the sandbox's agent does not answer").With("reason", "guest_unresponsive")
+
+// resident is a live machine, and the one session with its agent.
+type resident struct {
+	machine  runtime.Machine
+	hostname string
+
+	// gate is held while a session is opened, or closed for a pause. It is a channel so that waiting can be cancelled.
+	gate   chan struct{}
+	paused atomic.Bool
+	agent  atomic.Pointer[guest.Client]
+}
+
+func newResident(machine runtime.Machine, hostname string, paused bool) *resident {
+	r := &resident{machine: machine, hostname: hostname, gate: make(chan struct{}, 1)}
+	r.paused.Store(paused)
+	return r
+}
+
+func (r *resident) enter(ctx context.Context) (leave func(), err error) {
+	select {
+	case r.gate <- struct{}{}:
+		return func() { <-r.gate }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (r *resident) guest(ctx context.Context) (*guest.Client, error) {
+	leave, err := r.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	if r.paused.Load() {
+		return nil, guest.ErrDisconnected
+	}
+	agent, err := r.connect(ctx, connectTimeout)
+	if _, ended := errors.AsType[runtime.Ending](err); ended {
+		return nil, guest.ErrDisconnected
+	}
+	return agent, err
+}
+
+// connect configures the guest before it shares the session, so that no command sees a stale clock or randomness.
+// The caller holds the gate.
+func (r *resident) connect(ctx context.Context, timeout time.Duration) (*guest.Client, error) {
+	if agent := r.agent.Load(); agent != nil && !agent.Closed() {
+		return agent, nil
+	}
+	r.disconnect()
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errSilent)
+	defer cancel()
+	agent, err := guest.Connect(ctx, r.machine)
+	if err != nil {
+		return nil, err
+	}
+	if err := agent.Configure(ctx, r.hostname); err != nil {
+		agent.Close()
+		return nil, err
+	}
+	r.agent.Store(agent)
+	return agent, nil
+}
+
+func (r *resident) disconnect() {
+	if agent := r.agent.Swap(nil); agent != nil {
+		agent.Close()
+	}
+}
+
+// resume returns once the guest runs and is ready for commands.
+func (r *resident) resume(ctx context.Context, timeout time.Duration) error {
+	leave, err := r.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if r.paused.Load() {
+		if err := r.machine.Resume(ctx); err != nil {
+			return err
+		}
+		r.paused.Store(false)
+	}
+	_, err = r.connect(ctx, timeout)
+	return err
+}
+
+// pause freezes the guest's commands first, so that none runs between a later resume and its new clock.
+func (r *resident) pause(ctx context.Context, flush bool) error {
+	leave, err := r.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if r.paused.Load() {
+		return nil
+	}
+	freezeCtx, cancel := context.WithTimeout(ctx, freezeTimeout)
+	defer cancel()
+	if agent, err := r.connect(freezeCtx, freezeTimeout); err == nil {
+		_ = agent.Freeze(freezeCtx, flush) // a guest that refuses is paused all the same
+	}
+	r.disconnect()
+	if err := r.machine.Pause(ctx); err != nil {
+		_, thawErr := r.connect(ctx, freezeTimeout)
+		return errors.Join(err, thawErr)
+	}
+	r.paused.Store(true)
+	return nil
+}

@@ -1,0 +1,180 @@
+// Package catalog knows every runtime, and which of them work on this host.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/runtime/firecracker"
+	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
+	"github.com/hutch-sandbox/hutch/internal/runtime/qemu"
+)
+
+// Auto names the best runtime that works, and as QEMU's accelerator, KVM if that works.
+const Auto = "auto"
+
+// QEMU's accelerators.
+const (
+	AccelKVM      = "kvm"
+	AccelEmulated = "tcg"
+)
+
+// DefaultProbeTimeout is several times what a guest needs to boot on KVM.
+const DefaultProbeTimeout = 5 * time.Second
+
+// canonicalNames holds every name that a request may use. Those of runtimes that hutch lacks can be given aliases.
+var canonicalNames = map[string]string{
+	Auto: Auto, qemu.Name: qemu.Name,
+	firecracker.Name: firecracker.Name, "fc": firecracker.Name,
+	"gvisor": "gvisor", "gv": "gvisor",
+	"cloud-hypervisor": "cloud-hypervisor", "ch": "cloud-hypervisor",
+}
+
+// Options are the operator's settings. Only Data and Agent are required.
+type Options struct {
+	Data  datadir.Dir
+	Agent string // the path of hutch-agent
+
+	Default string            // for requests that name no runtime
+	Aliases map[string]string // from a name in a request to the runtime that serves it
+
+	Firecracker  string
+	QEMU         string
+	QEMUAccel    string
+	ProbeTimeout time.Duration
+}
+
+// Catalog is safe for concurrent use.
+type Catalog struct {
+	options Options
+	all     []runtime.Runtime // best first
+
+	probing sync.Mutex
+}
+
+// New checks the settings, and touches nothing.
+func New(o Options) (*Catalog, error) {
+	o.QEMUAccel = cmp.Or(o.QEMUAccel, Auto)
+	o.ProbeTimeout = cmp.Or(o.ProbeTimeout, DefaultProbeTimeout)
+	if !slices.Contains([]string{Auto, AccelKVM, AccelEmulated}, o.QEMUAccel) {
+		return nil, errs.Field("--qemu-accel", "%q is not auto, kvm or tcg", o.QEMUAccel)
+	}
+	var err error
+	if o.Default, err = canonical("--runtime", cmp.Or(o.Default, Auto)); err != nil {
+		return nil, err
+	}
+	if o.Aliases, err = canonicalAliases(o.Aliases); err != nil {
+		return nil, err
+	}
+	c := &Catalog{options: o}
+	for _, driver := range []microvm.Driver{
+		firecracker.Driver{Program: o.Firecracker, Installed: o.Data.Firecracker()},
+		&qemu.Driver{Program: o.QEMU},
+		&qemu.Driver{Program: o.QEMU, Emulated: true},
+	} {
+		c.all = append(c.all, microvm.New(driver, o.Data, o.Agent))
+	}
+	return c, nil
+}
+
+func canonical(field, name string) (string, error) {
+	if canonical, known := canonicalNames[name]; known {
+		return canonical, nil
+	}
+	return "", errs.Field(field, "%.64q is not a runtime: use auto, firecracker or qemu", name)
+}
+
+func canonicalAliases(given map[string]string) (map[string]string, error) {
+	aliases := map[string]string{}
+	for from, to := range given {
+		from, err := canonical("--runtime-alias", from)
+		if err != nil {
+			return nil, err
+		}
+		if aliases[from], err = canonical("--runtime-alias", to); err != nil {
+			return nil, err
+		}
+	}
+	return aliases, nil
+}
+
+// Of returns the runtime that made a machine, whether or not it works today.
+func (c *Catalog) Of(kind runtime.Kind) (runtime.Runtime, error) {
+	for _, r := range c.all {
+		if r.Kind() == kind {
+			return r, nil
+		}
+	}
+	return nil, errs.New(errs.Precondition, "the sandbox needs the runtime %s, which a newer hutch has: upgrade hutch", kind)
+}
+
+// Sweeper returns a runtime that can stop whatever lives in a machine's folder, however little of that was made.
+func (c *Catalog) Sweeper(dir string) runtime.Runtime {
+	description, _ := runtime.Describe(dir)
+	if maker, err := c.Of(description.Parts.Runtime); err == nil {
+		return maker
+	}
+	return c.all[0]
+}
+
+// Choose returns the best runtime of that name that boots a guest here. An empty name means the operator's default.
+func (c *Catalog) Choose(ctx context.Context, name string) (runtime.Runtime, error) {
+	name, err := canonical("runtime", cmp.Or(name, c.options.Default))
+	if err != nil {
+		return nil, err
+	}
+	candidates := c.candidates(name)
+	verdicts, settled := c.recall(candidates)
+	if !settled {
+		if verdicts, err = c.probeUntilOneWorks(ctx, candidates); err != nil {
+			return nil, err
+		}
+	}
+	return best(name, candidates, verdicts)
+}
+
+// Survey probes every runtime afresh, best first, and remembers the answers.
+func (c *Catalog) Survey(ctx context.Context) []Verdict {
+	verdicts := make([]Verdict, len(c.all))
+	var probes sync.WaitGroup
+	for i, r := range c.all {
+		probes.Go(func() { verdicts[i] = c.probe(ctx, r) })
+	}
+	probes.Wait()
+	return verdicts
+}
+
+func (c *Catalog) candidates(name string) []runtime.Runtime {
+	name = cmp.Or(c.options.Aliases[name], name)
+	return slices.DeleteFunc(slices.Clone(c.all), func(r runtime.Runtime) bool {
+		kind := r.Kind()
+		emulated := kind.Isolation == runtime.IsolationEmulatedVM
+		ruledOut := kind.Name == qemu.Name && c.options.QEMUAccel != Auto && emulated != (c.options.QEMUAccel == AccelEmulated)
+		return ruledOut || name != Auto && name != kind.Name
+	})
+}
+
+func best(name string, candidates []runtime.Runtime, verdicts []Verdict) (runtime.Runtime, error) {
+	var reasons []string
+	for i, verdict := range verdicts {
+		if verdict.Works() {
+			return candidates[i], nil
+		}
+		reasons = append(reasons, fmt.Sprintf("%s: %s", verdict.Kind, verdict.Problem))
+	}
+	summary := "the runtime " + name + " does not work on this host"
+	if name == Auto {
+		summary = "no runtime works on this host"
+	} else if len(candidates) == 0 {
+		reasons = []string{"hutch does not have it: leave the runtime out, or start the server with --runtime-alias " + name + "=auto"}
+	}
+	return nil, errs.New(errs.Precondition, "%s. %s", summary, strings.Join(reasons, ". ")).With("reason", "runtime_unavailable")
+}

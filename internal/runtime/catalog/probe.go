@@ -1,0 +1,187 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+)
+
+const (
+	// emulationSlowdown stretches the probe's deadline for an emulated guest.
+	emulationSlowdown = 12
+	// timeoutMemory is short, because a busy host also misses a deadline.
+	timeoutMemory = 10 * time.Minute
+	// abandonedAge is when a probe's folder can no longer be in use.
+	abandonedAge = time.Hour
+)
+
+var errProbeTimeout = errors.New("the probe's deadline passed")
+
+// Verdict says whether a runtime boots a guest on this host.
+type Verdict struct {
+	Kind  runtime.Kind  `json:"kind"`
+	Parts runtime.Parts `json:"parts"`
+	// Problem is why it does not, and how to change that.
+	Problem string        `json:"problem,omitempty"`
+	Took    time.Duration `json:"took_ns"`
+}
+
+// Works reports whether the probe guest booted.
+func (v Verdict) Works() bool { return v.Problem == "" }
+
+// memory is a verdict on disk. It holds until the host reboots or a part changes.
+type memory struct {
+	Verdict
+	BootID  string    `json:"boot_id"`
+	Expires time.Time `json:"expires,omitzero"`
+	// MissedDeadline is the probe's timeout, if it passed.
+	MissedDeadline time.Duration `json:"missed_deadline_ns,omitempty"`
+}
+
+var bootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, a verdict lasts until a part changes
+	return string(id)
+})
+
+func (c *Catalog) memoryPath(kind runtime.Kind) string {
+	return filepath.Join(c.options.Data.Probes(), kind.Name+"-"+string(kind.Isolation)+".json")
+}
+
+// recall returns the known verdicts up to the first that works. It is settled unless a probe must come before that.
+func (c *Catalog) recall(candidates []runtime.Runtime) (verdicts []Verdict, settled bool) {
+	for _, r := range candidates {
+		verdict, known := c.recallOne(r)
+		if !known {
+			return verdicts, false
+		}
+		if verdicts = append(verdicts, verdict); verdict.Works() {
+			break
+		}
+	}
+	return verdicts, true
+}
+
+func (c *Catalog) recallOne(r runtime.Runtime) (verdict Verdict, known bool) {
+	parts, err := r.Inspect()
+	if err != nil {
+		return Verdict{Kind: r.Kind(), Problem: err.Error()}, true
+	}
+	var m memory
+	known = fsutil.ReadJSON(c.memoryPath(r.Kind()), &m) == nil && m.Parts == parts && m.BootID == bootID()
+	if m.MissedDeadline != 0 {
+		known = known && time.Now().Before(m.Expires) && c.options.ProbeTimeout <= m.MissedDeadline
+	}
+	return m.Verdict, known
+}
+
+// probeUntilOneWorks runs the probes side by side, so that a host with a useless KVM waits out one deadline in all.
+func (c *Catalog) probeUntilOneWorks(ctx context.Context, candidates []runtime.Runtime) ([]Verdict, error) {
+	c.probing.Lock()
+	defer c.probing.Unlock()
+	verdicts, settled := c.recall(candidates)
+	if settled {
+		return verdicts, nil
+	}
+	var probes sync.WaitGroup
+	defer probes.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var answers []chan Verdict
+	for _, r := range candidates[len(verdicts):] {
+		answer := make(chan Verdict, 1)
+		answers = append(answers, answer)
+		probes.Go(func() {
+			verdict, known := c.recallOne(r)
+			if !known {
+				verdict = c.probe(ctx, r)
+			}
+			answer <- verdict
+		})
+	}
+	for _, answer := range answers {
+		verdict := <-answer
+		if verdicts = append(verdicts, verdict); verdict.Works() {
+			break
+		}
+	}
+	return verdicts, ctx.Err()
+}
+
+func (c *Catalog) probe(ctx context.Context, r runtime.Runtime) Verdict {
+	parts, err := r.Inspect()
+	if err != nil {
+		return Verdict{Kind: r.Kind(), Problem: err.Error()}
+	}
+	timeout := c.options.ProbeTimeout
+	if r.Kind().Isolation == runtime.IsolationEmulatedVM {
+		timeout *= emulationSlowdown
+	}
+	probeCtx, cancel := context.WithTimeoutCause(ctx, timeout, errProbeTimeout)
+	defer cancel()
+	start := time.Now()
+	err = c.bootProbe(probeCtx, r)
+	m := memory{Verdict: Verdict{Kind: r.Kind(), Parts: parts, Took: time.Since(start)}, BootID: bootID()}
+	_, guestDied := errors.AsType[runtime.Ending](err)
+	switch {
+	case err == nil:
+	case errors.Is(context.Cause(probeCtx), errProbeTimeout):
+		m.Problem = fmt.Sprintf("a probe guest did not boot within %s: %s, or on a busy host raise --probe-timeout", timeout, advice(r))
+		m.MissedDeadline, m.Expires = c.options.ProbeTimeout, time.Now().Add(timeoutMemory)
+	case guestDied:
+		m.Problem = fmt.Sprintf("a probe guest did not boot (%v): %s", err, advice(r))
+	default:
+		// The fault is the host's, such as a full disk, and may pass at any time.
+		m.Problem = fmt.Sprintf("a probe guest could not be started: %v", err)
+		return m.Verdict
+	}
+	_ = fsutil.WriteJSON(c.memoryPath(r.Kind()), m) // the cost is another probe
+	return m.Verdict
+}
+
+func advice(r runtime.Runtime) string {
+	if r.Kind().Isolation == runtime.IsolationEmulatedVM {
+		return "run `hutch setup --rebuild`, or try another kernel"
+	}
+	return "if this host is itself a VM, turn on nested virtualization for it"
+}
+
+func (c *Catalog) bootProbe(ctx context.Context, r runtime.Runtime) error {
+	if err := os.MkdirAll(c.options.Data.Probes(), 0o700); err != nil {
+		return err
+	}
+	c.sweepProbes(ctx, r)
+	dir, err := os.MkdirTemp(c.options.Data.Probes(), "guest-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // a later probe sweeps it
+	machine, err := r.Probe(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer machine.Kill()
+	agent, err := guest.Connect(ctx, machine)
+	if err != nil {
+		return err
+	}
+	agent.Close()
+	return nil
+}
+
+// sweepProbes ends the guests of programs that were killed while they probed.
+func (c *Catalog) sweepProbes(ctx context.Context, r runtime.Runtime) {
+	entries, _ := os.ReadDir(c.options.Data.Probes())
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && info.IsDir() && time.Since(info.ModTime()) > abandonedAge {
+			_ = runtime.Destroy(ctx, r, filepath.Join(c.options.Data.Probes(), entry.Name())) // the next probe tries again
+		}
+	}
+}

@@ -1,0 +1,101 @@
+// Package testhost gives tests a data folder with a real kernel and template, and the built programs.
+package testhost
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
+)
+
+// The variables that `make test` sets.
+const (
+	EnvData = "HUTCH_TEST_DATA" // a folder that `hutch setup` has prepared
+	EnvBin  = "HUTCH_TEST_BIN"  // the folder of the built programs
+)
+
+// Require skips a test that needs real guests if the host has not been prepared for them.
+func Require(t testing.TB) {
+	t.Helper()
+	if testing.Short() || os.Getenv(EnvData) == "" || os.Getenv(EnvBin) == "" {
+		t.Skip("NOT TESTED: this needs real guests, which `make test` prepares")
+	}
+}
+
+// Program returns the path of a built program.
+func Program(name string) string { return filepath.Join(os.Getenv(EnvBin), name) }
+
+// Data returns a new data folder, as `hutch setup` leaves it. The end of the test stops whatever still lives there.
+func Data(t testing.TB) datadir.Dir {
+	t.Helper()
+	Require(t)
+	data, err := NewData()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := RemoveData(data); err != nil {
+			t.Error(err)
+		}
+	})
+	return data
+}
+
+// NewData is Data for a folder that several tests share.
+func NewData() (datadir.Dir, error) {
+	prepared := datadir.Dir(os.Getenv(EnvData))
+	// Beside the prepared folder, since hard links stay within a file system.
+	path, err := os.MkdirTemp(filepath.Dir(string(prepared)), "test-")
+	if err != nil {
+		return "", err
+	}
+	data := datadir.Dir(path)
+	return data, errors.Join(
+		share(prepared.Kernels(), data.Kernels()),
+		share(prepared.Templates(), data.Templates()),
+		share(prepared.Probes(), data.Probes()),
+		share(prepared.BootSnapshots(), data.BootSnapshots()),
+		share(prepared.SetupRecord(), data.SetupRecord()),
+	)
+}
+
+// RemoveData stops every machine in a data folder, and removes it.
+func RemoveData(data datadir.Dir) error {
+	runtimes, err := catalog.New(catalog.Options{Data: data})
+	if err != nil {
+		return err
+	}
+	for _, folder := range []string{data.Sandboxes(), data.BootSnapshots(), data.Probes()} {
+		entries, _ := os.ReadDir(folder)
+		for _, entry := range entries {
+			if dir := filepath.Join(folder, entry.Name()); entry.IsDir() {
+				err = errors.Join(err, runtime.Stop(context.Background(), runtimes.Sweeper(dir), dir))
+			}
+		}
+	}
+	return errors.Join(err, os.RemoveAll(string(data)))
+}
+
+// share links every file under from, if there is such a name.
+func share(from, to string) error {
+	if !fsutil.Exists(from) {
+		return nil
+	}
+	return filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		target := to + path[len(from):]
+		if entry.IsDir() {
+			return os.Mkdir(target, 0o700)
+		}
+		return os.Link(path, target)
+	})
+}
