@@ -40,8 +40,8 @@ func (s *Store) Import(ctx context.Context, imagePath, modulesDir string) (*Kern
 		return nil, err
 	}
 	defer unlock()
-	if current, err := s.readPointer(); err == nil && current.Format > format {
-		return nil, newerFormat(s.dir, current.Format)
+	if current, err := s.readPointer(); current.Format > format {
+		return nil, err
 	}
 
 	staging, err := os.MkdirTemp(s.dir, ".tmp-")

@@ -20,11 +20,11 @@ type Module struct {
 // Modules returns the named modules and all that they depend on, in load order. It leaves out what is built in.
 func (k *Kernel) Modules(names ...string) ([]Module, error) {
 	var c catalog
-	if err := fsutil.ReadJSON(filepath.Join(k.dir, catalogFile), &c); err != nil {
-		return nil, errs.New(errs.Precondition, "cannot list the guest kernel's modules (%w): run `hutch setup`", err)
-	}
-	if c.Format > format {
+	err := fsutil.ReadJSON(filepath.Join(k.dir, catalogFile), &c)
+	if c.Format > format { // Decoding goes on past a field that has changed its type.
 		return nil, newerFormat(k.dir, c.Format)
+	} else if err != nil {
+		return nil, errs.New(errs.Precondition, "cannot list the guest kernel's modules (%w): run `hutch setup`", err)
 	}
 	if !fsutil.Exists(filepath.Join(k.dir, modulesTree)) && len(c.Files) == 0 {
 		return nil, nil // Its importer said that everything is built in.
@@ -45,6 +45,7 @@ type loadPlan struct {
 	release string
 
 	seen    map[string]bool
+	waiting []string // seen, but not yet ordered
 	ordered []Module
 	after   []string // soft dependencies that wait for the modules being visited
 }
@@ -84,6 +85,7 @@ func (p *loadPlan) visit(name string) error {
 	if err != nil {
 		return err
 	}
+	p.waiting = append(p.waiting, name)
 	for _, dependency := range info.depends {
 		if err := p.visit(dependency); err != nil {
 			return err
@@ -94,18 +96,44 @@ func (p *loadPlan) visit(name string) error {
 			return err
 		}
 	}
+	p.waiting = p.waiting[:len(p.waiting)-1]
 	p.ordered = append(p.ordered, Module{Name: name, Data: data})
 	p.after = append(p.after, info.after...)
 	return nil
 }
 
-// visitSoft visits the module that has that name or alias, if there is one.
+// visitSoft visits the module that has that name or alias, if there is one. It puts off a module that needs a waiting
+// one, since it would fail to load first.
 func (p *loadPlan) visitSoft(name string) error {
+	provider, err := p.provider(name)
+	if err != nil || provider == "" {
+		return err
+	}
+	needed := []string{provider}
+	for i := 0; i < len(needed); i++ {
+		if slices.Contains(p.waiting, needed[i]) {
+			p.after = append(p.after, provider)
+			return nil
+		}
+		if p.seen[needed[i]] || p.catalog.Files[needed[i]] == "" || slices.Contains(needed[:i], needed[i]) {
+			continue
+		}
+		_, info, err := p.read(needed[i])
+		if err != nil {
+			return err
+		}
+		needed = append(needed, info.depends...)
+	}
+	return p.visit(provider)
+}
+
+// provider returns the module that has that name or alias, or "" if there is none or it is built in.
+func (p *loadPlan) provider(name string) (string, error) {
 	if p.catalog.Files[name] != "" {
-		return p.visit(name)
+		return name, nil
 	}
 	if slices.Contains(p.catalog.BuiltIn, name) {
-		return nil
+		return "", nil
 	}
 	// Reading every module for its aliases takes many seconds, and a provider is named after what it provides. Those
 	// under arch/ are left out, since they fail to load on a CPU that lacks their instructions.
@@ -116,13 +144,13 @@ func (p *loadPlan) visitSoft(name string) error {
 		}
 		_, info, err := p.read(candidate)
 		if err != nil {
-			return err
+			return "", err
 		}
 		if slices.Contains(info.aliases, name) {
-			return p.visit(candidate)
+			return candidate, nil
 		}
 	}
-	return nil
+	return "", nil
 }
 
 func (p *loadPlan) read(name string) ([]byte, modinfo, error) {

@@ -61,9 +61,6 @@ func (s *Store) Current() (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	if current.Format > format {
-		return nil, newerFormat(s.dir, current.Format)
-	}
 	if current.Format != format || !digestPattern.MatchString(current.Digest) {
 		return nil, errs.New(errs.Precondition, "the kernel record in %s is damaged: run `hutch setup`", s.dir)
 	}
@@ -78,6 +75,8 @@ func (s *Store) readPointer() (pointer, error) {
 	var current pointer
 	err := fsutil.ReadJSON(filepath.Join(s.dir, currentFile), &current)
 	switch {
+	case current.Format > format: // Decoding goes on past a field that has changed its type.
+		return current, newerFormat(s.dir, current.Format)
 	case errors.Is(err, fs.ErrNotExist):
 		return current, errs.New(errs.Precondition, "there is no guest kernel yet: run `hutch setup`")
 	case errors.Is(err, fs.ErrPermission):
