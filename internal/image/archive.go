@@ -28,6 +28,10 @@ const (
 const (
 	bufferBytes    = 256 << 10
 	maxWindowBytes = 256 << 20
+
+	// mknod drops the higher bits, which would make another device.
+	maxMajor = 1<<12 - 1
+	maxMinor = 1<<20 - 1
 )
 
 type limits struct {
@@ -114,6 +118,9 @@ func checkEntry(header *tar.Header) error {
 		problem = "replaces the root folder"
 	case !isID(header.Uid) || !isID(header.Gid):
 		problem = "has an owner out of range"
+	case (header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock) &&
+		(uint64(header.Devmajor) > maxMajor || uint64(header.Devminor) > maxMinor):
+		problem = "has a device number out of range"
 	}
 	if problem != "" {
 		return badEntry(header, errors.New(problem))

@@ -46,7 +46,8 @@ func keepsXattr(header *tar.Header, name string) bool {
 	case "user":
 		return header.FileInfo().Mode().IsRegular() || header.Typeflag == tar.TypeDir
 	case "system":
-		return strings.HasPrefix(name, "system.posix_acl_") && header.Typeflag != tar.TypeSymlink
+		return name == "system.posix_acl_access" && header.Typeflag != tar.TypeSymlink ||
+			name == "system.posix_acl_default" && header.Typeflag == tar.TypeDir
 	case "security", "trusted":
 		return name != "security.selinux"
 	}

@@ -13,10 +13,20 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
-// maxLinks is how many symbolic links Linux follows in one path.
-const maxLinks = 40
+const (
+	// maxLinks is how many symbolic links Linux follows in one path.
+	maxLinks = 40
+
+	// maxFolderBytes bounds the memory of tree.folders, and so their number, to about a million. A layer's limits do
+	// not, since one entry can imply two thousand folders.
+	maxFolderBytes = 512 << 20
+	folderBytes    = 400 // a header and its place in the map, without their strings
+	recordBytes    = 64  // likewise for a PAX record
+)
 
 // tree unpacks archives into a folder that nothing else changes meanwhile.
 //
@@ -26,6 +36,8 @@ type tree struct {
 	root    string
 	folders map[string]*tar.Header // by host path; applied last, since filling a folder changes its time
 	buffer  []byte
+
+	spareBytes int // what remains of maxFolderBytes
 }
 
 // impliedFolder describes a folder that an archive uses but does not list.
@@ -39,7 +51,10 @@ func newTree(root string) (*tree, error) {
 	// The host's default ACL, if there is one, would pass to every file.
 	_ = unix.Removexattr(root, "system.posix_acl_default")
 	_ = unix.Removexattr(root, "system.posix_acl_access")
-	return &tree{root: filepath.Clean(root), folders: map[string]*tar.Header{}, buffer: make([]byte, bufferBytes)}, nil
+	return &tree{
+		root: filepath.Clean(root), folders: map[string]*tar.Header{}, buffer: make([]byte, bufferBytes),
+		spareBytes: maxFolderBytes,
+	}, nil
 }
 
 func (t *tree) unpack(r io.Reader) error {
@@ -114,7 +129,9 @@ func (t *tree) add(header *tar.Header, content io.Reader) error {
 }
 
 func (t *tree) addFolder(target string, header *tar.Header) error {
-	t.folders[target] = header
+	if err := t.remember(target, header); err != nil {
+		return err
+	}
 	if info, err := os.Lstat(target); err == nil && info.IsDir() {
 		return nil
 	}
@@ -122,6 +139,24 @@ func (t *tree) addFolder(target string, header *tar.Header) error {
 		return err
 	}
 	return os.Mkdir(target, 0o700)
+}
+
+// remember keeps what finish needs. It copies strings, since each may be a slice of a far larger PAX header.
+func (t *tree) remember(dir string, header *tar.Header) error {
+	kept := &tar.Header{
+		Typeflag: tar.TypeDir, Name: strings.Clone(header.Name), Mode: header.Mode, Uid: header.Uid, Gid: header.Gid,
+		ModTime: header.ModTime, PAXRecords: map[string]string{},
+	}
+	t.spareBytes -= folderBytes + len(dir) + len(kept.Name)
+	for key, value := range header.PAXRecords {
+		kept.PAXRecords[strings.Clone(key)] = strings.Clone(value)
+		t.spareBytes -= recordBytes + len(key) + len(value)
+	}
+	if t.spareBytes < 0 {
+		return errs.New(errs.TooLarge, "the archive has too many folders: make it smaller")
+	}
+	t.folders[dir] = kept
+	return nil
 }
 
 func (t *tree) addHardLink(target, linkname string) error {
@@ -194,7 +229,9 @@ func (t *tree) resolve(name string) (string, error) {
 
 // explainEntryError tells the archive's faults from the host's.
 func explainEntryError(header *tar.Header, err error) error {
-	for _, fault := range []error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.EINVAL, unix.ERANGE} {
+	for _, fault := range []error{
+		unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.EINVAL, unix.ERANGE, unix.E2BIG, unix.EMLINK,
+	} {
 		if errors.Is(err, fault) {
 			return badEntry(header, fmt.Errorf("cannot be unpacked (%w)", err))
 		}
