@@ -54,7 +54,7 @@ func New(class Class, format string, args ...any) *Error {
 
 // Field reports that one field of a request is wrong. The message starts with the field's name.
 func Field(name, format string, args ...any) *Error {
-	return New(Invalid, "%s: %s", name, fmt.Sprintf(format, args...)).With("field", name)
+	return New(Invalid, "%s: %w", name, fmt.Errorf(format, args...)).With("field", name)
 }
 
 // With returns a copy that has one more detail.
