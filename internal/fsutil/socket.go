@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 )
 
-// DialUnix connects to a socket, however long its path.
+// DialUnix connects to a socket, however deep its folder.
 func DialUnix(ctx context.Context, path string) (conn net.Conn, err error) {
 	err = withShortPath(path, func(short string) error {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", short)
@@ -19,7 +19,7 @@ func DialUnix(ctx context.Context, path string) (conn net.Conn, err error) {
 	return conn, err
 }
 
-// ListenUnix replaces whatever is at path, however long, with a socket for its owner alone. Closing the listener leaves
+// ListenUnix replaces whatever is at path, however deep, with a socket for its owner alone. Closing the listener leaves
 // the name in place.
 func ListenUnix(path string) (listener *net.UnixListener, err error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -39,7 +39,7 @@ func ListenUnix(path string) (listener *net.UnixListener, err error) {
 	return listener, nil
 }
 
-// withShortPath gets round the 108 bytes that a socket's address may have.
+// withShortPath gets round the 108 bytes that a socket's address may have. The last element must still fit.
 func withShortPath(path string, use func(short string) error) error {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {

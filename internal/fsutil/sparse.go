@@ -122,5 +122,8 @@ func CreateSparse(path string, sizeBytes int64) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Truncate(sizeBytes), file.Close())
+	if err = errors.Join(file.Truncate(sizeBytes), file.Close()); err != nil {
+		_ = os.Remove(path)
+	}
+	return err
 }
