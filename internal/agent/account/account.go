@@ -54,11 +54,11 @@ func resolve(spec, passwd, group string) (Account, error) {
 	if !found {
 		return Account{}, fmt.Errorf("the guest has no user %q", userName)
 	}
-	groups := entries(group, 4)
+	groups := entries(group, 3)
 	if !hasGroup {
 		a.Groups = []uint32{a.GID}
 		for _, g := range groups {
-			if slices.Contains(strings.Split(g.fields[3], ","), a.Name) && !slices.Contains(a.Groups, g.id) {
+			if g.hasMember(a.Name) && !slices.Contains(a.Groups, g.id) {
 				a.Groups = append(a.Groups, g.id)
 			}
 		}
@@ -88,11 +88,15 @@ type entry struct {
 	fields []string
 }
 
+func (e entry) hasMember(name string) bool {
+	return len(e.fields) > 3 && slices.Contains(strings.Split(e.fields[3], ","), name)
+}
+
 func entries(file string, minFields int) []entry {
 	var all []entry
 	for line := range strings.Lines(file) {
 		fields := strings.Split(strings.TrimSpace(line), ":")
-		if len(fields) < minFields {
+		if len(fields) < minFields || fields[0] == "" || fields[0][0] == '#' {
 			continue
 		}
 		if id, valid := parseID(fields[2]); valid {
@@ -102,10 +106,12 @@ func entries(file string, minFields int) []entry {
 	return all
 }
 
+// find never takes digits for a name. An image could otherwise make UID 1000 mean root, with a user called "1000".
 func find(all []entry, nameOrID string) (entry, bool) {
+	isName := strings.Trim(nameOrID, "0123456789") != ""
 	id, numeric := parseID(nameOrID)
 	for _, e := range all {
-		if e.fields[0] == nameOrID || numeric && e.id == id {
+		if isName && e.fields[0] == nameOrID || numeric && e.id == id {
 			return e, true
 		}
 	}
