@@ -195,18 +195,21 @@ func (l *Log) Follow(afterSeq uint64) (r *Reader, from uint64) {
 
 func (l *Log) droppedSeq() uint64 { return l.lastSeq - uint64(len(l.chunks)) }
 
-// Next waits for the next chunk. It returns io.EOF after the last.
+// Next waits for the next chunk. It returns io.EOF after the last, and io.ErrClosedPipe after Close.
 func (r *Reader) Next(ctx context.Context) (Chunk, error) {
 	l := r.log
 	l.pool.mu.Lock()
 	defer l.pool.mu.Unlock()
-	for r.seq == l.lastSeq {
+	for r.seq == l.lastSeq && !r.left {
 		if l.closed {
 			return Chunk{}, io.EOF
 		}
 		if err := l.wait(ctx); err != nil {
 			return Chunk{}, err
 		}
+	}
+	if r.left {
+		return Chunk{}, io.ErrClosedPipe
 	}
 	chunk := l.chunks[r.seq-l.droppedSeq()]
 	r.seq, r.position = chunk.Seq, chunk.end
