@@ -3,8 +3,11 @@ package wire
 import (
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
 // Kind says what a frame holds.
@@ -48,8 +51,11 @@ func (k Kind) maxPayload() uint32 {
 	}
 }
 
-// WriteFrame sends a frame in one write.
+// WriteFrame sends a frame in one write. It fails with errs.TooLarge rather than send one that ReadFrame refuses.
 func WriteFrame(w io.Writer, f Frame) error {
+	if limit := int(f.Kind.maxPayload()); len(f.Payload) > limit {
+		return errs.New(errs.TooLarge, "a message of %d bytes is over the sandbox's limit of %d", len(f.Payload), limit)
+	}
 	buf := make([]byte, 0, headerLen+len(f.Payload))
 	buf = append(buf, byte(f.Kind))
 	buf = binary.BigEndian.AppendUint64(buf, f.Seq)
@@ -58,7 +64,7 @@ func WriteFrame(w io.Writer, f Frame) error {
 	return err
 }
 
-// ReadFrame receives a frame, and refuses an oversized one before it allocates.
+// ReadFrame receives a frame, and refuses an oversized one before it allocates. It gives io.EOF only between frames.
 func ReadFrame(r io.Reader) (Frame, error) {
 	var header [headerLen]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {
@@ -70,7 +76,9 @@ func ReadFrame(r io.Reader) (Frame, error) {
 		return Frame{}, fmt.Errorf("a frame of kind %d has %d bytes, over its limit", f.Kind, size)
 	}
 	f.Payload = make([]byte, size)
-	if _, err := io.ReadFull(r, f.Payload); err != nil {
+	if _, err := io.ReadFull(r, f.Payload); err == io.EOF {
+		return Frame{}, io.ErrUnexpectedEOF
+	} else if err != nil {
 		return Frame{}, err
 	}
 	return f, nil
@@ -120,7 +128,7 @@ func ReceiveData(w io.Writer, r io.Reader) error {
 	for {
 		f, err := ReadFrame(r)
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return io.ErrUnexpectedEOF
 		case err != nil:
 			return err

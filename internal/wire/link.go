@@ -28,6 +28,8 @@ const (
 	maxStaleBytes = 32 << 20
 )
 
+var errNoGreeting = errors.New("the guest sends data but no greeting")
+
 // hello opens a session. The guest answers with the same nonce and its own version.
 type hello struct {
 	nonce   string
@@ -125,7 +127,7 @@ func openLink(conn net.Conn) (*hostLink, int, error) {
 	for {
 		answer, err := in.nextHello()
 		if err != nil && bounded.N == 0 {
-			return nil, 0, errors.New("the guest sends data but no greeting")
+			return nil, 0, errNoGreeting
 		} else if err != nil {
 			return nil, 0, err
 		}
