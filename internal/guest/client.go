@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -34,6 +35,7 @@ type Client struct {
 	conn    net.Conn
 	session *wire.Session
 	silence time.Duration
+	calls   atomic.Int32 // begun and not yet ended
 }
 
 // Connect greets a running machine's agent until it answers, the machine ends, or ctx does.
@@ -51,8 +53,10 @@ func Connect(ctx context.Context, machine runtime.Machine) (*Client, error) {
 	for {
 		client, err := greet(ctx, machine, patience)
 		switch {
-		case err == nil || errors.Is(err, wire.ErrVersion):
-			return client, err
+		case err == nil:
+			return client, nil
+		case errors.Is(err, wire.ErrVersion):
+			return nil, errs.New(errs.Precondition, "%w", err)
 		case errors.Is(err, context.DeadlineExceeded):
 			patience *= 2
 		}

@@ -8,7 +8,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
-// WriteFile replaces a guest's file with all of content, or not at all. Only ctx bounds how long that takes.
+// WriteFile replaces a guest's file with all of content, or not at all. Only ctx bounds how long that takes,
+// as long as the agent keeps reading.
 func (c *Client) WriteFile(ctx context.Context, file wire.File, content io.Reader) error {
 	k, _, err := c.begin(ctx, wire.Request{Op: wire.OpWriteFile, File: &file})
 	if err != nil {

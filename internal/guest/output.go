@@ -3,12 +3,20 @@ package guest
 import (
 	"context"
 	"encoding/json"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
-// maxSeq keeps sequence numbers exact in JavaScript.
-const maxSeq = 1<<53 - 1
+const (
+	// maxSeq keeps sequence numbers exact in JavaScript.
+	maxSeq = 1<<53 - 1
+
+	// Heartbeats never reach the caller, so nothing else would slow a flood of them. The allowance is generous because
+	// a guest's clock can jump or run fast.
+	heartbeatBurst       = 100
+	minHeartbeatInterval = wire.HeartbeatInterval / 50
+)
 
 // Output is a command's output, from some point on.
 type Output struct {
@@ -18,6 +26,9 @@ type Output struct {
 	call    *call
 	seq     uint64
 	started bool
+
+	attachedAt time.Time
+	heartbeats int64
 }
 
 // Event is what a command did next. Exactly one of Data, Gap and Exit is set.
@@ -43,7 +54,7 @@ func (c *Client) Attach(ctx context.Context, id string, afterSeq uint64) (*Outpu
 		k.end()
 		return nil, err
 	}
-	return &Output{PID: process.PID, call: k, seq: afterSeq}, nil
+	return &Output{PID: process.PID, call: k, seq: afterSeq, attachedAt: time.Now()}, nil
 }
 
 // Next waits for the next event.
@@ -58,10 +69,13 @@ func (o *Output) Next() (Event, error) {
 		isOutput := frame.Kind == wire.KindStdout || frame.Kind == wire.KindStderr
 		switch {
 		case frame.Kind == wire.KindHeartbeat:
+			if o.heartbeats++; o.heartbeats > heartbeatBurst+int64(time.Since(o.attachedAt)/minHeartbeatInterval) {
+				return Event{}, violation("a flood of heartbeats")
+			}
 		case frame.Kind == wire.KindGap && first && frame.Seq < maxSeq:
 			o.seq = frame.Seq
 			return Event{Seq: frame.Seq, Gap: true}, nil
-		case isOutput && frame.Seq == o.seq+1 && frame.Seq <= maxSeq && len(frame.Payload) > 0:
+		case isOutput && o.seq < maxSeq && frame.Seq == o.seq+1 && len(frame.Payload) > 0:
 			o.seq++
 			return Event{Seq: frame.Seq, Data: frame.Payload, Stderr: frame.Kind == wire.KindStderr}, nil
 		case frame.Kind == wire.KindExit:
@@ -69,7 +83,10 @@ func (o *Output) Next() (Event, error) {
 			if json.Unmarshal(frame.Payload, &exit) != nil || exit == nil {
 				return Event{}, violation("an exit that cannot be read")
 			}
-			return Event{Seq: o.seq, Exit: exit}, checkExit(exit)
+			if err := checkExit(exit); err != nil {
+				return Event{}, err
+			}
+			return Event{Seq: o.seq, Exit: exit}, nil
 		default:
 			return Event{}, violation("a frame of kind %d and number %d after number %d", frame.Kind, frame.Seq, o.seq)
 		}

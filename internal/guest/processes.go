@@ -28,7 +28,10 @@ func onlyProcess(reply wire.Reply, id string) (wire.Process, error) {
 	if len(reply.Processes) != 1 || reply.Processes[0].ID != id {
 		return wire.Process{}, violation("it described another process")
 	}
-	return reply.Processes[0], checkExit(reply.Processes[0].Exit)
+	if err := checkExit(reply.Processes[0].Exit); err != nil {
+		return wire.Process{}, err
+	}
+	return reply.Processes[0], nil
 }
 
 // Processes lists running commands whose IDs sort after afterID, and says whether there are more.
@@ -67,6 +70,7 @@ func (c *Client) FeedStdin(ctx context.Context, id string, input io.Reader) erro
 	if err != nil {
 		return err
 	}
+	k.patient = true // a command reads when it likes
 	return k.send(input)
 }
 
