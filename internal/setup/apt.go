@@ -98,21 +98,21 @@ func (a *apt) configure(ctx context.Context) error {
 Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
 Acquire::Languages "none";
 `)
-	config := network.String() + `APT::Architecture "amd64";
+	config := []byte(network.String() + `APT::Architecture "amd64";
 APT::Architectures { "amd64"; };
 APT::Sandbox::User "root";
 Dir::Cache::srcpkgcache "";
-`
+`)
 	for _, setting := range [][2]string{
 		{"Etc::parts", "empty"}, {"Etc::main", "none"}, {"Etc::preferencesparts", "empty"}, {"Etc::preferences", "none"},
 		{"Etc::sourcelist", aptSources}, {"Etc::sourceparts", aptHostList},
 		{"State", ""}, {"State::lists", aptLists}, {"State::status", "status"}, {"Cache", ""}, {"Log", ""},
 	} {
-		config += fmt.Sprintf("Dir::%s \"%s\";\n", setting[0], a.path(setting[1]))
+		config = fmt.Appendf(config, "Dir::%s \"%s\";\n", setting[0], a.path(setting[1]))
 	}
 	return errors.Join(
 		os.WriteFile(a.path(aptNetwork), []byte(network.String()), 0o600),
-		os.WriteFile(a.path(aptConfig), []byte(config), 0o600),
+		os.WriteFile(a.path(aptConfig), config, 0o600),
 		os.WriteFile(a.path("status"), nil, 0o600))
 }
 

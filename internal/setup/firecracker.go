@@ -95,20 +95,15 @@ func installFirecracker(ctx context.Context, o FirecrackerOptions, limits downlo
 	if _, err := archive.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	program, err := findProgram(archive, limits.bytes)
+	program, err := readProgram(archive, limits.bytes)
 	if err != nil {
 		return errs.New(errs.Invalid, "%s is not Firecracker %s: %w", redact(address), FirecrackerVersion, err)
 	}
-	hash.Reset()
-	err = fsutil.WriteAtomic(path, 0o755, func(w io.Writer) error {
-		_, err := io.Copy(io.MultiWriter(w, hash), program)
-		return err
-	})
-	if err != nil {
+	if err := fsutil.WriteFile(path, program, 0o755); err != nil {
 		return fmt.Errorf("install Firecracker: %w", err)
 	}
 	progress.say("installed Firecracker %s at %s", FirecrackerVersion, path)
-	return fsutil.WriteJSON(path+".json", receipt{Archive: sum, Program: hex.EncodeToString(hash.Sum(nil))})
+	return fsutil.WriteJSON(path+".json", receipt{Archive: sum, Program: fmt.Sprintf("%x", sha256.Sum256(program))})
 }
 
 func (o FirecrackerOptions) resolve() (address, sum string, err error) {
@@ -168,7 +163,7 @@ func download(ctx context.Context, address string, w io.Writer, limits downloadL
 	}
 }
 
-func findProgram(packed io.Reader, limitBytes int64) (io.Reader, error) {
+func readProgram(packed io.Reader, limitBytes int64) ([]byte, error) {
 	plain, err := gzip.NewReader(packed)
 	if err != nil {
 		return nil, err
@@ -184,7 +179,7 @@ func findProgram(packed io.Reader, limitBytes int64) (io.Reader, error) {
 		case header.Size > limitBytes:
 			return nil, fmt.Errorf("its program is larger than %d MiB", limitBytes>>20)
 		default:
-			return archive, nil
+			return io.ReadAll(archive)
 		}
 	}
 }

@@ -126,20 +126,52 @@ func parseRecord(data []byte) (Record, error) {
 	if err := decoder.Decode(&record); err != nil {
 		return Record{}, explainJSON(data, err)
 	}
+	if err := checkKeysDiffer(json.NewDecoder(bytes.NewReader(data)), data); err != nil {
+		return Record{}, err
+	}
 	if err := record.validate(); err != nil {
 		return Record{}, err
 	}
 	return record, nil
 }
 
+// checkKeysDiffer reads one value. Of two keys that differ at most in case, package json silently takes the last.
+func checkKeysDiffer(decoder *json.Decoder, data []byte) error {
+	start, err := decoder.Token()
+	if _, nested := start.(json.Delim); !nested {
+		return err
+	}
+	for seen := map[string]bool{}; decoder.More(); {
+		if start == json.Delim('{') {
+			token, err := decoder.Token()
+			if err != nil {
+				return err
+			}
+			key := strings.ToLower(fmt.Sprint(token))
+			if seen[key] {
+				return fmt.Errorf("line %d: %q is given twice: keep one", lineAt(data, decoder.InputOffset()), key)
+			}
+			seen[key] = true
+		}
+		if err := checkKeysDiffer(decoder, data); err != nil {
+			return err
+		}
+	}
+	_, err = decoder.Token()
+	return err
+}
+
+func lineAt(data []byte, offset int64) int {
+	return 1 + bytes.Count(data[:min(int(offset), len(data))], []byte("\n"))
+}
+
 func explainJSON(data []byte, err error) error {
-	line := func(offset int64) int { return 1 + bytes.Count(data[:min(int(offset), len(data))], []byte("\n")) }
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("line %d is not JSON: %w", line(syntax.Offset), err)
+		return fmt.Errorf("line %d is not JSON: %w", lineAt(data, syntax.Offset), err)
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fmt.Errorf("line %d: %s cannot be a JSON %s",
-			line(mismatch.Offset), strings.TrimSpace("the value "+mismatch.Field), mismatch.Value)
+			lineAt(data, mismatch.Offset), strings.TrimSpace("the value "+mismatch.Field), mismatch.Value)
 	}
 	return err
 }

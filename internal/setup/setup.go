@@ -81,6 +81,12 @@ func (j *job) run(ctx context.Context) (record Record, err error) {
 		if record.Kernel, err = j.makeKernel(ctx); err != nil {
 			return Record{}, err
 		}
+		// The older kernel is gone. Should the template fail, the next run must not take the new one for damage.
+		if j.previous.Format != 0 {
+			if err := fsutil.WriteJSON(j.Data.SetupRecord(), record); err != nil {
+				return Record{}, err
+			}
+		}
 	}
 	if j.templateFrom != kept {
 		if record.Template, err = j.makeTemplate(ctx); err != nil {

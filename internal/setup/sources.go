@@ -69,7 +69,7 @@ func guestSources(sources []Source) (kept []Source) {
 			source.URI = firstMirror(list)
 		}
 		source.URI = redact(source.URI)
-		if uriPattern.MatchString(source.URI) && !slices.Contains(kept, source) {
+		if uriPattern.MatchString(source.URI) && namePattern.MatchString(source.Suite) && !slices.Contains(kept, source) {
 			kept = append(kept, source)
 		}
 	}

@@ -1,0 +1,110 @@
+package setup
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/kernel"
+)
+
+func TestSetupFromDistribution(t *testing.T) {
+	if testing.Short() {
+		t.Skip("SKIPPED under -short: downloads packages through the host's apt, and takes minutes")
+	}
+	needRoot(t, "apt-get", "dpkg-deb", "mmdebstrap", "mkfs.erofs")
+	needNamespaces(t)
+	data := newData(t)
+	record, err := Run(t.Context(), Options{Data: data, Progress: t.Output()})
+	check(t, err)
+
+	t.Run("the kernel has what a guest needs", func(t *testing.T) {
+		k, err := kernel.NewStore(data.Kernels()).Current()
+		check(t, err)
+		check(t, k.WriteInitramfs(io.Discard, tempFile(t, []byte("agent"))))
+		if k.Digest != record.Kernel.Digest || len(record.Kernel.Packages) == 0 {
+			t.Errorf("stored %+v, recorded %+v", k, record.Kernel)
+		}
+	})
+	t.Run("base has its tools and nothing of the host", func(t *testing.T) { checkBase(t, data, record) })
+	t.Run("a repeat needs no tool and changes nothing", func(t *testing.T) {
+		t.Setenv("PATH", "")
+		for _, o := range []Options{{Data: data}, {Data: data, FromRecord: data.SetupRecord()}} {
+			again, err := Run(t.Context(), o)
+			if err != nil || !reflect.DeepEqual(again, record) {
+				t.Errorf("got %+v, %v", again, err)
+			}
+		}
+	})
+	t.Run("a version that is gone is named", func(t *testing.T) {
+		edited, err := ReadRecord(data.SetupRecord())
+		check(t, err)
+		edited.Template.Packages[0].Version = "0.0.gone"
+		file := filepath.Join(t.TempDir(), "setup.json")
+		check(t, fsutil.WriteJSON(file, edited))
+		_, err = Run(t.Context(), Options{Data: data, FromRecord: file})
+		wantError(t, err, errs.Precondition, edited.Template.Packages[0].Name+" 0.0.gone (offered: ")
+	})
+	t.Run("the record rebuilds the same elsewhere", func(t *testing.T) {
+		rebuilt, err := Run(t.Context(), Options{Data: newData(t), FromRecord: data.SetupRecord(), Progress: t.Output()})
+		check(t, err)
+		if !reflect.DeepEqual(rebuilt, record) {
+			t.Errorf("got  %+v\nwant %+v", rebuilt, record)
+		}
+	})
+}
+
+func checkBase(t *testing.T, data datadir.Dir, record Record) {
+	store := image.NewStore(data.Templates())
+	base, err := store.Resolve("base")
+	check(t, err)
+	if base.Digest != record.Template.Digest || base.Config.User != "user" || !store.HasRootImage(base) {
+		t.Errorf("base is %+v", base)
+	}
+	files := map[string]string{} // with the contents of those under /etc
+	check(t, store.ReadLayer(t.Context(), base.Layers[0], func(r io.Reader) error {
+		for archive := tar.NewReader(r); ; {
+			header, err := archive.Next()
+			if errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			name, content := path.Clean("/"+header.Name), []byte(nil)
+			if strings.HasPrefix(name, "/etc/") {
+				if content, err = io.ReadAll(archive); err != nil {
+					return err
+				}
+			}
+			files[name] = string(content)
+		}
+	}))
+	for name, want := range map[string]bool{
+		"/usr/bin/python": true, "/usr/bin/pip": true, "/usr/bin/git": true, "/usr/bin/sudo": true, "/home/user": true,
+		"/etc/apt/apt.conf.d/99mmdebstrap": false, "/etc/apt/preferences": false, "/etc/machine-id": false,
+	} {
+		if _, got := files[name]; got != want {
+			t.Errorf("has %s: %t", name, got)
+		}
+	}
+	for name, want := range map[string]string{
+		"/etc/hostname": "", "/etc/resolv.conf": "", "/etc/apt/sources.list": sourcesList(record.Template.Sources, ""),
+	} {
+		if files[name] != want {
+			t.Errorf("%s holds %q, want %q", name, files[name], want)
+		}
+	}
+	if _, err := os.Stat(filepath.Join(string(data), workFolder)); err == nil {
+		t.Error("the work folder remains")
+	}
+}
