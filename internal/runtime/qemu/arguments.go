@@ -8,6 +8,10 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 )
 
+// firstSlot is the one that the guest finds first; it counts down from there. Slots 0 and 2 are of no use, since QEMU
+// joins those pins on the second I/O APIC as it must on the first.
+const firstSlot = 23
+
 // incomingArguments load the state on the third descriptor that start passes.
 var incomingArguments = []string{
 	"-incoming", "fd:5",
@@ -46,8 +50,8 @@ func (d *Driver) Arguments(size runtime.Size, drives []microvm.Drive, vmmFolder,
 		args = append(args, "-drive", options)
 		devices = append(devices, "virtio-blk-device,num-queues=1,drive="+drive.ID)
 	}
-	for slot, device := range devices {
-		args = append(args, "-device", fmt.Sprintf("%s,bus=virtio-mmio-bus.%d", device, slot))
+	for i, device := range devices {
+		args = append(args, "-device", fmt.Sprintf("%s,bus=virtio-mmio-bus.%d", device, firstSlot-i))
 	}
 	return append(args, "-device", "virtserialport,nr=1,chardev=agent")
 }
