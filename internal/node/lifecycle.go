@@ -10,7 +10,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
-var errNotResident = errs.New(errs.Conflict, "the sandbox is not running").With("reason", "sandbox_not_running")
+// ErrNotResident refuses a call that needs the sandbox to be in memory.
+var ErrNotResident = errors.New("the sandbox is not in memory")
 
 // Create starts a new sandbox from its template's boot snapshot. If it fails, nothing is left.
 func (n *Node) Create(ctx context.Context, id string, spec Spec) error {
@@ -48,7 +49,7 @@ func (n *Node) restore(ctx context.Context, id string, rt runtime.Runtime, spec 
 func (n *Node) Pause(ctx context.Context, id string) error {
 	r := n.resident(id)
 	if r == nil {
-		return errNotResident
+		return ErrNotResident
 	}
 	return classify(r.pause(ctx, false))
 }
@@ -60,7 +61,7 @@ func (n *Node) Suspend(ctx context.Context, id string) error {
 		if runtime.Suspended(n.dir(id)) {
 			return nil
 		}
-		return errNotResident
+		return ErrNotResident
 	}
 	wasPaused := r.paused.Load()
 	// The flush makes the disk whole by itself, in case the memory cannot be restored one day.

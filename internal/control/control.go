@@ -1,0 +1,129 @@
+// Package control holds hutch's rules: who may do what, within which limits, and until when.
+//
+// The store is the truth. A request only records an operation; one worker for each sandbox then performs its operations
+// in order, and is alone in writing its state. So whatever a dead server left unfinished, the next one finishes.
+//
+// Control.mu guards every entry, and is never held across a call to the store or the node.
+package control
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+const (
+	// Retention is how long operations, commands and idempotency keys are kept at least.
+	Retention = 24 * time.Hour
+	// DefaultIdleTimeout is the usual value of Options.IdleTimeout.
+	DefaultIdleTimeout = 6 * time.Hour
+
+	pruneInterval = time.Hour
+	loadBatch     = 500
+)
+
+// Options are the operator's settings.
+type Options struct {
+	// IdleTimeout suspends a sandbox that names none. Zero means never.
+	IdleTimeout time.Duration
+}
+
+// Control is safe for concurrent use.
+type Control struct {
+	store   *store.Store
+	node    *node.Node
+	options Options
+	log     *slog.Logger
+
+	// lifetime ends the workers' calls. They outlive the requests that caused them.
+	lifetime context.Context
+	end      context.CancelFunc
+	workers  sync.WaitGroup
+	chores   sync.WaitGroup
+
+	starting keyedMutex
+
+	mu      sync.Mutex
+	closing bool
+	entries map[string]*entry
+	streams map[string]*Stream // by command
+}
+
+// Open takes over the recorded sandboxes, and resumes their operations.
+func Open(ctx context.Context, records *store.Store, host *node.Node, options Options, log *slog.Logger) (*Control, error) {
+	c := &Control{
+		store: records, node: host, options: options, log: log,
+		entries: map[string]*entry{}, streams: map[string]*Stream{},
+	}
+	kinds := map[string]runtime.Kind{}
+	for before, more := "", true; more; {
+		page, err := records.Sandboxes(ctx, before, loadBatch)
+		if err != nil {
+			return nil, err
+		}
+		for _, sandbox := range page {
+			before, kinds[sandbox.ID] = sandbox.ID, sandbox.Runtime
+			c.track(sandbox).orphaned = sandbox.Lifetime.Ephemeral
+		}
+		more = len(page) == loadBatch
+	}
+	if err := host.Recover(ctx, kinds); err != nil {
+		return nil, err
+	}
+	c.lifetime, c.end = context.WithCancel(context.Background())
+	for id := range kinds {
+		c.kick(id)
+	}
+	c.chores.Go(c.doChores)
+	return c, nil
+}
+
+func (c *Control) doChores() {
+	prune := time.NewTimer(0)
+	defer prune.Stop()
+	for {
+		select {
+		case <-c.lifetime.Done():
+			return
+		case id := <-c.node.Endings():
+			c.kick(id)
+		case <-prune.C:
+			if err := c.store.Prune(c.lifetime, time.Now().Add(-Retention)); err != nil {
+				c.log.Error("cannot prune old records", "error", err)
+			}
+			prune.Reset(pruneInterval)
+		}
+	}
+}
+
+// Close lets the operations under way end, for as long as ctx allows. The rest stay recorded for the next server.
+func (c *Control) Close(ctx context.Context) {
+	c.mu.Lock()
+	c.closing = true
+	for _, e := range c.entries {
+		e.disarm()
+		e.notify()
+	}
+	c.mu.Unlock()
+	defer context.AfterFunc(ctx, c.end)()
+	c.workers.Wait()
+	c.end()
+	c.chores.Wait()
+}
+
+// Quiet reports whether no sandbox needs a server: none is in memory, and none is being changed.
+func (c *Control) Quiet() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.entries {
+		if e.busy || e.state == store.Running || e.state == store.Paused {
+			return false
+		}
+	}
+	return true
+}

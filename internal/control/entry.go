@@ -1,0 +1,148 @@
+package control
+
+import (
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+// maxSleep makes a timer heed the wall clock, which goes on while a laptop sleeps.
+const maxSleep = time.Minute
+
+// The causes for which hutch acts by itself.
+const (
+	causeIdle     = "idle"
+	causeDeadline = "deadline"
+	causeOrphaned = "orphaned"
+	causeUse      = "use"
+)
+
+// entry is what this server knows of a sandbox beyond its record.
+type entry struct {
+	id       string
+	lifetime store.Lifetime
+	state    store.State // as of the worker's last rest
+	orphaned bool
+
+	busy    bool // the worker runs
+	again   bool // and has more to look at
+	changed chan struct{}
+
+	users   int
+	lastUse time.Time // at the earliest, this server's start
+	timer   *time.Timer
+}
+
+func (c *Control) track(sandbox store.Sandbox) *entry {
+	e := &entry{id: sandbox.ID, lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), lastUse: time.Now()}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries[e.id] = e
+	return e
+}
+
+// withEntry calls f under the lock, unless the sandbox is gone.
+func (c *Control) withEntry(id string, f func(*entry)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[id]; e != nil {
+		f(e)
+	}
+}
+
+// forget needs the lock.
+func (c *Control) forget(e *entry) {
+	e.disarm()
+	e.notify()
+	delete(c.entries, e.id)
+}
+
+func (e *entry) notify() {
+	close(e.changed)
+	e.changed = make(chan struct{})
+}
+
+// watch returns a channel that is closed at the sandbox's next change. Call it before reading the record.
+func (c *Control) watch(id string) (changed <-chan struct{}, busy bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closing {
+		return nil, false, ErrClosing
+	} else if e := c.entries[id]; e != nil {
+		return e.changed, e.busy, nil
+	}
+	return nil, false, nil
+}
+
+// use keeps a sandbox from being idle until release.
+func (c *Control) use(id string) (release func()) {
+	c.withEntry(id, func(e *entry) { e.users++ })
+	return func() {
+		c.withEntry(id, func(e *entry) {
+			e.users--
+			e.lastUse = time.Now()
+			c.arm(e)
+		})
+	}
+}
+
+// idleAt is when the idle action falls due if the sandbox is left alone from now on. It is zero if none would.
+func (e *entry) idleAt(now time.Time) time.Time {
+	inMemory := e.state == store.Running || e.state == store.Paused
+	switch {
+	case e.lifetime.IdleTimeout == 0, e.lifetime.IdleAction == store.Suspend && !inMemory:
+		return time.Time{}
+	case e.users > 0:
+		return now.Add(e.lifetime.IdleTimeout)
+	default:
+		return e.lastUse.Add(e.lifetime.IdleTimeout)
+	}
+}
+
+// next is what hutch will do to the sandbox by itself, and when. The action is empty if nothing.
+func (e *entry) next(now time.Time) (action store.Action, cause string, at time.Time) {
+	deadline, idleAt := e.lifetime.Deadline, e.idleAt(now)
+	switch {
+	case e.orphaned:
+		return store.Delete, causeOrphaned, now
+	case !deadline.IsZero() && (idleAt.IsZero() || !deadline.After(idleAt) || !deadline.After(now)):
+		return store.Delete, causeDeadline, deadline
+	case !idleAt.IsZero():
+		return e.lifetime.IdleAction, causeIdle, idleAt
+	default:
+		return "", "", time.Time{}
+	}
+}
+
+// arm has the worker called when the next action falls due. It needs the lock.
+func (c *Control) arm(e *entry) {
+	e.disarm()
+	now := time.Now()
+	action, _, at := e.next(now)
+	if action == "" || c.closing {
+		return
+	}
+	e.timer = time.AfterFunc(min(at.Sub(now), maxSleep), func() {
+		c.withEntry(e.id, func(e *entry) {
+			if action, _ := e.due(); action != "" {
+				c.startWorker(e)
+			} else {
+				c.arm(e)
+			}
+		})
+	})
+}
+
+func (e *entry) due() (action store.Action, cause string) {
+	now := time.Now()
+	if action, cause, at := e.next(now); !at.After(now) {
+		return action, cause
+	}
+	return "", ""
+}
+
+func (e *entry) disarm() {
+	if e.timer != nil {
+		e.timer.Stop()
+	}
+}

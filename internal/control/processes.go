@@ -1,0 +1,58 @@
+package control
+
+import (
+	"context"
+
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// Processes lists a sandbox's running commands whose IDs sort after afterID.
+func (c *Control) Processes(ctx context.Context, sandbox, afterID string, limit int) (page []wire.Process, more bool, err error) {
+	err = c.withGuest(ctx, sandbox, func(agent *guest.Client) error {
+		page, more, err = agent.Processes(ctx, afterID, limit)
+		return err
+	})
+	return page, more, err
+}
+
+// Process describes a command that runs, or has ended lately.
+func (c *Control) Process(ctx context.Context, sandbox, id string) (process wire.Process, err error) {
+	err = c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error {
+		process, err = agent.Process(ctx, id)
+		return err
+	})
+	return process, err
+}
+
+// Signal signals a command's process, or its process group as a terminal would.
+func (c *Control) Signal(ctx context.Context, sandbox, id string, number int, toGroup bool) error {
+	if err := checkRange("signal", &number, 1, maxSignal); err != nil {
+		return err
+	}
+	return c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error { return agent.Signal(ctx, id, number, toGroup) })
+}
+
+// Kill ends a command and all that it started.
+func (c *Control) Kill(ctx context.Context, sandbox, id string) error {
+	return c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error { return agent.Kill(ctx, id) })
+}
+
+func (c *Control) withProcess(ctx context.Context, sandbox, id string, call func(*guest.Client) error) error {
+	if err := processID.check("process_id", id); err != nil {
+		return err
+	}
+	return c.withGuest(ctx, sandbox, call)
+}
+
+func (c *Control) withGuest(ctx context.Context, sandbox string, call func(*guest.Client) error) error {
+	if err := sandboxID.check("sandbox_id", sandbox); err != nil {
+		return err
+	}
+	defer c.use(sandbox)()
+	agent, err := c.reach(ctx, sandbox, wakeOrRefuse)
+	if err != nil {
+		return err
+	}
+	return call(agent)
+}

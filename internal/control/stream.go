@@ -1,0 +1,166 @@
+package control
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+var errSuperseded = errs.New(errs.Conflict, "a newer stream has taken over this command").With("reason", "superseded")
+
+// EventKind says which fields of an Event count.
+type EventKind int
+
+// The kinds of event.
+const (
+	EventStdout       EventKind = iota // Seq, Data
+	EventStderr                        // Seq, Data
+	EventGap                           // Seq: output goes on after that number, which is not where it was
+	EventReconnecting                  // the sandbox is being paused or suspended, or has ended
+	EventReconnected
+	EventExit // Exit, Truncated: the last
+)
+
+// Event is what happened next to a command.
+type Event struct {
+	Kind EventKind
+	Seq  uint64
+	Data []byte
+	Exit wire.Exit
+	// Truncated says that this stream skipped output.
+	Truncated bool
+}
+
+// Stream follows a command across pauses and suspensions. The command is held back while nobody calls Next.
+type Stream struct {
+	// PID is 0 if the guest has forgotten the command.
+	PID uint32
+
+	control          *Control
+	ctx              context.Context
+	cancel           context.CancelCauseFunc
+	release          func()
+	sandbox, command string
+
+	output    *guest.Output // nil while reconnecting
+	queued    []Event
+	seq       uint64
+	truncated bool
+	exit      *wire.Exit
+}
+
+// OpenStream starts a command if this is its first stream, and follows its output after afterSeq. It ends any earlier
+// stream, whose client may be gone without a word and would hold the command back.
+func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSeq uint64) (_ *Stream, err error) {
+	s := c.newStream(ctx, command.SandboxID, command.ID, afterSeq)
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	if command, err = c.startOnce(s.ctx, command.ID); err != nil {
+		return nil, err
+	} else if command.State == store.CommandFailed {
+		return nil, command.Progress.Failure
+	}
+	err = s.attach(wakeOrRefuse)
+	if exit := command.Progress.Exit; exit != nil && errors.Is(err, errForgotten) {
+		s.queued = []Event{{Kind: EventGap, Seq: afterSeq + 1}, {Kind: EventExit, Exit: *exit, Truncated: true}}
+	} else if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if earlier := c.streams[s.command]; earlier != nil {
+		earlier.cancel(errSuperseded)
+	}
+	c.streams[s.command] = s
+	return s, nil
+}
+
+func (c *Control) newStream(ctx context.Context, sandbox, command string, afterSeq uint64) *Stream {
+	s := &Stream{control: c, release: c.use(sandbox), sandbox: sandbox, command: command, seq: afterSeq}
+	s.ctx, s.cancel = context.WithCancelCause(ctx)
+	return s
+}
+
+var errForgotten = errs.New(errs.NotFound, "the sandbox no longer has this command: it ended over 15 minutes ago, "+
+	"or the sandbox or the server was restarted under it").With("reason", "session_ended")
+
+func (s *Stream) attach(policy ifAsleep) error {
+	return s.control.persist(s.ctx, s.sandbox, policy, func(agent *guest.Client) (err error) {
+		if s.output, err = agent.Attach(s.ctx, s.command, s.seq); err == nil {
+			s.PID = s.output.PID
+		} else if errors.Is(err, errs.NotFound) {
+			return errForgotten
+		}
+		return err
+	})
+}
+
+// Next waits for the next event. After an error or EventExit there is none.
+func (s *Stream) Next() (Event, error) {
+	if len(s.queued) > 0 {
+		event := s.queued[0]
+		s.queued = s.queued[1:]
+		return event, nil
+	}
+	if s.output == nil {
+		return Event{Kind: EventReconnected}, s.reattach()
+	}
+	event, err := s.output.Next()
+	switch {
+	case errors.Is(err, guest.ErrDisconnected):
+		s.output.Close()
+		s.output = nil
+		return Event{Kind: EventReconnecting}, nil
+	case err != nil:
+		return Event{}, err
+	case event.Exit != nil:
+		s.exit = event.Exit
+		return Event{Kind: EventExit, Exit: *event.Exit, Truncated: s.truncated}, nil
+	}
+	kind := EventStdout
+	if event.Gap {
+		// A number beyond the output leads back to the start of what is kept, which may be all.
+		kind, s.truncated = EventGap, s.truncated || event.Seq > 0
+	} else if event.Stderr {
+		kind = EventStderr
+	}
+	s.seq = event.Seq
+	return Event{Kind: kind, Seq: event.Seq, Data: event.Data}, nil
+}
+
+func (s *Stream) reattach() error {
+	err := s.attach(keepWaiting)
+	if errors.Is(err, errs.NotFound) && errs.From(err).Detail("resource") == "sandbox" {
+		return notRunning(s.sandbox, store.Condition{State: store.Deleting})
+	}
+	return err
+}
+
+// Close stops following. The command runs on.
+func (s *Stream) Close() {
+	if s.output != nil {
+		s.output.Close()
+	}
+	s.cancel(nil)
+	s.release()
+	c := s.control
+	c.mu.Lock()
+	recorded := c.streams[s.command] == s
+	if recorded {
+		delete(c.streams, s.command)
+	}
+	c.mu.Unlock()
+	if s.exit == nil || !recorded {
+		return
+	}
+	if err := c.store.AdvanceCommand(s.ctx, s.command, store.CommandOpen, store.CommandClosed, store.Progress{Exit: s.exit}); err != nil {
+		c.log.Warn("cannot record a command's exit", "command", s.command, "error", err)
+	}
+}

@@ -1,0 +1,81 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// CommandState is how far a command has come.
+type CommandState string
+
+// The states of a command.
+const (
+	CommandPending CommandState = "pending" // nobody has attached yet
+	CommandOpen    CommandState = "open"    // the guest has, or may have, been told to start it
+	CommandClosed  CommandState = "closed"  // a stream has seen its exit
+	CommandFailed  CommandState = "failed"  // the guest refused to start it
+	CommandRevoked CommandState = "revoked" // its sandbox was deleted
+)
+
+// Command is the record of one. Its output is in the guest.
+type Command struct {
+	ID        string
+	SandboxID string
+	State     CommandState
+	Progress  Progress
+
+	TokenHash            string
+	TokenExpiresAt       time.Time
+	CreatedAt, UpdatedAt time.Time
+}
+
+// Progress holds what a command's state needs. The JSON is a stored format.
+type Progress struct {
+	Launch  *wire.Command `json:"launch,omitempty"`  // pending
+	Exit    *wire.Exit    `json:"exit,omitempty"`    // closed
+	Failure *errs.Error   `json:"failure,omitempty"` // failed
+}
+
+const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at`
+
+func (c *Command) columns() []any {
+	return []any{
+		&c.ID, &c.SandboxID, &c.State, document{&c.Progress}, &c.TokenHash,
+		moment{&c.TokenExpiresAt}, moment{&c.CreatedAt}, moment{&c.UpdatedAt},
+	}
+}
+
+// AddCommand records a command in a sandbox that exists. It fails with ErrKeyTaken if key is.
+func (s *Store) AddCommand(ctx context.Context, command Command, key *Key) error {
+	return s.write(ctx, func(tx transaction) error {
+		if err := errors.Join(tx.claim(key, command.ID), tx.requireSandbox(command.SandboxID)); err != nil {
+			return err
+		}
+		return tx.exec(`INSERT INTO commands (`+commandColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`, command.columns()...)
+	})
+}
+
+// Command returns one record.
+func (s *Store) Command(ctx context.Context, id string) (command Command, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT `+commandColumns+` FROM commands WHERE id = $1`, id).Scan(command.columns()...)
+	return command, found(err, "session", id)
+}
+
+// AdvanceCommand changes a command's state, if that is still from.
+func (s *Store) AdvanceCommand(ctx context.Context, id string, from, to CommandState, progress Progress) error {
+	return s.write(ctx, func(tx transaction) error {
+		return tx.exec(`UPDATE commands SET state = $3, progress = $4, updated_at = $5 WHERE id = $1 AND state = $2`,
+			id, from, to, document{&progress}, moment{new(Now())})
+	})
+}
+
+// SetCommandToken replaces a command's token.
+func (s *Store) SetCommandToken(ctx context.Context, id, hash string, expiresAt time.Time) error {
+	return s.write(ctx, func(tx transaction) error {
+		return tx.exec(`UPDATE commands SET token_hash = $2, token_expires_at = $3 WHERE id = $1`, id, hash, moment{&expiresAt})
+	})
+}

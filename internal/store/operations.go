@@ -1,0 +1,124 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+)
+
+// Action is what an operation does to a sandbox.
+type Action string
+
+// The actions.
+const (
+	Create  Action = "create"
+	Pause   Action = "pause"
+	Suspend Action = "suspend"
+	Wake    Action = "wake"
+	Delete  Action = "delete"
+)
+
+// OperationState is how far an operation has come.
+type OperationState string
+
+// The states of an operation.
+const (
+	OperationQueued    OperationState = "queued"
+	OperationRunning   OperationState = "running"
+	OperationSucceeded OperationState = "succeeded"
+	OperationFailed    OperationState = "failed"
+)
+
+// Operation is a change to a sandbox. Those of one sandbox run in the order of their IDs.
+type Operation struct {
+	ID        string
+	SandboxID string
+	Action    Action
+	Options   OperationOptions
+	State     OperationState
+	Outcome   Outcome
+
+	CreatedAt, StartedAt, CompletedAt time.Time
+}
+
+// OperationOptions qualify an action. The JSON is a stored format.
+type OperationOptions struct {
+	DiscardMemory bool `json:"discard_memory,omitempty"`
+	// Cause is set when hutch acts by itself.
+	Cause string `json:"cause,omitempty"`
+}
+
+// Outcome is how an operation ended. The JSON is a stored format.
+type Outcome struct {
+	SandboxState State       `json:"sandbox_state,omitempty"`
+	Failure      *errs.Error `json:"failure,omitempty"`
+}
+
+// Done reports whether the operation has ended.
+func (o Operation) Done() bool { return !o.CompletedAt.IsZero() }
+
+const operationColumns = `id, sandbox_id, action, options, state, outcome, created_at, started_at, completed_at`
+
+func (o *Operation) columns() []any {
+	return []any{
+		&o.ID, &o.SandboxID, &o.Action, document{&o.Options}, &o.State, document{&o.Outcome},
+		moment{&o.CreatedAt}, moment{&o.StartedAt}, moment{&o.CompletedAt},
+	}
+}
+
+// AddOperation queues an operation on a sandbox that exists. It fails with ErrKeyTaken if key is.
+func (s *Store) AddOperation(ctx context.Context, op Operation, key *Key) error {
+	return s.write(ctx, func(tx transaction) error {
+		if err := errors.Join(tx.claim(key, op.ID), tx.requireSandbox(op.SandboxID)); err != nil {
+			return err
+		}
+		return tx.addOperation(op)
+	})
+}
+
+func (tx transaction) addOperation(op Operation) error {
+	return tx.exec(`INSERT INTO operations (`+operationColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, op.columns()...)
+}
+
+// Operation returns one record.
+func (s *Store) Operation(ctx context.Context, id string) (op Operation, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT `+operationColumns+` FROM operations WHERE id = $1`, id).Scan(op.columns()...)
+	return op, found(err, "operation", id)
+}
+
+// NextOperation returns the first of a sandbox's operations that has not ended, if there is one.
+func (s *Store) NextOperation(ctx context.Context, sandboxID string) (op Operation, pending bool, err error) {
+	err = s.db.QueryRowContext(ctx,
+		`SELECT `+operationColumns+` FROM operations WHERE completed_at = 0 AND sandbox_id = $1 ORDER BY id LIMIT 1`,
+		sandboxID).Scan(op.columns()...)
+	if errors.Is(err, sql.ErrNoRows) {
+		return op, false, nil
+	}
+	return op, err == nil, err
+}
+
+// Advance records an operation's progress together with its sandbox's condition. Deleting a sandbox also ends the
+// operations that wait behind op: a delete succeeds, and any other fails.
+func (s *Store) Advance(ctx context.Context, op Operation, sandbox Condition) error {
+	return s.write(ctx, func(tx transaction) error {
+		err := errors.Join(
+			tx.exec(`UPDATE operations SET state = $2, outcome = $3, started_at = $4, completed_at = $5 WHERE id = $1`,
+				op.ID, op.State, document{&op.Outcome}, moment{&op.StartedAt}, moment{&op.CompletedAt}),
+			tx.setCondition(op.SandboxID, sandbox),
+		)
+		if err != nil || sandbox.State != Deleted {
+			return err
+		}
+		const endWaiting = `UPDATE operations SET state = $3, outcome = $4, started_at = $2, completed_at = $2
+			WHERE completed_at = 0 AND sandbox_id = $1`
+		gone := Outcome{SandboxState: Deleted, Failure: errs.From(found(sql.ErrNoRows, "sandbox", op.SandboxID))}
+		return errors.Join(
+			tx.exec(endWaiting+` AND action = $5`,
+				op.SandboxID, moment{&op.CompletedAt}, OperationSucceeded, document{&Outcome{SandboxState: Deleted}}, Delete),
+			tx.exec(endWaiting, op.SandboxID, moment{&op.CompletedAt}, OperationFailed, document{&gone}),
+		)
+	})
+}

@@ -1,0 +1,147 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+)
+
+// State is a sandbox's.
+type State string
+
+// The states in which a sandbox rests.
+const (
+	Running   State = "running"
+	Paused    State = "paused"
+	Suspended State = "suspended"
+	Stopped   State = "stopped"
+	Failed    State = "failed"
+)
+
+// The states during an operation, and after the last.
+const (
+	Creating   State = "creating"
+	Starting   State = "starting"
+	Pausing    State = "pausing"
+	Resuming   State = "resuming"
+	Suspending State = "suspending"
+	Restoring  State = "restoring"
+	Deleting   State = "deleting"
+	Deleted    State = "deleted"
+)
+
+// Sandbox is the record of one.
+type Sandbox struct {
+	ID string
+	Settings
+	Condition
+	CreatedAt, UpdatedAt time.Time
+}
+
+// Condition is a state, and how the sandbox came to it if nobody asked for it.
+type Condition struct {
+	State           State
+	Reason, Message string
+}
+
+// Settings are what a sandbox was created with. The JSON is a stored format.
+type Settings struct {
+	Name     string         `json:"name,omitempty"`
+	Metadata map[string]any `json:"metadata,omitempty"`
+
+	Template       string       `json:"template"`
+	TemplateDigest string       `json:"template_digest"`
+	Runtime        runtime.Kind `json:"runtime"`
+	Size           runtime.Size `json:"size"`
+	// Requested is Size, with 0 for what was left to the default.
+	Requested runtime.Size `json:"requested"`
+
+	// User, WorkDir and Env are the template's, with the sandbox's own over them.
+	User            string            `json:"user,omitempty"`
+	WorkDir         string            `json:"workdir,omitempty"`
+	Env             map[string]string `json:"env,omitempty"`
+	NoNewPrivileges bool              `json:"no_new_privileges,omitempty"`
+
+	Lifetime Lifetime `json:"lifetime"`
+}
+
+// Lifetime says when hutch acts on a sandbox by itself. Zero values mean never.
+type Lifetime struct {
+	Deadline    time.Time     `json:"deadline,omitzero"`
+	IdleTimeout time.Duration `json:"idle_timeout_ns,omitempty"`
+	IdleAction  Action        `json:"idle_action,omitempty"`
+	// WakeOnUse holds however the sandbox came to be paused or suspended.
+	WakeOnUse bool `json:"wake_on_use,omitempty"`
+	// Ephemeral sandboxes belong to one request, and so end with the server.
+	Ephemeral bool `json:"ephemeral,omitempty"`
+}
+
+const sandboxColumns = `id, settings, state, reason, message, created_at, updated_at`
+
+func (s *Sandbox) columns() []any {
+	return []any{&s.ID, document{&s.Settings}, &s.State, &s.Reason, &s.Message, moment{&s.CreatedAt}, moment{&s.UpdatedAt}}
+}
+
+// AddSandbox records a sandbox with the operation that creates it. It fails with ErrKeyTaken if key is.
+func (s *Store) AddSandbox(ctx context.Context, sandbox Sandbox, create Operation, key *Key) error {
+	return s.write(ctx, func(tx transaction) error {
+		if err := tx.claim(key, create.ID); err != nil {
+			return err
+		}
+		return errors.Join(
+			tx.exec(`INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7)`, sandbox.columns()...),
+			tx.addOperation(create),
+		)
+	})
+}
+
+// Sandbox returns one record.
+func (s *Store) Sandbox(ctx context.Context, id string) (sandbox Sandbox, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT `+sandboxColumns+` FROM sandboxes WHERE id = $1`, id).Scan(sandbox.columns()...)
+	return sandbox, found(err, "sandbox", id)
+}
+
+// Sandboxes returns those whose IDs sort before one, newest first. With no ID it starts at the newest of all.
+func (s *Store) Sandboxes(ctx context.Context, beforeID string, limit int) ([]Sandbox, error) {
+	query, args := `SELECT `+sandboxColumns+` FROM sandboxes`, []any{limit}
+	if beforeID != "" {
+		query, args = query+` WHERE id < $2`, append(args, beforeID)
+	}
+	rows, err := s.db.QueryContext(ctx, query+` ORDER BY id DESC LIMIT $1`, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var page []Sandbox
+	for rows.Next() {
+		var sandbox Sandbox
+		if err := rows.Scan(sandbox.columns()...); err != nil {
+			return nil, err
+		}
+		page = append(page, sandbox)
+	}
+	return page, rows.Err()
+}
+
+// SetCondition records a change that no operation made.
+func (s *Store) SetCondition(ctx context.Context, id string, condition Condition) error {
+	return s.write(ctx, func(tx transaction) error { return tx.setCondition(id, condition) })
+}
+
+// setCondition forgets a Deleted sandbox, and what its commands may hold of secrets.
+func (tx transaction) setCondition(id string, c Condition) error {
+	if c.State == Deleted {
+		return errors.Join(
+			tx.exec(`DELETE FROM sandboxes WHERE id = $1`, id),
+			tx.exec(`UPDATE commands SET progress = '{}', state = $2 WHERE sandbox_id = $1`, id, CommandRevoked),
+		)
+	}
+	return tx.exec(`UPDATE sandboxes SET state = $2, reason = $3, message = $4, updated_at = $5 WHERE id = $1`,
+		id, c.State, c.Reason, c.Message, moment{new(Now())})
+}
+
+func (tx transaction) requireSandbox(id string) error {
+	return found(tx.QueryRowContext(tx.ctx, `SELECT id FROM sandboxes WHERE id = $1`, id).Scan(&id), "sandbox", id)
+}

@@ -1,0 +1,129 @@
+// Package store keeps the records of sandboxes, operations, commands and tokens. It holds no rules.
+//
+// Its SQL is what SQLite and PostgreSQL share, so only Open knows which one it speaks to. Each method is one
+// transaction, which is on disk when the method returns.
+package store
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/pressly/goose/v3"
+	_ "modernc.org/sqlite" // the driver
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+)
+
+const maxConnections = 8
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// Store is safe for concurrent use.
+type Store struct {
+	db *sql.DB
+	// writing queues SQLite's writers, which would otherwise poll for its one lock.
+	writing sync.Mutex
+}
+
+// Open opens the SQLite database at path, making or migrating it as needed.
+func Open(ctx context.Context, path string) (*Store, error) {
+	// SQLite gives its other files this one's mode.
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	_ = file.Close()
+	options := url.Values{
+		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)"},
+		"_txlock": {"immediate"},
+	}
+	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(maxConnections)
+	db.SetMaxIdleConns(maxConnections)
+	if err := migrate(ctx, db, goose.DialectSQLite3); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the database %s: %w", path, err), db.Close())
+	}
+	return &Store{db: db}, nil
+}
+
+func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect) error {
+	folder, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(dialect, db, folder)
+	if err != nil {
+		return err
+	}
+	found, known, err := provider.GetVersions(ctx)
+	if err != nil {
+		return err
+	} else if found > known {
+		return errs.New(errs.Precondition, "it has version %d, and this hutch reads up to %d: upgrade hutch", found, known)
+	}
+	_, err = provider.Up(ctx)
+	return err
+}
+
+// Close closes the database.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Now is the time, as exactly as the store keeps it.
+func Now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
+
+// Prune forgets the operations that ended, and the commands and idempotency keys that were made, before a time.
+func (s *Store) Prune(ctx context.Context, before time.Time) error {
+	return s.write(ctx, func(tx transaction) error {
+		return errors.Join(
+			tx.exec(`DELETE FROM operations WHERE completed_at > 0 AND completed_at < $1`, moment{&before}),
+			tx.exec(`DELETE FROM commands WHERE created_at < $1`, moment{&before}),
+			tx.exec(`DELETE FROM idempotency_keys WHERE created_at < $1`, moment{&before}),
+		)
+	})
+}
+
+type transaction struct {
+	*sql.Tx
+	ctx context.Context
+}
+
+func (tx transaction) exec(query string, args ...any) error {
+	_, err := tx.ExecContext(tx.ctx, query, args...)
+	return err
+}
+
+// write does not heed cancellation, which could leave a caller unsure whether its change was made.
+func (s *Store) write(ctx context.Context, change func(transaction) error) error {
+	ctx = context.WithoutCancel(ctx)
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := change(transaction{tx, ctx}); err != nil {
+		_ = tx.Rollback() // a connection that cannot is dropped
+		return err
+	}
+	return tx.Commit()
+}
+
+// found turns a missing row into errs.NotFound.
+func found(err error, kind, id string) error {
+	if errors.Is(err, sql.ErrNoRows) {
+		return errs.New(errs.NotFound, "there is no %s %s", kind, id).With("resource", kind)
+	}
+	return err
+}
