@@ -1,0 +1,123 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+)
+
+// segment also escapes the colon, which would start an action.
+func segment(id string) string {
+	if id == "" {
+		return "%20" // a missing segment would name another route
+	}
+	return strings.ReplaceAll(url.PathEscape(id), ":", "%3A")
+}
+
+func sandboxPath(id string) string { return "/sandboxes/" + segment(id) }
+
+// BeginCreate asks for a sandbox, and does not wait for it. Commands may be given to it at once.
+func (c *Client) BeginCreate(ctx context.Context, r apiv1.CreateSandboxRequest) (apiv1.Accepted, error) {
+	return call[apiv1.Accepted](ctx, c, request{method: http.MethodPost, path: "/sandboxes", body: r, key: newKey()})
+}
+
+// Create returns a new sandbox once it runs. If ctx ends first, the sandbox may still come to be.
+func (c *Client) Create(ctx context.Context, r apiv1.CreateSandboxRequest) (apiv1.Sandbox, error) {
+	accepted, err := c.BeginCreate(ctx, r)
+	if err == nil {
+		err = c.Wait(ctx, accepted)
+	}
+	if err != nil {
+		return apiv1.Sandbox{}, err
+	}
+	return c.Sandbox(ctx, accepted.SandboxID)
+}
+
+// Wait returns once an operation has ended, with its error if it failed.
+func (c *Client) Wait(ctx context.Context, accepted apiv1.Accepted) error {
+	op := accepted.Operation
+	for op == nil || op.CompletedAt == nil {
+		latest, err := call[apiv1.Operation](ctx, c,
+			request{method: http.MethodGet, path: "/operations/" + segment(accepted.OperationID), wait: true, expected: true})
+		if err != nil {
+			return err
+		}
+		op = &latest
+	}
+	if op.TerminalError != nil {
+		return op.TerminalError
+	} else if op.State != apiv1.OperationSucceeded {
+		return fmt.Errorf("the operation %s ended as %s", op.ID, op.State)
+	}
+	return nil
+}
+
+// Sandbox describes one.
+func (c *Client) Sandbox(ctx context.Context, id string) (apiv1.Sandbox, error) {
+	return call[apiv1.Sandbox](ctx, c, request{method: http.MethodGet, path: sandboxPath(id)})
+}
+
+// Sandboxes yields them all, newest first. An error is the last thing that it yields.
+func (c *Client) Sandboxes(ctx context.Context) iter.Seq2[apiv1.Sandbox, error] {
+	return all[apiv1.Sandbox](ctx, c, "/sandboxes")
+}
+
+// Pause stops a sandbox's processors, and keeps it in memory.
+func (c *Client) Pause(ctx context.Context, id string) error {
+	return c.change(ctx, request{method: http.MethodPost, path: sandboxPath(id) + ":pause"})
+}
+
+// Suspend saves a sandbox to disk, and frees its memory.
+func (c *Client) Suspend(ctx context.Context, id string) error {
+	return c.change(ctx, request{method: http.MethodPost, path: sandboxPath(id) + ":suspend"})
+}
+
+// Wake makes a sandbox run again.
+func (c *Client) Wake(ctx context.Context, id string, r apiv1.WakeRequest) error {
+	return c.change(ctx, request{method: http.MethodPost, path: sandboxPath(id) + ":wake", body: r})
+}
+
+// Delete removes a sandbox, with its files and processes.
+func (c *Client) Delete(ctx context.Context, id string) error {
+	return c.change(ctx, request{method: http.MethodDelete, path: sandboxPath(id)})
+}
+
+func (c *Client) change(ctx context.Context, r request) error {
+	r.key, r.wait = newKey(), true
+	accepted, err := call[apiv1.Accepted](ctx, c, r)
+	if err != nil {
+		return err
+	}
+	return c.Wait(ctx, accepted)
+}
+
+// Run runs one command in a sandbox of its own. It is never repeated.
+func (c *Client) Run(ctx context.Context, r apiv1.RunRequest) (apiv1.RunResult, error) {
+	return call[apiv1.RunResult](ctx, c, request{method: http.MethodPost, path: "/run", body: r})
+}
+
+func all[Item any](ctx context.Context, c *Client, path string) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		for query := (url.Values{}); ; {
+			page, err := call[apiv1.Page[Item]](ctx, c, request{method: http.MethodGet, path: path, query: query})
+			if err != nil {
+				yield(*new(Item), err)
+				return
+			}
+			for _, item := range page.Data {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if page.NextCursor == nil {
+				return
+			}
+			query.Set("cursor", *page.NextCursor)
+		}
+	}
+}

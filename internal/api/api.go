@@ -1,0 +1,148 @@
+// Package api serves the native HTTP API. It translates, and leaves every rule to package control.
+package api
+
+import (
+	"encoding/json"
+	"io"
+	"log/slog"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+)
+
+const root = "/v1"
+
+var requestIDPattern = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,128}$`)
+
+// Plane is a group of routes that take one kind of token.
+type Plane int
+
+// The planes.
+const (
+	Management Plane = 1 << iota
+	Streams
+)
+
+// Handler serves one listener.
+type Handler struct {
+	Control *control.Control
+	Log     *slog.Logger
+	Planes  Plane
+	// StreamOrigin tells a client where streams are served. Without it, that is here.
+	StreamOrigin func(*http.Request) string
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := &call{Handler: h, w: w, r: r, ctx: r.Context(), requestID: requestID(r), plane: Management}
+	if h.Planes == Streams {
+		c.plane = Streams
+	}
+	w.Header().Set("X-Request-Id", c.requestID)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if err := c.dispatch(); err != nil {
+		c.fail(err)
+	}
+}
+
+func requestID(r *http.Request) string {
+	for _, header := range []string{"X-Request-Id", "X-Correlation-Id"} {
+		if id := r.Header.Get(header); requestIDPattern.MatchString(id) {
+			return id
+		}
+	}
+	return "req_" + uuid.NewString()
+}
+
+func (c *call) dispatch() error {
+	if page := c.publicPage(); page != nil {
+		if c.r.Method != http.MethodGet && c.r.Method != http.MethodHead {
+			return c.wrongMethod([]string{http.MethodGet, http.MethodHead})
+		}
+		page()
+		return nil
+	}
+	var allowed []string
+	for _, route := range routes {
+		parameters, matches := match(root+route.path, c.r.URL.EscapedPath())
+		if !matches {
+			continue
+		}
+		c.plane, c.parameters = route.plane, parameters
+		if c.Planes&route.plane == 0 {
+			return errs.New(errs.NotFound, "this origin does not serve that route: streams and management are served apart")
+		} else if route.method != c.r.Method {
+			allowed = append(allowed, route.method)
+			continue
+		}
+		if route.plane == Management {
+			if err := c.Control.Authenticate(c.ctx, c.bearer()); err != nil {
+				return err
+			}
+		}
+		return route.serve(c)
+	}
+	if allowed != nil {
+		return c.wrongMethod(allowed)
+	}
+	return errs.New(errs.NotFound, "there is no route %.200q: /openapi.json lists them", c.r.URL.Path)
+}
+
+// publicPage returns what writes a page that needs no token, or nil.
+func (c *call) publicPage() func() {
+	switch path := c.r.URL.Path; {
+	case path == "/healthz", path == "/readyz":
+		return func() {
+			c.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+			_, _ = io.WriteString(c.w, "ok")
+		}
+	case c.Planes&Management != 0 && (path == "/openapi.json" || path == "/openapi-m1.json"):
+		return func() { c.reply(http.StatusOK, document(path == "/openapi-m1.json")) }
+	default:
+		return nil
+	}
+}
+
+func (c *call) wrongMethod(allowed []string) error {
+	list := strings.Join(slices.Sorted(slices.Values(allowed)), ", ")
+	c.w.Header().Set("Allow", list)
+	return withStatus(http.StatusMethodNotAllowed, errs.New(errs.Invalid, "this route takes %s", list))
+}
+
+// match reads an escaped path by a pattern such as /sandboxes/{sandbox_id}:pause, which http.ServeMux cannot.
+// No ID needs escaping, so one that has any is left as it is, and fails its check.
+func match(pattern, path string) (parameters map[string]string, matches bool) {
+	parameters = map[string]string{}
+	for {
+		literal, rest, more := strings.Cut(pattern, "{")
+		if !more {
+			return parameters, path == literal
+		}
+		if path, matches = strings.CutPrefix(path, literal); !matches {
+			return nil, false
+		}
+		end := strings.IndexAny(path+"/", "/:")
+		if end == 0 {
+			return nil, false
+		}
+		var name string
+		name, pattern, _ = strings.Cut(rest, "}")
+		parameters[name], path = path[:end], path[end:]
+	}
+}
+
+func (c *call) reply(status int, body any) {
+	c.w.Header().Set("Content-Type", "application/json")
+	c.w.Header().Set("Cache-Control", "no-store")
+	c.w.WriteHeader(status)
+	encoder := json.NewEncoder(c.w)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(body); err != nil && c.ctx.Err() == nil {
+		c.Log.Warn("cannot send a reply", "request", c.requestID, "error", err)
+	}
+}

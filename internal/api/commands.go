@@ -1,0 +1,101 @@
+package api
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+const (
+	exitCodeTimedOut = 124
+	exitCodeSignaled = 128
+)
+
+var refusedInCommand = map[string]string{"pty": "is not supported: commands have no terminal"}
+
+func createCommand(c *call, r apiv1.CreateCommandRequest) (apiv1.Command, error) {
+	if err := c.refuse(refusedInCommand); err != nil {
+		return apiv1.Command{}, err
+	}
+	command, token, err := c.Control.CreateCommand(c.ctx, c.key(), c.parameters["sandbox_id"], commandRequest(r))
+	if err != nil {
+		return apiv1.Command{}, err
+	}
+	shown := c.presentCommand(command, token)
+	// Where streams have their own origin, the handle is the answer.
+	if c.Planes&Streams != 0 && strings.Contains(c.r.Header.Get("Accept"), eventStream) {
+		err = c.stream(http.StatusCreated, command, apiv1.Event{Type: apiv1.EventCommand, Command: &shown})
+	}
+	return shown, err
+}
+
+func commandRequest(r apiv1.CreateCommandRequest) control.CommandRequest {
+	return control.CommandRequest{
+		Argv: r.Command, Dir: r.Cwd, Env: r.Env, User: r.User, Timeout: time.Duration(r.Timeout), NoNewPrivileges: r.NoNewPrivileges,
+	}
+}
+
+func (c *call) presentCommand(command store.Command, token string) apiv1.Command {
+	session := root + "/sessions/" + command.ID
+	if c.StreamOrigin != nil {
+		session = c.StreamOrigin(c.r) + session
+	}
+	return apiv1.Command{
+		SessionID: command.ID, ProcessID: command.ID, SandboxID: command.SandboxID, State: string(command.State),
+		CreatedAt: command.CreatedAt, UpdatedAt: command.UpdatedAt, ExpiresAt: new(command.CreatedAt.Add(control.Retention)),
+		Attach: &apiv1.Attach{
+			URL: session + "/attach", EventsURL: session + "/events", Token: token, ExpiresAt: command.TokenExpiresAt,
+			TokenTransport: []string{"authorization_header"},
+		},
+	}
+}
+
+func listProcesses(c *call, _ none) (apiv1.Page[apiv1.Process], error) {
+	return list(c,
+		func(after string, limit int) ([]wire.Process, bool, error) {
+			return c.Control.Processes(c.ctx, c.parameters["sandbox_id"], after, limit)
+		},
+		func(p wire.Process) (string, apiv1.Process) { return p.ID, presentProcess(p) })
+}
+
+func getProcess(c *call, _ none) (apiv1.Process, error) {
+	process, err := c.Control.Process(c.ctx, c.parameters["sandbox_id"], c.parameters["process_id"])
+	return presentProcess(process), err
+}
+
+func signalProcess(c *call, r apiv1.ProcessSignalRequest) (apiv1.OK, error) {
+	return apiv1.OK{OK: true}, c.Control.Signal(c.ctx, c.parameters["sandbox_id"], c.parameters["process_id"], r.Signal, r.Group)
+}
+
+func killProcess(c *call, _ none) (apiv1.OK, error) {
+	return apiv1.OK{OK: true}, c.Control.Kill(c.ctx, c.parameters["sandbox_id"], c.parameters["process_id"])
+}
+
+func presentProcess(p wire.Process) apiv1.Process {
+	shown := apiv1.Process{ProcessID: p.ID, PID: p.PID, Command: append([]string{}, p.Argv...), Cwd: orNull(p.Dir), User: orNull(p.User)}
+	if p.Exit != nil {
+		exit := presentExit(*p.Exit, false)
+		shown.State, shown.EndedAt = "exited", new(time.Unix(0, p.Exit.EndedUnixNano).UTC())
+		shown.ExitCode, shown.ExitStatus, shown.Signal, shown.Usage = &exit.ExitCode, exit.Status, exit.Signal, &exit.Usage
+	}
+	return shown
+}
+
+func presentExit(exit wire.Exit, truncated bool) apiv1.Exit {
+	milliseconds := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+	shown := apiv1.Exit{
+		ExitCode: exit.Code, Status: apiv1.ExitExited, Signal: exit.Signal, OutputTruncated: truncated,
+		Usage: apiv1.Usage{WallTimeMS: milliseconds(exit.WallTime), CPUTimeMS: milliseconds(exit.CPUTime), PeakMemoryBytes: exit.PeakMemoryBytes},
+	}
+	if exit.TimedOut {
+		shown.ExitCode, shown.Status = exitCodeTimedOut, apiv1.ExitTimedOut
+	} else if exit.Signal != 0 {
+		shown.ExitCode, shown.Status = exitCodeSignaled+exit.Signal, apiv1.ExitSignaled
+	}
+	return shown
+}

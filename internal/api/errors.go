@@ -1,0 +1,93 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+)
+
+const retryAfterSeconds = "2"
+
+// wording is how a class of error appears to a management call, to a stream that is being opened, and in an event.
+type wording struct {
+	status                int
+	code                  apiv1.ErrorCode
+	streamCode, eventCode string
+	retryable             bool
+}
+
+var wordings = map[errs.Class]wording{
+	errs.Invalid:      {http.StatusBadRequest, apiv1.CodeInvalidRequest, "invalid_request", "backend_stream_error", false},
+	errs.TooLarge:     {http.StatusRequestEntityTooLarge, apiv1.CodeInvalidRequest, "invalid_request", "backend_stream_error", false},
+	errs.Unauthorized: {http.StatusUnauthorized, apiv1.CodeUnauthorized, "unauthorized", "unauthenticated", false},
+	errs.Forbidden:    {http.StatusForbidden, apiv1.CodeForbidden, "forbidden", "forbidden", false},
+	errs.NotFound:     {http.StatusNotFound, apiv1.CodeNotFound, "not_found", "session_not_found", false},
+	errs.Conflict:     {http.StatusConflict, apiv1.CodeConflict, "conflict", "backend_stream_error", false},
+	errs.KeyReused:    {http.StatusConflict, apiv1.CodeIdempotencyConflict, "conflict", "backend_stream_error", false},
+	errs.Precondition: {http.StatusPreconditionFailed, apiv1.CodeFailedPrecondition, "stream_unavailable", "backend_stream_error", false},
+	errs.Exhausted:    {http.StatusServiceUnavailable, apiv1.CodeCapacityUnavailable, "service_unavailable", "session_not_ready", true},
+	errs.Unavailable:  {http.StatusServiceUnavailable, apiv1.CodeServiceUnavailable, "service_unavailable", "session_not_ready", true},
+	errs.Guest:        {http.StatusBadGateway, apiv1.CodeOperationFailed, "upstream_error", "backend_stream_error", false},
+	errs.Internal:     {http.StatusInternalServerError, apiv1.CodeInternal, "internal", "internal", true},
+}
+
+// statusError gives an error a more exact status than its class has.
+type statusError struct {
+	error
+	status int
+}
+
+func withStatus(status int, err error) error { return statusError{err, status} }
+
+func (e statusError) Unwrap() error { return e.error }
+
+// present keeps an internal fault's text, which may name the host's files, from the caller.
+func present(failure *errs.Error) (*apiv1.Error, wording) {
+	w := wordings[failure.Class]
+	shown := &apiv1.Error{Code: w.code, Message: failure.Message, Retryable: w.retryable, Details: []apiv1.ErrorDetail{}}
+	if failure.Class == errs.Internal {
+		shown.Message = "hutch failed inside: the server's log says why"
+	}
+	for _, detail := range failure.Details {
+		shown.Details = append(shown.Details, apiv1.ErrorDetail(detail))
+	}
+	return shown, w
+}
+
+// explain logs what present hides.
+func (c *call) explain(err error) (*apiv1.Error, wording) {
+	if c.ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = errs.New(errs.Unavailable, "the request was cut short: %w", context.Cause(c.ctx))
+	}
+	failure := errs.From(err)
+	if failure.Class == errs.Internal {
+		c.Log.Error("a request failed", "request", c.requestID, "method", c.r.Method, "path", c.r.URL.Path, "error", err)
+	}
+	return present(failure)
+}
+
+func (c *call) fail(err error) {
+	shown, w := c.explain(err)
+	if exact, ok := errors.AsType[statusError](err); ok {
+		w.status = exact.status
+	}
+	switch w.status {
+	case http.StatusUnauthorized:
+		c.w.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusServiceUnavailable:
+		c.w.Header().Set("Retry-After", retryAfterSeconds)
+	}
+	if c.plane == Streams {
+		c.reply(w.status, apiv1.StreamErrorResponse{Error: *streamError(shown, w.streamCode)})
+		return
+	}
+	shown.RequestID = &c.requestID
+	c.reply(w.status, shown)
+}
+
+func streamError(shown *apiv1.Error, code string) *apiv1.StreamError {
+	return &apiv1.StreamError{Code: code, Message: shown.Message, Retryable: shown.Retryable, Details: shown.Details}
+}

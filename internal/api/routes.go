@@ -1,0 +1,109 @@
+package api
+
+import (
+	"net/http"
+	"reflect"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+const (
+	sandboxPath = "/sandboxes/{sandbox_id}"
+	processPath = sandboxPath + "/processes/{process_id}"
+)
+
+// trait is something that a route has in common with others.
+type trait int
+
+const (
+	core      trait = 1 << iota // one of SPACE's core operations
+	keyed                       // takes an Idempotency-Key
+	waits                       // takes Prefer: wait
+	paged                       // takes limit and cursor
+	bulky                       // takes a large body
+	mayStream                   // answers with events if asked to
+)
+
+// route is both what is served and what the OpenAPI document says.
+type route struct {
+	method, path, operationID, summary string
+
+	plane             Plane
+	traits            trait
+	status            int
+	request, response reflect.Type
+	serve             func(*call) error
+}
+
+// none is the request of a route that reads no body.
+type none struct{}
+
+var routes = []route{
+	manage(http.MethodPost, "/sandboxes", "createSandbox", "Create a sandbox from a template.",
+		core|keyed|waits, http.StatusAccepted, createSandbox),
+	manage(http.MethodGet, "/sandboxes", "listSandboxes", "List sandboxes, newest first.",
+		core|paged, http.StatusOK, listSandboxes),
+	manage(http.MethodGet, sandboxPath, "getSandbox", "Describe a sandbox.",
+		core, http.StatusOK, getSandbox),
+	manage(http.MethodDelete, sandboxPath, "deleteSandbox", "Delete a sandbox, with its files and processes.",
+		core|keyed|waits, http.StatusAccepted, change(store.Delete)),
+	manage(http.MethodPost, sandboxPath+":pause", "pauseSandbox", "Stop a sandbox's processors, and keep it in memory.",
+		core|keyed|waits, http.StatusAccepted, change(store.Pause)),
+	manage(http.MethodPost, sandboxPath+":suspend", "suspendSandbox", "Save a sandbox to disk, and free its memory.",
+		core|keyed|waits, http.StatusAccepted, change(store.Suspend)),
+	manage(http.MethodPost, sandboxPath+":wake", "wakeSandbox", "Make a sandbox run again.",
+		core|keyed|waits, http.StatusAccepted, wakeSandbox),
+	manage(http.MethodGet, "/operations/{operation_id}", "getOperation", "Describe an operation.",
+		core|waits, http.StatusOK, getOperation),
+	manage(http.MethodPost, sandboxPath+"/commands", "createCommand", "Create a command, which starts at its first stream.",
+		core|keyed|mayStream, http.StatusCreated, createCommand),
+	manage(http.MethodGet, sandboxPath+"/processes", "listProcesses", "List the commands that run, by ID.",
+		core|paged, http.StatusOK, listProcesses),
+	manage(http.MethodGet, processPath, "getProcess", "Describe a command that runs, or has ended lately.",
+		core, http.StatusOK, getProcess),
+	manage(http.MethodPost, processPath+":signal", "signalProcess", "Send a command a signal.",
+		core, http.StatusOK, signalProcess),
+	manage(http.MethodPost, processPath+":kill", "killProcess", "End a command and all that it started.",
+		core, http.StatusOK, killProcess),
+	manage(http.MethodPost, "/run", "run", "Run one command in a sandbox of its own.",
+		keyed|bulky, http.StatusOK, run),
+	{
+		method: http.MethodGet, path: "/sessions/{session_id}/events", operationID: "streamSessionEvents",
+		summary: "Follow a command. Each event's data is an Event.",
+		plane:   Streams, traits: core, status: http.StatusOK,
+		request: reflect.TypeFor[none](), response: reflect.TypeFor[apiv1.Event](), serve: streamEvents,
+	},
+}
+
+// manage makes a management route, whose handler's types are the ones that the document shows.
+func manage[Request, Response any](
+	method, path, operationID, summary string, traits trait, status int, handle func(*call, Request) (Response, error),
+) route {
+	r := route{
+		method: method, path: path, operationID: operationID, summary: summary,
+		plane: Management, traits: traits, status: status,
+		request: reflect.TypeFor[Request](), response: reflect.TypeFor[Response](),
+	}
+	r.serve = func(c *call) error {
+		var request Request
+		if err := c.decode(&request, r.bodyLimit()); err != nil {
+			return err
+		}
+		response, err := handle(c, request)
+		if err == nil && !c.streamed {
+			c.reply(status, response)
+		}
+		return err
+	}
+	return r
+}
+
+func (r route) has(t trait) bool { return r.traits&t != 0 }
+
+func (r route) bodyLimit() int64 {
+	if r.has(bulky) {
+		return maxBulkyBodyBytes
+	}
+	return maxBodyBytes
+}

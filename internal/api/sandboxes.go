@@ -1,0 +1,92 @@
+package api
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+var refusedInSandbox = map[string]string{"network_policy": "is not supported: a sandbox has no network"}
+
+func createSandbox(c *call, r apiv1.CreateSandboxRequest) (apiv1.Accepted, error) {
+	if err := c.refuse(refusedInSandbox); err != nil {
+		return apiv1.Accepted{}, err
+	} else if len(r.AutoLifecycle) > 0 {
+		return apiv1.Accepted{}, errs.Field("auto_lifecycle", "only {} is supported: use idle_timeout, idle_action and lifetime")
+	}
+	return c.accept(func() (store.Operation, error) { return c.Control.Create(c.ctx, c.key(), sandboxRequest(r)) })
+}
+
+func sandboxRequest(r apiv1.CreateSandboxRequest) control.SandboxRequest {
+	resources := cmp.Or(r.Resources, &apiv1.Resources{})
+	return control.SandboxRequest{
+		Template: r.Template, Runtime: r.Runtime, Name: r.Name, Env: r.Env, Metadata: r.Metadata,
+		VCPU: resources.VCPU, MemoryMiB: resources.MemoryMiB, DiskMiB: resources.DiskMiB,
+		NoNewPrivileges: r.NoNewPrivileges,
+		Lifetime:        time.Duration(r.Lifetime),
+		IdleTimeout:     time.Duration(r.IdleTimeout), IdleAction: store.Action(r.IdleAction), NeverIdle: r.AutoLifecycle != nil,
+	}
+}
+
+func change(action store.Action) func(*call, none) (apiv1.Accepted, error) {
+	return func(c *call, _ none) (apiv1.Accepted, error) { return c.change(action, store.OperationOptions{}) }
+}
+
+func wakeSandbox(c *call, r apiv1.WakeRequest) (apiv1.Accepted, error) {
+	return c.change(store.Wake, store.OperationOptions{DiscardMemory: r.DiscardMemory})
+}
+
+func (c *call) change(action store.Action, options store.OperationOptions) (apiv1.Accepted, error) {
+	return c.accept(func() (store.Operation, error) {
+		return c.Control.Change(c.ctx, c.key(), c.parameters["sandbox_id"], action, options)
+	})
+}
+
+func getSandbox(c *call, _ none) (apiv1.Sandbox, error) {
+	sandbox, err := c.Control.Sandbox(c.ctx, c.parameters["sandbox_id"])
+	return presentSandbox(sandbox), err
+}
+
+func listSandboxes(c *call, _ none) (apiv1.Page[apiv1.Sandbox], error) {
+	return list(c,
+		func(after string, limit int) ([]control.Sandbox, bool, error) {
+			return c.Control.Sandboxes(c.ctx, after, limit)
+		},
+		func(s control.Sandbox) (string, apiv1.Sandbox) { return s.ID, presentSandbox(s) })
+}
+
+func presentSandbox(s control.Sandbox) apiv1.Sandbox {
+	ready := apiv1.Condition{ConditionType: "ready", Status: "false", Reason: cmp.Or(s.Reason, string(s.State)), Message: s.Message}
+	if s.State == store.Running {
+		ready.Status = "true"
+	}
+	shown := apiv1.Sandbox{
+		ID: s.ID, Name: orNull(s.Name), State: apiv1.SandboxState(s.State), Conditions: []apiv1.Condition{ready},
+		Template: s.Template, TemplateDigest: s.TemplateDigest,
+		Runtime: s.Runtime.Name, Isolation: string(s.Runtime.Isolation),
+		Resources: apiv1.Resources{
+			VCPU: orNull(s.Requested.VCPU), MemoryMiB: orNull(s.Requested.MemoryMiB), DiskMiB: orNull(s.Requested.DiskMiB),
+		},
+		Size: apiv1.Size(s.Size), Metadata: s.Metadata, NoNewPrivileges: s.NoNewPrivileges,
+		CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt, Deadline: orNull(s.Lifetime.Deadline), ExpiresAt: orNull(s.IdleAt),
+		IdleTimeout: orNull(apiv1.Duration(s.Lifetime.IdleTimeout)), IdleAction: orNull(apiv1.IdleAction(s.Lifetime.IdleAction)),
+	}
+	if s.Metadata == nil {
+		shown.Metadata = map[string]any{}
+	}
+	if s.State == store.Failed {
+		shown.FailureCode = new("runtime_failure")
+	}
+	return shown
+}
+
+func orNull[T comparable](value T) *T {
+	if value == *new(T) {
+		return nil
+	}
+	return &value
+}
