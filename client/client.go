@@ -73,7 +73,7 @@ func newKey() string { return rand.Text() }
 func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, err error) {
 	var body []byte
 	if r.body != nil {
-		if body, err = json.Marshal(r.body); err != nil {
+		if body, err = encode(r.body); err != nil {
 			return reply, err
 		}
 	}

@@ -22,7 +22,7 @@ const (
 	NotFound     Class = "not found"
 	Conflict     Class = "conflict"     // the object is in the wrong state
 	KeyReused    Class = "key reused"   // an idempotency key came with another request
-	Precondition Class = "precondition" // the host lacks something that its operator must supply
+	Precondition Class = "precondition" // the operator must supply something; the message ends with ": " and how
 	Exhausted    Class = "exhausted"    // out of room; retry later
 	Unavailable  Class = "unavailable"  // retry soon
 	Guest        Class = "guest"        // the sandbox died, or broke the protocol

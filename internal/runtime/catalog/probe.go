@@ -37,6 +37,9 @@ type Verdict struct {
 // Works reports whether the probe guest booted.
 func (v Verdict) Works() bool { return v.Problem == "" }
 
+// Tried reports whether the runtime had all that it needs to start a probe guest.
+func (v Verdict) Tried() bool { return v.Took > 0 }
+
 // memory is a verdict on disk. It holds until the host reboots or a part changes.
 type memory struct {
 	Verdict
@@ -139,7 +142,7 @@ func (c *Catalog) probe(ctx context.Context, r runtime.Runtime) Verdict {
 		m.Problem = fmt.Sprintf("a probe guest did not boot (%v): %s", err, advice(r))
 	default:
 		// The fault is the host's, such as a full disk, and may pass at any time.
-		m.Problem = fmt.Sprintf("a probe guest could not be started: %v", err)
+		m.Problem = fmt.Sprintf("a probe guest could not be started (%v): run `hutch doctor`, and put right what it names", err)
 		return m.Verdict
 	}
 	_ = fsutil.WriteJSON(c.memoryPath(r.Kind()), m) // the cost is another probe

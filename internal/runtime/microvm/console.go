@@ -40,11 +40,10 @@ func readConsole(console io.Reader) runtime.Ending {
 		chunk, err := in.ReadSlice('\n')
 		if line := printable(string(chunk)); atLineStart && line != "" {
 			for _, words := range lastWords {
-				if match := words.pattern.FindStringSubmatch(line); match == nil {
-					continue
-				} else if words.cause == runtime.CausePanic && agentLine != "" {
+				match := words.pattern.FindStringSubmatch(line)
+				if match != nil && words.cause == runtime.CausePanic && agentLine != "" {
 					return runtime.Ending{Cause: words.cause, Detail: agentLine}
-				} else {
+				} else if match != nil {
 					return runtime.Ending{Cause: words.cause, Detail: match[1]}
 				}
 			}

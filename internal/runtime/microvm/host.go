@@ -1,10 +1,13 @@
 package microvm
 
 import (
+	"debug/elf"
 	"errors"
 	"io/fs"
 	"os"
 	"os/exec"
+	"runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -42,6 +45,46 @@ func CheckTun() error {
 	if err != nil {
 		return errs.New(errs.Precondition,
 			"cannot use /dev/net/tun (%w): run `modprobe tun`, and in a container pass it /dev/net/tun", err)
+	}
+	return nil
+}
+
+// CheckNamespaces reports whether a VMM can be given a network namespace, and set up devices in it.
+func CheckNamespaces() error {
+	outcome := make(chan error)
+	go func() {
+		runtime.LockOSThread() // and never unlocked, so that the thread ends with its namespace
+		outcome <- enterNewNetwork()
+	}()
+	if err := <-outcome; err != nil {
+		return errs.New(errs.Precondition, "cannot make a network namespace (%w): "+
+			"run as root, and give a container the capabilities SYS_ADMIN and NET_ADMIN", err)
+	}
+	return nil
+}
+
+func enterNewNetwork() error {
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)           //nolint:errcheck // nothing was sent
+	loopback, _ := unix.NewIfreq("lo") // fails only for a long name
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback)
+}
+
+// CheckAgent reports whether the program at path can be a guest's first process, which has no libraries.
+func CheckAgent(path string) error {
+	program, err := elf.Open(path)
+	if err != nil {
+		return errs.New(errs.Precondition, "cannot read the guest agent (%w): keep hutch-agent beside hutch", err)
+	}
+	defer program.Close()
+	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return errs.New(errs.Precondition, "%s is not a static program: build it with `make build`", path)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package microvm
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -57,7 +58,7 @@ func (r *Runtime) inspect() (installation, error) {
 	}
 	agentDigest, err := r.digests.Of(r.agentPath)
 	if err != nil {
-		return installation{}, errs.New(errs.Precondition, "cannot read the guest agent (%w): keep hutch-agent beside hutch", err)
+		return installation{}, cmp.Or(CheckAgent(r.agentPath), err)
 	}
 	vmm, err := r.keepVMM(files)
 	if err != nil {

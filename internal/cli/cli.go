@@ -1,0 +1,130 @@
+// Package cli is the program hutch. All but serve, setup and doctor are clients of the API.
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+)
+
+const (
+	exitFailure = 1
+	// The codes of run and exec, whose lower ones are the command's own.
+	exitOwnFailure    = 125
+	exitNotExecutable = 126
+	exitNotFound      = 127
+	exitSignaled      = 128
+
+	passesExitCode = "passes the exit code"
+)
+
+// exitError ends the program with a code, and with a message if it has a cause.
+type exitError struct {
+	cause error
+	code  int
+}
+
+func (e exitError) Error() string { return fmt.Sprintf("exit code %d", e.code) }
+
+// globals are the settings that every command has.
+type globals struct {
+	data, url, firecracker string
+}
+
+// Main runs the program, and returns its exit code.
+func Main(args []string) int {
+	root := newRoot(slices.Contains(args, "--"))
+	root.SetArgs(args)
+	command, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	code := exitFailure
+	if exit, ok := errors.AsType[exitError](err); ok {
+		code, err = exit.code, exit.cause
+	} else if command.Annotations[passesExitCode] != "" {
+		code = exitOwnFailure
+	}
+	if err != nil {
+		say("%v", err)
+	}
+	return code
+}
+
+func newRoot(hasDash bool) *cobra.Command {
+	var g globals
+	root := &cobra.Command{
+		Use:               "hutch",
+		Short:             "Run commands in microVM sandboxes",
+		Version:           version(),
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return applyVariables(command.Flags()) },
+	}
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w: see `%s --help`", err, command.CommandPath())
+	})
+	flags := root.PersistentFlags()
+	flags.StringVar(&g.data, "data", datadir.Default, "the data folder")
+	flags.StringVar(&g.url, "url", "", "a server to use, with the token in HUTCH_TOKEN, rather than the data folder's")
+	flags.StringVar(&g.firecracker, "firecracker", "", "the Firecracker program")
+	asSettings(flags, "data", "url", "firecracker")
+	root.AddCommand(
+		runCommand(&g, hasDash), createCommand(&g), execCommand(&g, hasDash), lsCommand(&g), inspectCommand(&g),
+		rmCommand(&g), pauseCommand(&g), suspendCommand(&g), wakeCommand(&g),
+		serveCommand(&g), setupCommand(&g), doctorCommand(&g),
+	)
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "unknown"
+}
+
+// takes checks the number of arguments, and shows the usage line rather than count them.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("usage: %s", command.UseLine())
+		}
+		return nil
+	}
+}
+
+// say writes hutch's own words, which never go to stdout.
+func say(format string, args ...any) {
+	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	fmt.Fprintln(os.Stderr, "hutch:", strings.Join(lines, "\n"))
+}
+
+// printable keeps text that users or guests chose from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, text)
+}
+
+func printJSON(value any) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

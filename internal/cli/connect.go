@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/hutch-sandbox/hutch/client"
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/server"
+)
+
+// connect returns a client of the server at --url, or else of the data folder's, which it starts if none runs.
+func (g *globals) connect(ctx context.Context) (*client.Client, error) {
+	data, err := datadir.At(g.data)
+	if err != nil {
+		return nil, err
+	}
+	token := os.Getenv("HUTCH_TOKEN")
+	if g.url != "" {
+		if token == "" && isLoopback(g.url) {
+			token, _ = server.ReadAdminToken(data) // the check below says what to do
+		}
+		api, err := client.New(g.url, strings.TrimSpace(token))
+		if err == nil && token == "" {
+			err = errors.New("set HUTCH_TOKEN: the first token is in admin-token, in the server's data folder")
+		}
+		return api, err
+	}
+	if err := g.ensureServer(ctx, data); err != nil {
+		return nil, err
+	}
+	if token, err = server.ReadAdminToken(data); err != nil {
+		return nil, err
+	}
+	return client.New("http://local", token, client.WithHTTPClient(&http.Client{Transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := fsutil.DialUnix(ctx, data.Socket())
+			// The server has exited, or died, since the last call.
+			if err != nil && g.ensureServer(ctx, data) == nil {
+				return fsutil.DialUnix(ctx, data.Socket())
+			}
+			return conn, err
+		},
+	}}))
+}
+
+func isLoopback(address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	ip, _ := netip.ParseAddr(parsed.Hostname()) // the zero address is not loopback
+	return ip.IsLoopback() || parsed.Hostname() == "localhost"
+}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/client"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+)
+
+// sandboxFlags are what create and run share.
+type sandboxFlags struct {
+	flags                    *pflag.FlagSet
+	template, runtime, name  string
+	vcpu, memoryMiB, diskMiB int
+	env, metadata            pairs
+	noNewPrivileges          bool
+	lifetime, idleTimeout    time.Duration
+	idleAction               string
+}
+
+func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
+	f := &sandboxFlags{flags: flags, env: pairs{inherit: true}}
+	flags.StringVar(&f.template, "template", apiv1.DefaultTemplate, "the template")
+	flags.StringVar(&f.runtime, "runtime", "", "auto, firecracker or qemu; by default the server's")
+	flags.StringVar(&f.name, "name", "", "a name to know it by")
+	flags.IntVar(&f.vcpu, "vcpu", 0, "processors")
+	flags.IntVar(&f.memoryMiB, "memory", 0, "memory, in `MiB`")
+	flags.IntVar(&f.diskMiB, "disk", 0, "room for changes to its files, in `MiB`")
+	flags.VarP(&f.env, "env", "e", "a variable for its commands; a bare KEY passes yours on")
+	flags.Var(&f.metadata, "metadata", "a label")
+	flags.BoolVar(&f.noNewPrivileges, "no-new-privileges", false, "turn off sudo and other setuid programs")
+	flags.Var(duration{&f.lifetime}, "lifetime", "delete it this long after its creation")
+	flags.Var(duration{&f.idleTimeout}, "idle-timeout", "act once it has been unused for this long; 0 is never")
+	flags.StringVar(&f.idleAction, "idle-action", "", "suspend (the default) or delete")
+	asSettings(flags, "runtime")
+	return f
+}
+
+func (f *sandboxFlags) request() apiv1.CreateSandboxRequest {
+	given := func(name string, value *int) *int {
+		if f.flags.Changed(name) {
+			return value
+		}
+		return nil
+	}
+	request := apiv1.CreateSandboxRequest{
+		Template: f.template, Runtime: f.runtime, Name: f.name, Env: f.env.values, Metadata: map[string]any{},
+		Resources: &apiv1.Resources{
+			VCPU: given("vcpu", &f.vcpu), MemoryMiB: given("memory", &f.memoryMiB), DiskMiB: given("disk", &f.diskMiB),
+		},
+		NoNewPrivileges: f.noNewPrivileges, Lifetime: apiv1.Duration(f.lifetime),
+		IdleTimeout: apiv1.Duration(f.idleTimeout), IdleAction: apiv1.IdleAction(f.idleAction),
+	}
+	for key, value := range f.metadata.values {
+		request.Metadata[key] = value
+	}
+	if f.flags.Changed("idle-timeout") && f.idleTimeout == 0 {
+		request.AutoLifecycle = map[string]any{}
+	}
+	return request
+}
+
+func createCommand(g *globals) *cobra.Command {
+	command := &cobra.Command{Use: "create", Short: "Create a sandbox, and print its ID", Args: takes(0, 0)}
+	f := addSandboxFlags(command.Flags())
+	asJSON := command.Flags().Bool("json", false, "print all about it, as JSON")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		api, err := g.connect(command.Context())
+		if err != nil {
+			return err
+		}
+		ctx, interrupts := listenForSignals(command.Context())
+		defer interrupts.stop()
+		sandbox, err := create(ctx, api, f.request())
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(sandbox)
+		}
+		_, err = fmt.Println(sandbox.ID)
+		return err
+	}
+	return command
+}
+
+// create leaves no sandbox behind if ctx ends, since nobody has been told its ID.
+func create(ctx context.Context, api *client.Client, request apiv1.CreateSandboxRequest) (apiv1.Sandbox, error) {
+	accepted, err := api.BeginCreate(context.WithoutCancel(ctx), request)
+	if err != nil {
+		return apiv1.Sandbox{}, err
+	}
+	if accepted.Operation == nil {
+		hint("starting the sandbox; the first of each template and size has to boot")
+	}
+	var sandbox apiv1.Sandbox
+	if err = api.Wait(ctx, accepted); err == nil {
+		sandbox, err = api.Sandbox(ctx, accepted.SandboxID)
+	}
+	if ctx.Err() != nil {
+		discard(ctx, api, accepted.SandboxID)
+		return sandbox, context.Cause(ctx)
+	}
+	if sandbox.Isolation == string(runtime.IsolationEmulatedVM) {
+		hint("this sandbox is emulated, which is not a security boundary; `hutch doctor` says why")
+	}
+	return sandbox, err
+}
+
+// discard deletes a sandbox, even after ctx has ended.
+func discard(ctx context.Context, api *client.Client, id string) {
+	err := api.Delete(context.WithoutCancel(ctx), id)
+	if refusal, ok := errors.AsType[*apiv1.Error](err); err != nil && (!ok || refusal.Code != apiv1.CodeNotFound) {
+		say("cannot delete the sandbox %s: %v", id, err)
+	}
+}
+
+// hint is say, for a person at a terminal. A program gets a command's stderr and nothing else.
+func hint(text string) {
+	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
+		say("%s", text)
+	}
+}

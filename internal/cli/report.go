@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+)
+
+func lsCommand(g *globals) *cobra.Command {
+	command := &cobra.Command{Use: "ls", Short: "List sandboxes, newest first", Args: takes(0, 0)}
+	asJSON := command.Flags().Bool("json", false, "print a JSON array")
+	quiet := command.Flags().BoolP("quiet", "q", false, "print the IDs alone")
+	command.MarkFlagsMutuallyExclusive("json", "quiet")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		api, err := g.connect(command.Context())
+		if err != nil {
+			return err
+		}
+		sandboxes := []apiv1.Sandbox{}
+		for sandbox, err := range api.Sandboxes(command.Context()) {
+			if err != nil {
+				return err
+			}
+			sandboxes = append(sandboxes, sandbox)
+		}
+		if *asJSON {
+			return printJSON(sandboxes)
+		}
+		return printTable(listRows(sandboxes, *quiet))
+	}
+	return command
+}
+
+func listRows(sandboxes []apiv1.Sandbox, quiet bool) (rows [][]string) {
+	if !quiet {
+		rows = append(rows, []string{"ID", "STATE", "TEMPLATE", "RUNTIME", "ISOLATION", "CREATED", "NAME"})
+	}
+	for _, s := range sandboxes {
+		row := []string{s.ID, string(s.State), s.Template, s.Runtime, s.Isolation, localTime(&s.CreatedAt), shown(s.Name)}
+		if quiet {
+			row = row[:1]
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func inspectCommand(g *globals) *cobra.Command {
+	command := &cobra.Command{Use: "inspect ID", Short: "Describe a sandbox", Args: takes(1, 1)}
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		api, err := g.connect(command.Context())
+		if err != nil {
+			return err
+		}
+		sandbox, err := api.Sandbox(command.Context(), args[0])
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(sandbox)
+		}
+		return printTable(inspectRows(sandbox))
+	}
+	return command
+}
+
+func inspectRows(s apiv1.Sandbox) [][]string {
+	state, idle := string(s.State), "never"
+	for _, condition := range s.Conditions {
+		if condition.Message != "" {
+			state += " (" + condition.Message + ")"
+		}
+	}
+	if s.IdleTimeout != nil {
+		idle = fmt.Sprintf("%s after %s", shown(s.IdleAction), time.Duration(*s.IdleTimeout))
+	}
+	rows := [][]string{
+		{"id", s.ID},
+		{"name", shown(s.Name)},
+		{"state", state},
+		{"template", s.Template + " (" + s.TemplateDigest + ")"},
+		{"runtime", s.Runtime},
+		{"isolation", s.Isolation},
+		{"size", fmt.Sprintf("%d vCPU, %d MiB of memory, %d MiB of disk", s.Size.VCPU, s.Size.MemoryMiB, s.Size.DiskMiB)},
+		{"created", localTime(&s.CreatedAt)},
+		{"deadline", localTime(s.Deadline)},
+		{"when idle", idle},
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
+		rows = append(rows, []string{"metadata", fmt.Sprintf("%s=%v", key, s.Metadata[key])})
+	}
+	return rows
+}
+
+func shown[T ~string](text *T) string {
+	if text == nil {
+		return "-"
+	}
+	return string(*text)
+}
+
+func localTime(t *time.Time) string {
+	if t == nil {
+		return "-"
+	}
+	return t.Local().Format(time.DateTime)
+}
+
+func printTable(rows [][]string) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = printable(cell)
+		}
+		if _, err := fmt.Fprintln(table, strings.Join(row, "\t")); err != nil {
+			return err
+		}
+	}
+	return table.Flush()
+}

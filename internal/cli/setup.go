@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/doctor"
+	"github.com/hutch-sandbox/hutch/internal/setup"
+)
+
+func setupCommand(g *globals) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "setup",
+		Short: "Get the guest kernel, and build the template base",
+		Long:  "Get the guest kernel, and build the template base, from this host's own package sources. It is safe to repeat.",
+		Args:  takes(0, 0),
+	}
+	o, flags := setup.Options{Progress: os.Stderr}, command.Flags()
+	flags.StringVar(&o.Kernel, "kernel", "", "use this bzImage or vmlinux")
+	flags.StringVar(&o.Modules, "modules", "", "that kernel's lib/modules/RELEASE")
+	flags.StringVar(&o.RootFS, "rootfs", "", "make base from this tar")
+	flags.StringVar(&o.FromRecord, "from-record", "", "use the package versions in this setup.json")
+	flags.BoolVar(&o.Rebuild, "rebuild", false, "make both again, with today's packages")
+	asJSON := flags.Bool("json", false, "print the record of what was built")
+	asSettings(flags, "kernel", "modules", "rootfs")
+	command.RunE = func(command *cobra.Command, _ []string) (err error) {
+		if o.Data, err = datadir.At(g.data); err != nil {
+			return err
+		}
+		if err := checkBeforeSetup(o); err != nil {
+			return err
+		}
+		ctx, interrupts := listenForSignals(command.Context())
+		defer interrupts.stop()
+		record, err := setup.Run(ctx, o)
+		if err != nil || !*asJSON {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		return printJSON(record)
+	}
+	command.AddCommand(setupFirecrackerCommand(g))
+	return command
+}
+
+// checkBeforeSetup stops only for what setup itself needs, so that it can run where sandboxes cannot, as in an image's build.
+func checkBeforeSetup(o setup.Options) error {
+	var neededBytes uint64 = doctor.SetupBytes
+	if _, err := setup.ReadRecord(o.Data.SetupRecord()); err == nil && !o.Rebuild && o.FromRecord == "" {
+		neededBytes = doctor.ServeBytes
+	}
+	var needed []doctor.Finding
+	for _, finding := range doctor.Host(o.Data, neededBytes) {
+		if finding.StopsSetup() {
+			needed = append(needed, finding)
+		} else if finding.Status != doctor.OK {
+			say("warning: %s", finding)
+		}
+	}
+	return doctor.Verdict(needed)
+}
+
+func setupFirecrackerCommand(g *globals) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "firecracker",
+		Short: "Install Firecracker " + setup.FirecrackerVersion + " from its makers, and print its path",
+		Args:  takes(0, 0),
+	}
+	o := setup.FirecrackerOptions{Progress: os.Stderr}
+	command.Flags().StringVar(&o.Mirror, "mirror", "", "download from this address in place of the makers' .../releases/download")
+	command.Flags().StringVar(&o.SHA256, "sha256", "", "expect this checksum of the archive in place of the pinned one")
+	command.RunE = func(command *cobra.Command, _ []string) (err error) {
+		if o.Data, err = datadir.At(g.data); err != nil {
+			return err
+		}
+		ctx, interrupts := listenForSignals(command.Context())
+		defer interrupts.stop()
+		path, err := setup.InstallFirecracker(ctx, o)
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		_, err = fmt.Println(path)
+		return err
+	}
+	return command
+}

@@ -1,0 +1,172 @@
+// Package server puts hutch's parts together in one process, and listens.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/doctor"
+	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+const (
+	// operationGrace is how long a stopping server works on. The next one finishes the rest.
+	operationGrace = 10 * time.Second
+	requestGrace   = 2 * time.Second
+
+	headerTimeout  = 10 * time.Second
+	keepAliveLimit = 2 * time.Minute
+	maxHeaderBytes = 64 << 10
+)
+
+// Options are the operator's settings.
+type Options struct {
+	Runtimes catalog.Options
+	Control  control.Options
+	Network  Network
+
+	// OnDemand is for the server that the CLI starts. It listens on the data folder's socket alone, gives way to any other
+	// server, and exits after Linger with no request and no sandbox in memory.
+	OnDemand bool
+	Linger   time.Duration
+
+	Log *slog.Logger
+}
+
+// Run serves until ctx ends. The sandboxes run on, for the next server to take over.
+func Run(ctx context.Context, o Options) error {
+	data := o.Runtimes.Data
+	runtimes, err := catalog.New(o.Runtimes)
+	if err != nil {
+		return err
+	}
+	var endpoints []*endpoint
+	defer func() { closeAll(endpoints) }()
+	if !o.OnDemand {
+		if endpoints, err = o.Network.listen(); err != nil {
+			return err
+		}
+	}
+	if err := checkHost(ctx, o, runtimes); err != nil {
+		return err
+	}
+	unlock, err := claim(ctx, data, o.OnDemand)
+	if errors.Is(err, errNotNeeded) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer unlock()
+	records, err := store.Open(ctx, data.Database())
+	if err != nil {
+		return err
+	}
+	defer records.Close()
+	host, err := node.Open(ctx, data, runtimes, o.Log)
+	if err != nil {
+		return err
+	}
+	rules, err := control.Open(ctx, records, host, o.Control, o.Log)
+	if err != nil {
+		host.Close()
+		return err
+	}
+	s := &server{Options: o, control: rules, node: host}
+	defer s.stop()
+	if err := installAdminToken(ctx, data, rules, o.Log); err != nil {
+		return err
+	}
+	// Last, since local clients take it as the sign that the server is ready.
+	local, err := listenLocally(data)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(data.Socket()) //nolint:errcheck // the next server replaces it
+	endpoints = append(endpoints, local)
+	return s.serve(ctx, endpoints)
+}
+
+// checkHost leaves guests' needs to an on-demand server's requests, so that `hutch ls` and `hutch rm` work without them.
+func checkHost(ctx context.Context, o Options, runtimes *catalog.Catalog) error {
+	findings := doctor.Host(o.Runtimes.Data, doctor.ServeBytes)
+	if !o.OnDemand {
+		findings = slices.Concat(findings, doctor.Installation(o.Runtimes.Data, o.Runtimes.Agent))
+		if doctor.Verdict(findings) == nil {
+			findings = append(findings, doctor.DefaultRuntime(ctx, runtimes))
+		}
+	}
+	for _, finding := range findings {
+		if finding.Status == doctor.Warning {
+			o.Log.Warn(finding.Summary, "check", finding.Check, "fix", finding.Fix)
+		}
+	}
+	return doctor.Verdict(findings)
+}
+
+type server struct {
+	Options
+	control *control.Control
+	node    *node.Node
+
+	https    []*http.Server
+	activity activity
+}
+
+func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	failed := make(chan error, len(endpoints))
+	for _, e := range endpoints {
+		var handler http.Handler = e.handler(s.control, s.Log)
+		if e.local {
+			handler = withYield(handler, s.OnDemand, end)
+		}
+		listening := &http.Server{
+			Handler: s.activity.track(handler), TLSConfig: e.tls,
+			ReadHeaderTimeout: headerTimeout, IdleTimeout: keepAliveLimit, MaxHeaderBytes: maxHeaderBytes,
+			ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
+		}
+		s.https = append(s.https, listening)
+		go func() { failed <- e.serve(listening) }()
+		s.Log.Info("listening", "for", e.purpose, "address", e.address)
+	}
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	case <-s.whenUnneeded(ctx):
+	}
+	s.Log.Info("stopping; sandboxes run on")
+	return nil
+}
+
+// stop drops the guests' sessions before it ends the streams. An agent then holds its commands' output back for the next
+// server, which it does not do for a reader that has left.
+func (s *server) stop() {
+	draining, stopDraining := context.WithCancel(context.Background())
+	var drained sync.WaitGroup
+	for _, listening := range s.https {
+		drained.Go(func() {
+			if listening.Shutdown(draining) != nil {
+				_ = listening.Close()
+			}
+		})
+	}
+	grace, cancel := context.WithTimeout(context.Background(), operationGrace)
+	defer cancel()
+	s.control.Close(grace)
+	s.node.Close()
+	defer time.AfterFunc(requestGrace, stopDraining).Stop()
+	drained.Wait()
+	stopDraining()
+	s.activity.awaitEnd()
+}
