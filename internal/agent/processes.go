@@ -67,7 +67,7 @@ func newProcessTable() (*processTable, error) {
 	signal.Notify(childEnded, unix.SIGCHLD)
 	go func() {
 		for range childEnded {
-			for t.reapOne() { //nolint:revive // the call is the work
+			for t.reapOne() {
 			}
 		}
 	}()

@@ -95,11 +95,12 @@ func (l mapLimits) check(field string, texts map[string]string) error {
 	}
 	total := 0
 	for _, key := range slices.Sorted(maps.Keys(texts)) {
-		if key == "" || len(key) > l.keyBytes {
+		switch {
+		case key == "" || len(key) > l.keyBytes:
 			return errs.Field(field, "the key %.64q must have 1 to %d bytes", key, l.keyBytes)
-		} else if len(texts[key]) > l.valueBytes {
+		case len(texts[key]) > l.valueBytes:
 			return errs.Field(field, "the value of %q has %d bytes, and the limit is %d", key, len(texts[key]), l.valueBytes)
-		} else if strings.Contains(key+texts[key], "\x00") {
+		case strings.Contains(key+texts[key], "\x00"):
 			return errs.Field(field, "the entry %q must not contain a NUL", key)
 		}
 		total += len(key) + len(texts[key])

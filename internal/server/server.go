@@ -126,7 +126,7 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 	defer end()
 	failed := make(chan error, len(endpoints))
 	for _, e := range endpoints {
-		var handler http.Handler = e.handler(s.control, s.Log)
+		handler := e.handler(s.control, s.Log)
 		if e.local {
 			handler = withYield(handler, s.OnDemand, end)
 		}

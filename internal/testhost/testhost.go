@@ -19,6 +19,8 @@ import (
 const (
 	EnvData = "HUTCH_TEST_DATA" // a folder that `hutch setup` has prepared
 	EnvBin  = "HUTCH_TEST_BIN"  // the folder of the built programs
+	// EnvRuntime is set by `make test-firecracker`.
+	EnvRuntime = "HUTCH_TEST_RUNTIME"
 )
 
 // Require skips a test that needs real guests if the host has not been prepared for them.
@@ -58,11 +60,11 @@ func NewData() (datadir.Dir, error) {
 	}
 	data := datadir.Dir(path)
 	return data, errors.Join(
-		share(prepared.Kernels(), data.Kernels()),
-		share(prepared.Templates(), data.Templates()),
-		share(prepared.Probes(), data.Probes()),
-		share(prepared.BootSnapshots(), data.BootSnapshots()),
-		share(prepared.SetupRecord(), data.SetupRecord()),
+		Share(prepared.Kernels(), data.Kernels()),
+		Share(prepared.Templates(), data.Templates()),
+		Share(prepared.Probes(), data.Probes()),
+		Share(prepared.BootSnapshots(), data.BootSnapshots()),
+		Share(prepared.SetupRecord(), data.SetupRecord()),
 	)
 }
 
@@ -83,8 +85,8 @@ func RemoveData(data datadir.Dir) error {
 	return errors.Join(err, os.RemoveAll(string(data)))
 }
 
-// share links every file under from, if there is such a name.
-func share(from, to string) error {
+// Share links every file under from, if there is such a name.
+func Share(from, to string) error {
 	if !fsutil.Exists(from) {
 		return nil
 	}

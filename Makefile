@@ -1,0 +1,62 @@
+# Each target installs what it lacks, and uses sudo for the steps that need root.
+
+SHELL       := bash
+.SHELLFLAGS := -o pipefail -c
+
+export PATH := $(CURDIR)/.cache/go/bin:$(CURDIR)/.cache/tools/bin:$(PATH)
+
+NEED      := scripts/need.sh
+TEST_DATA := $(CURDIR)/.cache/test/data
+RACE_BIN  := $(CURDIR)/.cache/test/bin
+# Runs a program as root, with the data that real guests need.
+WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
+
+.PHONY: build demo quick lint test test-go test-firecracker test-data bench clean
+.NOTPARALLEL:
+
+build: ## Static programs, in bin/.
+	@$(NEED) go
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+
+demo: build ## Python in a microVM.
+	@$(NEED) guests
+	@scripts/as-root.sh scripts/demo.sh
+
+quick: ## The tests that need no guest and no root.
+	@$(NEED) go
+	go vet ./...
+	go test -short ./...
+
+lint:
+	@$(NEED) go linters
+	go vet ./...
+	golangci-lint run ./...
+	shellcheck scripts/*.sh .ci/run
+	ruff check --no-cache --line-length 120 examples
+	mypy --strict --cache-dir .cache/mypy examples
+
+test: lint test-go test-firecracker ## Everything.
+
+test-data: build
+	@$(NEED) guests
+	@scripts/as-root.sh bin/hutch setup --data $(TEST_DATA)
+	@# Boots the template once for all tests.
+	scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) -- true
+
+# One package at a time, since emulated guests each want a core.
+test-go: test-data
+	@$(NEED) race
+	go build -race -o $(RACE_BIN)/ ./cmd/hutch
+	cp bin/hutch-agent $(RACE_BIN)/
+	go test -race -count=1 -p 1 -timeout 20m -exec '$(call WITH_GUESTS,$(RACE_BIN))' -json ./... | go run ./test/summary
+
+test-firecracker: test-data ## The conformance suite and an API lifecycle, on the real Firecracker.
+	CGO_ENABLED=0 go test -c -o .cache/test/firecracker/ ./internal/runtime/firecracker ./test/e2e
+	CGO_ENABLED=0 go build -o .cache/test/firecracker/ ./test/kvmhost
+	$(call WITH_GUESTS,$(CURDIR)/bin) .cache/test/firecracker/kvmhost
+
+bench: test-data ## Create to first output, against a bare QEMU.
+	go test -run '^$$' -bench . -benchtime 30x -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e
+
+clean:
+	scripts/as-root.sh rm -rf bin .cache

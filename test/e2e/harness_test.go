@@ -1,0 +1,309 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/client"
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/server"
+	"github.com/hutch-sandbox/hutch/internal/testhost"
+)
+
+// patience only keeps a fault from hanging the tests. It allows for a guest within an emulated host.
+const patience = 5 * time.Minute
+
+var shared struct {
+	once sync.Once
+	host *host
+	err  error
+}
+
+func TestMain(m *testing.M) {
+	code := m.Run()
+	if h := shared.host; h != nil {
+		if err := errors.Join(h.stop(), testhost.RemoveData(h.data)); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			code = 1
+		}
+	}
+	os.Exit(code)
+}
+
+// host is a running `hutch serve`.
+type host struct {
+	data    datadir.Dir
+	url     string
+	token   string
+	api     *client.Client
+	process *exec.Cmd
+	log     *transcript
+	exited  chan error
+}
+
+// sharedHost is for tests that leave the server as they found it.
+func sharedHost(t testing.TB) *host {
+	testhost.Require(t)
+	shared.once.Do(func() {
+		var data datadir.Dir
+		if data, shared.err = testhost.NewData(); shared.err == nil {
+			shared.host, shared.err = launch(testhost.Program("hutch"), data)
+		}
+	})
+	check(t, shared.err)
+	return shared.host
+}
+
+func ownHost(t testing.TB, data datadir.Dir, args ...string) *host {
+	t.Helper()
+	return ownHostOf(t, testhost.Program("hutch"), data, args...)
+}
+
+func ownHostOf(t testing.TB, program string, data datadir.Dir, args ...string) *host {
+	t.Helper()
+	h, err := launch(program, data, args...)
+	check(t, err)
+	t.Cleanup(func() {
+		if err := h.stop(); err != nil || t.Failed() {
+			t.Errorf("%v; the server's log:\n%s", err, h.log)
+		}
+	})
+	return h
+}
+
+// environment keeps the developer's own settings away from the programs under test.
+func environment(extra ...string) []string {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		needed := os.Getenv(testhost.EnvRuntime) != "" && (name == "HUTCH_FIRECRACKER" || name == "HUTCH_PROBE_TIMEOUT")
+		return strings.HasPrefix(name, "HUTCH_") && !needed || strings.HasSuffix(strings.ToLower(name), "_proxy")
+	})
+	return slices.Concat(env, []string{"HUTCH_RUNTIME=" + os.Getenv(testhost.EnvRuntime), "GORACE=atexit_sleep_ms=0"}, extra)
+}
+
+var listening = regexp.MustCompile(`(?s)for="the API" address=(\S+).*for="local clients"`)
+
+func launch(program string, data datadir.Dir, args ...string) (*host, error) {
+	h := &host{data: data, log: &transcript{}, exited: make(chan error, 1)}
+	h.process = exec.Command(program, append([]string{"serve", "--data", string(data), "--listen", "127.0.0.1:0"}, args...)...)
+	h.process.Env, h.process.Stderr = environment(), h.log
+	if err := h.process.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		h.exited <- h.process.Wait()
+		close(h.exited)
+	}()
+	for deadline := time.After(patience); !listening.MatchString(h.log.String()); {
+		select {
+		case err := <-h.exited:
+			return nil, fmt.Errorf("the server exited (%w):\n%s", err, h.log)
+		case <-deadline:
+			return nil, errors.Join(fmt.Errorf("the server did not listen:\n%s", h.log), h.stop())
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+	h.url = listening.FindStringSubmatch(h.log.String())[1]
+	var err error
+	if h.token, err = server.ReadAdminToken(data); err == nil {
+		h.api, err = client.New(h.url, h.token)
+	}
+	return h, err
+}
+
+// stop also fails for a race or an internal error, so that every test looks for those.
+func (h *host) stop() error {
+	_ = h.process.Process.Signal(syscall.SIGTERM) // it may have been killed
+	err := <-h.exited
+	if log := h.log.String(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "level=ERROR") {
+		return fmt.Errorf("the server ended with %v:\n%s", err, log) //nolint:errorlint // it may be nil
+	}
+	return nil
+}
+
+func (h *host) kill() {
+	_ = h.process.Process.Kill()
+	<-h.exited
+}
+
+// transcript is a buffer that can be read while a process writes to it.
+type transcript struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
+}
+
+// sandbox is one that the end of the test deletes.
+type sandbox struct {
+	*host
+	id string
+}
+
+func (h *host) create(t testing.TB, request apiv1.CreateSandboxRequest) sandbox {
+	t.Helper()
+	request.Template = apiv1.DefaultTemplate
+	created, err := h.api.Create(bounded(t), request)
+	check(t, err)
+	t.Cleanup(func() { _ = h.api.Delete(context.Background(), created.ID) }) // the test may have
+	return sandbox{h, created.ID}
+}
+
+func (h *host) plain(t testing.TB) sandbox {
+	t.Helper()
+	return h.create(t, apiv1.CreateSandboxRequest{})
+}
+
+func script(text string) apiv1.CreateCommandRequest {
+	return apiv1.CreateCommandRequest{Command: []string{"sh", "-c", text}}
+}
+
+func (s sandbox) exec(t testing.TB, request apiv1.CreateCommandRequest) (stdout, stderr string, exit apiv1.Exit) {
+	t.Helper()
+	var out, errOut strings.Builder
+	exit, err := s.api.Exec(bounded(t), s.id, request, &out, &errOut)
+	check(t, err)
+	return out.String(), errOut.String(), exit
+}
+
+func (s sandbox) sh(t testing.TB, text string) string {
+	t.Helper()
+	stdout, stderr, exit := s.exec(t, script(text))
+	if exit.ExitCode != 0 || exit.OutputTruncated {
+		t.Fatalf("%s\nended with %+v: %s", text, exit, stderr)
+	}
+	return strings.TrimSpace(stdout)
+}
+
+// running is a command that is being followed.
+type running struct {
+	id     string
+	output *transcript
+	done   chan struct{}
+	exit   apiv1.Exit
+	err    error
+}
+
+// begin returns once the script has printed something.
+func (s sandbox) begin(t testing.TB, text string) *running {
+	t.Helper()
+	ctx := bounded(t)
+	command, err := s.api.CreateCommand(ctx, s.id, script(text))
+	check(t, err)
+	r := &running{id: command.ID, output: &transcript{}, done: make(chan struct{})}
+	go func() {
+		defer close(r.done)
+		r.exit, r.err = command.Copy(ctx, r.output, r.output)
+	}()
+	eventually(t, "the first output", func() bool { return r.output.String() != "" })
+	return r
+}
+
+func (r *running) wait() (apiv1.Exit, error) {
+	<-r.done
+	return r.exit, r.err
+}
+
+func (s sandbox) describe(t testing.TB) apiv1.Sandbox {
+	t.Helper()
+	described, err := s.api.Sandbox(bounded(t), s.id)
+	check(t, err)
+	return described
+}
+
+func (s sandbox) awaitState(t testing.TB, want apiv1.SandboxState) {
+	t.Helper()
+	eventually(t, "the state "+string(want), func() bool {
+		described, err := s.api.Sandbox(bounded(t), s.id)
+		return described.State == want || want == apiv1.StateDeleted && refusal(err).Code == apiv1.CodeNotFound
+	})
+}
+
+// machines counts the processes that live in a folder, or below it.
+func machines(folder string) (count int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if dir, _ := os.Readlink("/proc/" + entry.Name() + "/cwd"); strings.HasPrefix(dir, folder) {
+			count++
+		}
+	}
+	return count
+}
+
+func (s sandbox) folder() string { return s.data.Sandboxes() + "/" + s.id }
+
+func (h *host) expectEmpty(t testing.TB) {
+	t.Helper()
+	for s, err := range h.api.Sandboxes(bounded(t)) {
+		t.Errorf("a sandbox is left: %+v, %v", s, err)
+	}
+	if folders, _ := os.ReadDir(h.data.Sandboxes()); len(folders) > 0 || machines(string(h.data)) > 0 {
+		t.Errorf("%d folders and %d processes are left", len(folders), machines(string(h.data)))
+	}
+}
+
+// refusal is empty if err is not the server's.
+func refusal(err error) *apiv1.Error {
+	if refused, ok := errors.AsType[*apiv1.Error](err); ok {
+		return refused
+	}
+	return &apiv1.Error{}
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func bounded(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
+	}
+}
+
+func contains(t testing.TB, what, text, part string) {
+	t.Helper()
+	if !strings.Contains(text, part) {
+		t.Errorf("%s lacks %q: %s", what, part, text)
+	}
+}
