@@ -15,7 +15,7 @@ import (
 
 // basePackages are wanted besides the essential ones and apt.
 var basePackages = []string{
-	"bash", "ca-certificates", "coreutils", "curl", "git", "iproute2", "netbase", "passwd", "procps",
+	"bash", "ca-certificates", "coreutils", "curl", "git", "iproute2", "mount", "netbase", "passwd", "procps",
 	"python-is-python3", "python3", "python3-pip", "python3-venv", "sudo",
 }
 

@@ -23,7 +23,7 @@ import (
 )
 
 // patience only keeps a fault from hanging the tests. It allows for a guest within an emulated host.
-const patience = 5 * time.Minute
+const patience = 3 * time.Minute
 
 var shared struct {
 	once sync.Once
@@ -233,12 +233,14 @@ func (s sandbox) describe(t testing.TB) apiv1.Sandbox {
 	return described
 }
 
-func (s sandbox) awaitState(t testing.TB, want apiv1.SandboxState) {
+func (s sandbox) awaitState(t testing.TB, want apiv1.SandboxState) (described apiv1.Sandbox) {
 	t.Helper()
 	eventually(t, "the state "+string(want), func() bool {
-		described, err := s.api.Sandbox(bounded(t), s.id)
+		var err error
+		described, err = s.api.Sandbox(bounded(t), s.id)
 		return described.State == want || want == apiv1.StateDeleted && refusal(err).Code == apiv1.CodeNotFound
 	})
+	return described
 }
 
 // machines counts the processes that live in a folder, or below it.
