@@ -53,8 +53,10 @@ var volumeSlots = []Drive{
 	{ID: "volume3", File: "volume3.img"},
 }
 
-// allDrives is in the guest's order.
-var allDrives = append([]Drive{{ID: "root", File: rootFile, ReadOnly: true}, {ID: "disk", File: diskFile}}, volumeSlots...)
+// Drives lists a machine's, in the guest's order.
+func Drives() []Drive {
+	return append([]Drive{{ID: "root", File: rootFile, ReadOnly: true}, {ID: "disk", File: diskFile}}, volumeSlots...)
+}
 
 func createVolumeSlots(dir string) error {
 	for _, slot := range volumeSlots {

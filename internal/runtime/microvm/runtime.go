@@ -214,7 +214,7 @@ func (r *Runtime) open(dir string) (*VM, error) {
 }
 
 func (r *Runtime) newVM(dir string, size runtime.Size) *VM {
-	return &VM{Size: size, Drives: allDrives, VMMFolder: vmmFolder, dir: dir, driver: r.driver}
+	return &VM{Size: size, Drives: Drives(), VMMFolder: vmmFolder, dir: dir, driver: r.driver}
 }
 
 // launch runs the steps that start a machine, and ends whatever they started if they fail.

@@ -12,8 +12,8 @@ import (
 // joins those pins on the second I/O APIC as it must on the first.
 const firstSlot = 23
 
-// incomingArguments load the state on the third descriptor that start passes.
-var incomingArguments = []string{
+// IncomingArguments follow Arguments, to load the state from descriptor 5.
+var IncomingArguments = []string{
 	"-incoming", "fd:5",
 	"-global", "migration.send-configuration=off", // a saved state has no such section
 	"-global", "migration.x-events=on",

@@ -78,7 +78,7 @@ func (d *Driver) Load(ctx context.Context, vm *microvm.VM, folder string) error 
 		_, _ = io.Copy(feed, state) // QEMU refuses a state that is cut short
 		_ = feed.Close()
 	})
-	args := append(d.Arguments(vm.Size, vm.Drives, vm.VMMFolder, filepath.Join(folder, microvm.MemoryFile)), incomingArguments...)
+	args := append(d.Arguments(vm.Size, vm.Drives, vm.VMMFolder, filepath.Join(folder, microvm.MemoryFile)), IncomingArguments...)
 	if err := errors.Join(start(vm, args, incoming), incoming.Close()); err != nil {
 		return err
 	}

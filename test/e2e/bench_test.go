@@ -1,0 +1,164 @@
+package e2e
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	goruntime "runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
+	"github.com/hutch-sandbox/hutch/internal/runtime/qemu"
+	"github.com/hutch-sandbox/hutch/internal/testhost"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// BenchmarkFirstOutput takes turns between hutch and a bare QEMU, both emulated, and reports the medians.
+func BenchmarkFirstOutput(b *testing.B) {
+	h := ownHost(b, testhost.Data(b), "--runtime", "qemu", "--qemu-accel", "tcg")
+	first := h.plain(b)
+	bare := newBareMachine(b, h.data, runtime.Size(first.describe(b).Size))
+	check(b, h.api.Delete(bounded(b), first.id))
+	var ours, theirs []time.Duration
+	for b.Loop() {
+		ours, theirs = append(ours, h.firstOutput(b)), append(theirs, bare.firstOutput(b))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(medianMS(ours), "hutch-ms")
+	b.ReportMetric(medianMS(theirs), "bare-ms")
+	b.ReportMetric(medianMS(ours)/medianMS(theirs), "ratio")
+}
+
+func medianMS(times []time.Duration) float64 {
+	return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() * 1000
+}
+
+// firstOutput is from the request for a sandbox to the first byte of echo, through the Go client.
+func (h *host) firstOutput(b *testing.B) (took time.Duration) {
+	ctx, start := bounded(b), time.Now()
+	created, err := h.api.Create(ctx, apiv1.CreateSandboxRequest{Template: apiv1.DefaultTemplate})
+	check(b, err)
+	command, err := h.api.CreateCommand(ctx, created.ID, apiv1.CreateCommandRequest{Command: []string{"echo", "hi"}})
+	check(b, err)
+	_, err = command.Follow(ctx, func(e apiv1.Event) error {
+		if string(e.Data) == "hi\n" {
+			took = time.Since(start)
+		}
+		return nil
+	})
+	check(b, err)
+	equal(b, "whether there was output", took > 0, true)
+	check(b, h.api.Delete(ctx, created.ID))
+	return took
+}
+
+// bareMachine is a snapshot of the same kernel, image and devices, with a shell on its serial console. hutch makes it,
+// and has no part in restoring it: no disk is cloned, no namespace made, nothing recorded, and the agent stays idle.
+type bareMachine struct {
+	dir  string
+	args []string
+}
+
+func newBareMachine(b *testing.B, data datadir.Dir, size runtime.Size) bareMachine {
+	ctx, dir, driver := bounded(b), filepath.Join(data.Probes(), "bare"), &qemu.Driver{Emulated: true}
+	rt, templates := microvm.New(driver, data, testhost.Program("hutch-agent")), image.NewStore(data.Templates())
+	template, err := templates.Resolve(apiv1.DefaultTemplate)
+	check(b, err)
+	rootImage, err := templates.RootImage(ctx, template)
+	check(b, err)
+	check(b, os.MkdirAll(dir, 0o700))
+	check(b, rt.Format(ctx, dir, size, rootImage))
+	machine, err := rt.Boot(ctx, dir)
+	check(b, err)
+	defer machine.Kill()
+	agent, err := guest.Connect(ctx, machine)
+	check(b, err)
+	check(b, agent.Configure(ctx, "bare"))
+	check(b, agent.Start(ctx, wire.Command{ID: "shell", Argv: []string{"sh", "-c",
+		"/bin/echo; stty -F /dev/ttyS0 raw -echo clocal; sh </dev/ttyS0 >/dev/ttyS0 2>/dev/null & sleep 2; sync"}}))
+	_, err = agent.Drain(ctx, "shell", func(guest.Event) {})
+	check(b, err)
+	agent.Close()
+	time.Sleep(time.Second) // for the agent to settle
+	check(b, machine.Pause(ctx))
+	check(b, machine.Suspend(ctx))
+	args := driver.Arguments(size, microvm.Drives(), "vmm", filepath.Join(runtime.SnapshotFolder, microvm.MemoryFile))
+	return bareMachine{dir, slices.Concat([]string{"vmm/" + qemu.Name}, args, qemu.IncomingArguments)}
+}
+
+// firstOutput is from starting QEMU to the first line of /bin/echo.
+func (m bareMachine) firstOutput(b *testing.B) time.Duration {
+	// QEMU's tap device needs a namespace, which is made before the clock starts.
+	goruntime.LockOSThread()
+	defer goruntime.UnlockOSThread()
+	home, err := os.Open("/proc/thread-self/ns/net")
+	check(b, err)
+	defer home.Close()
+	check(b, unix.Unshare(unix.CLONE_NEWNET))
+	defer func() { check(b, unix.Setns(int(home.Fd()), unix.CLONE_NEWNET)) }()
+
+	vmm := exec.CommandContext(bounded(b), m.args[0], m.args[1:]...)
+	vmm.Dir, vmm.Env, vmm.Stderr = m.dir, []string{"QEMU_MODULE_DIR=vmm"}, os.Stderr
+	vmm.ExtraFiles = []*os.File{m.listen(b, "monitor"), m.listen(b, "agent"), m.state(b)}
+	keyboard, err := vmm.StdinPipe()
+	check(b, err)
+	screen, err := vmm.StdoutPipe()
+	check(b, err)
+
+	start := time.Now()
+	check(b, vmm.Start())
+	defer func() { _, _ = vmm.Process.Kill(), vmm.Wait() }()
+	monitor, err := fsutil.DialUnix(bounded(b), filepath.Join(m.dir, "monitor"))
+	check(b, err)
+	defer monitor.Close()
+	// During a load, cont makes the guest run as soon as that has ended.
+	fmt.Fprintln(monitor, `{"execute":"qmp_capabilities"}{"execute":"cont"}`)
+	for messages, event := json.NewDecoder(monitor), (struct{ Event string }{}); event.Event != "RESUME"; {
+		check(b, messages.Decode(&event))
+	}
+	fmt.Fprintln(keyboard, "/bin/echo hi")
+	line, err := bufio.NewReader(screen).ReadString('\n')
+	took := time.Since(start)
+	check(b, err)
+	equal(b, "the console", strings.TrimSpace(line), "hi")
+	return took
+}
+
+func (m bareMachine) listen(b *testing.B, name string) *os.File {
+	listener, err := fsutil.ListenUnix(filepath.Join(m.dir, name))
+	check(b, err)
+	defer listener.Close()
+	file, err := listener.File()
+	check(b, err)
+	b.Cleanup(func() { _ = file.Close() })
+	return file
+}
+
+func (m bareMachine) state(b *testing.B) *os.File {
+	state, err := os.Open(filepath.Join(m.dir, runtime.SnapshotFolder, microvm.StateFile))
+	check(b, err)
+	incoming, feed, err := os.Pipe()
+	check(b, err)
+	b.Cleanup(func() { _ = incoming.Close() })
+	go func() {
+		defer state.Close()
+		defer feed.Close()
+		_, _ = io.Copy(feed, state) // QEMU refuses a state that is cut short
+	}()
+	return incoming
+}
