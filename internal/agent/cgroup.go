@@ -84,6 +84,12 @@ func (g cgroup) fields(file string) []string {
 	return strings.Fields(string(text))
 }
 
+// populated reports whether the group, or one below it, may have a process.
+func (g cgroup) populated() bool {
+	events := g.fields("cgroup.events")
+	return len(events) < 2 || events[0] != "populated" || events[1] != "0"
+}
+
 // kill ends every process in the group. A group that is gone has none.
 func (g cgroup) kill() { _ = g.write("cgroup.kill", "1") }
 

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"runtime"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -14,11 +15,15 @@ type freezer struct {
 }
 
 func (f *freezer) freeze(flush bool) error {
-	if err := f.set(true, "1"); err != nil {
-		return err
+	// A template has no commands, and so its sandboxes need no thaw.
+	if cgroup(commandsCgroup).populated() {
+		if err := f.set(true, "1"); err != nil {
+			return err
+		}
 	}
 	if flush {
 		unix.Sync()
+		runtime.GC() // now, rather than in every copy of a snapshot
 	}
 	return nil
 }

@@ -58,8 +58,15 @@ func mountIdentityFile(name string) error {
 	return unix.Mount(filepath.Join(identityDir, name), target, "", unix.MS_BIND, "")
 }
 
+// writeIdentityFile is on the path of every create. Under emulation, os.WriteFile's poller and its freeing of the old
+// page take milliseconds.
 func writeIdentityFile(name, content string) error {
-	return os.WriteFile(filepath.Join(identityDir, name), []byte(content), 0o644)
+	fd, err := unix.Open(identityDir+"/"+name, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = unix.Write(fd, []byte(content))
+	return errors.Join(err, unix.Ftruncate(fd, int64(len(content))), unix.Close(fd))
 }
 
 // apply sets the clock and the randomness each time. It leaves the rest alone unless the host changed it, so that what

@@ -26,6 +26,8 @@ const (
 	maxBootSnapshots = 16
 	stagingPrefix    = ".tmp-"
 	warmUpTimeout    = 30 * time.Second
+	// settleTime lets the guest's kernel finish the work that it puts off, which every sandbox would otherwise begin with.
+	settleTime = 500 * time.Millisecond
 )
 
 // warmUp reads the usual programs into memory that all of a template's sandboxes then share. Any of them may be missing.
@@ -129,7 +131,7 @@ func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 	if err := rt.Format(ctx, staging, spec.Size, rootImage); err != nil {
 		return err
 	}
-	if err := bootAndSuspend(ctx, rt, staging); err != nil {
+	if err := bootAndSuspend(ctx, rt, staging, template.Config); err != nil {
 		return fmt.Errorf("boot the template: %w", err)
 	}
 	if err := fsutil.Rename(staging, path); err != nil {
@@ -143,7 +145,7 @@ func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 	return nil
 }
 
-func bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir string) error {
+func bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir string, config image.Config) error {
 	machine, err := rt.Boot(ctx, dir)
 	if err != nil {
 		return err
@@ -154,19 +156,23 @@ func bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir string) error {
 	if err := r.resume(ctx, bootTimeout); err != nil {
 		return err
 	}
-	warm(ctx, r.agent.Load())
+	warm(ctx, r.agent.Load(), config)
 	if err := r.pause(ctx, true); err != nil {
 		return err
 	}
 	return machine.Suspend(ctx)
 }
 
-func warm(ctx context.Context, agent *guest.Client) {
+func warm(ctx context.Context, agent *guest.Client, config image.Config) {
 	ctx, cancel := context.WithTimeout(ctx, 2*warmUpTimeout)
 	defer cancel()
-	command := wire.Command{ID: "warm-up", Argv: warmUp, Dir: "/", Timeout: warmUpTimeout}
+	command := wire.Command{ID: "warm-up", Argv: warmUp, User: config.User, Dir: config.WorkDir, Env: config.Env, Timeout: warmUpTimeout}
 	if agent.Start(ctx, command) == nil {
 		_, _ = agent.Drain(ctx, command.ID, func(guest.Event) {}) // a cold template works too
+	}
+	select {
+	case <-time.After(settleTime):
+	case <-ctx.Done():
 	}
 }
 

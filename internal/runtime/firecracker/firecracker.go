@@ -129,22 +129,48 @@ func (Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error {
 	return os.Link(vm.Path(savedMemory), vm.Path(folder, microvm.MemoryFile))
 }
 
-// SetPaused implements microvm.Driver.
-func (Driver) SetPaused(ctx context.Context, vm *microvm.VM, paused bool) error {
-	state := "Resumed"
-	if paused {
-		state = "Paused"
+// Run implements microvm.Driver.
+func (Driver) Run(ctx context.Context, vm *microvm.VM) error {
+	return call(ctx, vm, http.MethodPatch, "/vm", object{"state": "Resumed"}, nil)
+}
+
+// Pause implements microvm.Driver.
+func (Driver) Pause(ctx context.Context, vm *microvm.VM) error {
+	return call(ctx, vm, http.MethodPatch, "/vm", object{"state": "Paused"}, nil)
+}
+
+// Resume implements microvm.Driver.
+//
+// After any resume, Firecracker 1.16 delivers nothing over vsock until the guest acknowledges a reset, which only a
+// snapshot sends (https://github.com/firecracker-microvm/firecracker/pull/6100). So a running guest is left alone, and a
+// paused one gets a snapshot that fails at its first file: after the reset, and before it costs time or disk.
+func (d Driver) Resume(ctx context.Context, vm *microvm.VM) error {
+	info, err := describe(ctx, vm)
+	if err != nil || info.running() {
+		return err
 	}
-	return call(ctx, vm, http.MethodPatch, "/vm", object{"state": state}, nil)
+	if strings.HasPrefix(info.Version, "1.16.") {
+		_ = call(ctx, vm, http.MethodPut, "/snapshot/create", object{"snapshot_path": ".", "mem_file_path": "."}, nil)
+	}
+	return d.Run(ctx, vm)
 }
 
 // Paused implements microvm.Driver.
 func (Driver) Paused(ctx context.Context, vm *microvm.VM) (bool, error) {
-	var info struct {
-		State string `json:"state"`
-	}
-	err := call(ctx, vm, http.MethodGet, "/", nil, &info)
-	return info.State != "Running", err
+	info, err := describe(ctx, vm)
+	return !info.running(), err
+}
+
+type instance struct {
+	State   string `json:"state"`
+	Version string `json:"vmm_version"`
+}
+
+func (i instance) running() bool { return i.State == "Running" }
+
+func describe(ctx context.Context, vm *microvm.VM) (info instance, err error) {
+	err = call(ctx, vm, http.MethodGet, "/", nil, &info)
+	return info, err
 }
 
 // Dial implements microvm.Driver.

@@ -24,7 +24,12 @@ type Driver interface {
 	// Save writes a paused guest's StateFile and MemoryFile into a folder of the machine's.
 	Save(ctx context.Context, vm *VM, folder string) error
 
-	SetPaused(ctx context.Context, vm *VM, paused bool) error
+	// Run starts a guest that Load has left paused.
+	Run(ctx context.Context, vm *VM) error
+
+	// Pause and Resume may be repeated.
+	Pause(ctx context.Context, vm *VM) error
+	Resume(ctx context.Context, vm *VM) error
 	Paused(ctx context.Context, vm *VM) (bool, error)
 	Dial(ctx context.Context, vm *VM) (net.Conn, error)
 }

@@ -23,6 +23,9 @@ var kernelArgs = []string{
 	"console=ttyS0", "quiet", "loglevel=1", // the console is for last words only
 	"panic=-1",
 	"cryptomgr.notests",
+	// These cost every fork, exec and open something, and do nothing without the daemons that a distribution would run.
+	"lsm=landlock,yama,bpf", "audit=0", "noautogroup", "nowatchdog",
+	"GODEBUG=asyncpreemptoff=1", // the agent has no long loops, and a signal is dear under emulation
 }
 
 // Runtime is a runtime.Runtime of microVMs.
@@ -131,7 +134,7 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machin
 		if err := r.load(ctx, vm, originFolder); err != nil {
 			return err
 		}
-		return r.driver.SetPaused(ctx, vm, false)
+		return r.driver.Run(ctx, vm)
 	})
 }
 
@@ -171,7 +174,7 @@ func (r *Runtime) wake(ctx context.Context, vm *VM) (runtime.Machine, error) {
 			return err
 		}
 		// From here on a failure costs the memory, so the caller's patience must not cause one.
-		return r.driver.SetPaused(context.WithoutCancel(ctx), vm, false)
+		return r.driver.Run(context.WithoutCancel(ctx), vm)
 	})
 }
 

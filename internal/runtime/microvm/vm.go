@@ -46,12 +46,10 @@ func (vm *VM) PID() int { return vm.process.pid }
 func (vm *VM) Dial(ctx context.Context) (net.Conn, error) { return vm.driver.Dial(ctx, vm) }
 
 // Pause implements runtime.Machine.
-func (vm *VM) Pause(ctx context.Context) error { return vm.explain(vm.driver.SetPaused(ctx, vm, true)) }
+func (vm *VM) Pause(ctx context.Context) error { return vm.explain(vm.driver.Pause(ctx, vm)) }
 
 // Resume implements runtime.Machine.
-func (vm *VM) Resume(ctx context.Context) error {
-	return vm.explain(vm.driver.SetPaused(ctx, vm, false))
-}
+func (vm *VM) Resume(ctx context.Context) error { return vm.explain(vm.driver.Resume(ctx, vm)) }
 
 // Paused implements runtime.Machine.
 func (vm *VM) Paused(ctx context.Context) (bool, error) {

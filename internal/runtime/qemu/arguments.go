@@ -38,7 +38,8 @@ func (d *Driver) Arguments(size runtime.Size, drives []microvm.Drive, vmmFolder,
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + microvm.TapName,
 	}
 	args = append(args, d.processorArguments()...)
-	devices := []string{"virtio-serial-device,max_ports=2", "virtio-net-device,netdev=net,mac=" + microvm.GuestMAC}
+	// A guest that is told of its restore announces its address, which nobody needs and which delays its first command.
+	devices := []string{"virtio-serial-device,max_ports=2", "virtio-net-device,netdev=net,guest_announce=off,mac=" + microvm.GuestMAC}
 	for _, drive := range drives {
 		// By default QEMU would pause the guest, unseen, when the host's disk is full.
 		options := fmt.Sprintf("if=none,format=raw,id=%s,file=%s,file.locking=off,werror=report", drive.ID, drive.File)

@@ -56,7 +56,7 @@ func (d *Driver) Boot(ctx context.Context, vm *microvm.VM, kernelArgs []string) 
 	if err := start(vm, args); err != nil {
 		return err
 	}
-	return d.SetPaused(ctx, vm, false)
+	return d.Run(ctx, vm)
 }
 
 // Load implements microvm.Driver.
@@ -129,13 +129,17 @@ func (d *Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error 
 	return saveMemory(ctx, vm.PID(), base, vm.Path(folder, microvm.MemoryFile))
 }
 
-// SetPaused implements microvm.Driver.
-func (d *Driver) SetPaused(ctx context.Context, vm *microvm.VM, paused bool) error {
-	command := "cont"
-	if paused {
-		command = "stop"
-	}
-	return withMonitor(ctx, vm, func(m *monitor) error { return m.call(command, nil, nil) })
+// Run implements microvm.Driver.
+func (d *Driver) Run(ctx context.Context, vm *microvm.VM) error { return d.Resume(ctx, vm) }
+
+// Pause implements microvm.Driver.
+func (d *Driver) Pause(ctx context.Context, vm *microvm.VM) error {
+	return withMonitor(ctx, vm, func(m *monitor) error { return m.call("stop", nil, nil) })
+}
+
+// Resume implements microvm.Driver.
+func (d *Driver) Resume(ctx context.Context, vm *microvm.VM) error {
+	return withMonitor(ctx, vm, func(m *monitor) error { return m.call("cont", nil, nil) })
 }
 
 // Paused implements microvm.Driver.
