@@ -5,6 +5,9 @@ SHELL       := bash
 
 export PATH := $(CURDIR)/.cache/go/bin:$(CURDIR)/.cache/tools/bin:$(PATH)
 
+# Property tests draw the same cases each time. `make quick RAPID_SEED=0` draws new ones.
+export RAPID_SEED ?= 1
+
 NEED      := scripts/need.sh
 TEST_DATA := $(CURDIR)/.cache/test/data
 RACE_BIN  := $(CURDIR)/.cache/test/bin

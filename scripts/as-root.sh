@@ -10,7 +10,7 @@ if ! command -v sudo >/dev/null; then
 	echo "This step needs root, and there is no sudo: run make as root." >&2
 	exit 1
 fi
-for name in $(env | grep -Eo '^(HUTCH_[A-Z_]+|https?_proxy|no_proxy)=' | tr -d =); do
+for name in $(env | grep -Eo '^(HUTCH_[A-Z_]+|RAPID_SEED|https?_proxy|no_proxy)=' | tr -d =); do
 	set -- "$name=$(printenv "$name")" "$@"
 done
 exec sudo env "PATH=$PATH:/usr/sbin:/sbin" "$@"

@@ -9,8 +9,10 @@ import (
 	"mime"
 	"net/http"
 	"reflect"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -60,8 +62,8 @@ func (c *call) readBody(limit int64) (err error) {
 
 func decodeJSON(body []byte, into any) error {
 	// The decoder would put U+FFFD in their place, and a command would run with text that nobody sent.
-	if !utf8.Valid(body) {
-		return errs.New(errs.Invalid, "the body is not valid UTF-8")
+	if !utf8.Valid(body) || hasLoneSurrogate(body) {
+		return errs.New(errs.Invalid, "the body is not valid UTF-8, or has half of a surrogate pair")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.UseNumber()
@@ -77,6 +79,32 @@ func decodeJSON(body []byte, into any) error {
 		return errs.New(errs.Invalid, "the body is not valid JSON: it goes on after its first value")
 	}
 	return nil
+}
+
+func hasLoneSurrogate(body []byte) bool {
+	const escapeBytes = len(`\u0000`)
+	escapeAt := func(text []byte) rune {
+		if len(text) < escapeBytes || !bytes.HasPrefix(text, []byte(`\u`)) {
+			return 0
+		}
+		code, _ := strconv.ParseUint(string(text[2:escapeBytes]), 16, 16) // the decoder refuses what is no number
+		return rune(code)
+	}
+	for {
+		at := bytes.IndexByte(body, '\\')
+		if at < 0 {
+			return false
+		}
+		body = body[at:]
+		length := len(`\n`)
+		if first := escapeAt(body); utf16.IsSurrogate(first) {
+			if utf16.DecodeRune(first, escapeAt(body[escapeBytes:])) == utf8.RuneError {
+				return true
+			}
+			length = 2 * escapeBytes
+		}
+		body = body[min(length, len(body)):]
+	}
 }
 
 // fieldName leaves out the names of embedded structs, which the decoder puts in the path.

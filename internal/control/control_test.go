@@ -1,0 +1,101 @@
+package control
+
+import (
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+func TestTheLifetimeNeverActsEarlyOrOnASandboxInUse(t *testing.T) {
+	now := time.Now()
+	offset := func(t *rapid.T, label string) time.Duration {
+		return time.Duration(rapid.IntRange(-3, 3).Draw(t, label)) * time.Minute
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		e := &entry{
+			state:   rapid.SampledFrom([]store.State{store.Running, store.Paused, store.Suspended, store.Failed}).Draw(t, "state"),
+			users:   rapid.IntRange(0, 1).Draw(t, "users"),
+			lastUse: now.Add(-offset(t, "last use").Abs()),
+			lifetime: store.Lifetime{
+				IdleTimeout: offset(t, "idle timeout").Abs(),
+				IdleAction:  rapid.SampledFrom([]store.Action{store.Suspend, store.Delete}).Draw(t, "idle action"),
+			},
+		}
+		if rapid.Bool().Draw(t, "has a deadline") {
+			e.lifetime.Deadline = now.Add(offset(t, "deadline"))
+		}
+		var want store.Action
+		idle := e.users == 0 && e.lifetime.IdleTimeout > 0 && now.Sub(e.lastUse) >= e.lifetime.IdleTimeout
+		if idle && (e.lifetime.IdleAction == store.Delete || e.state == store.Running || e.state == store.Paused) {
+			want = e.lifetime.IdleAction
+		}
+		if !e.lifetime.Deadline.IsZero() && !now.Before(e.lifetime.Deadline) {
+			want = store.Delete
+		}
+		got, _, at := e.next(now)
+		if at.After(now) {
+			got = ""
+		}
+		if got != want {
+			t.Fatalf("%+v is due for %q, want %q", e, got, want)
+		}
+	})
+}
+
+func TestAStreamTokenExpiresAndARepeatRenewsIt(t *testing.T) {
+	ctx := t.Context()
+	records, err := store.Open(ctx, filepath.Join(t.TempDir(), "db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer records.Close()
+	c := &Control{store: records, log: slog.Default()}
+	op := newOperation(sandboxID.new(), store.Create, store.OperationOptions{})
+	if err := records.AddSandbox(ctx, store.Sandbox{ID: op.SandboxID}, op, nil); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		command, token, err := c.CreateCommand(ctx, "key", op.SandboxID, CommandRequest{Argv: []string{"true"}})
+		if err == nil {
+			_, err = c.AuthorizeStream(ctx, command.ID, token)
+		}
+		if err := errors.Join(err, records.SetCommandToken(ctx, command.ID, hash(token), time.Now().Add(-time.Second))); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := c.AuthorizeStream(ctx, command.ID, token); err == nil || errs.From(err).Detail("reason") != "token_expired" {
+			t.Errorf("an expired token gave %v", err)
+		}
+	}
+}
+
+func TestSPACEsLimitsAreFloors(t *testing.T) {
+	env, metadata := map[string]string{}, map[string]any{}
+	for i := range 7 {
+		env[strings.Repeat("E", 128-i)] = strings.Repeat("v", 8192)
+		metadata[strings.Repeat("m", 128-i)] = strings.Repeat("v", 1024)
+	}
+	argv := make([]string, 4096)
+	for i := range argv {
+		argv[i] = strings.Repeat("a", 64)
+	}
+	sandbox := SandboxRequest{
+		Template: "base", Name: strings.Repeat("n", 256), Env: env, Metadata: metadata,
+		VCPU: new(32), MemoryMiB: new(8192), DiskMiB: new(131072),
+	}
+	command := CommandRequest{Argv: argv, Dir: strings.Repeat("d", 4096), Env: env}
+	if err := errors.Join(sandbox.check(), command.check()); err != nil {
+		t.Error(err)
+	}
+	command.Argv[0] += "a"
+	if err := command.check(); err == nil || errs.From(err).Detail("field") != "command" {
+		t.Errorf("one byte more gave %v", err)
+	}
+}

@@ -1,0 +1,160 @@
+package store
+
+import (
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+var (
+	then = time.UnixMicro(1_798_000_000_000_001).UTC()
+
+	sandbox = Sandbox{
+		ID: "sbx_1", Condition: Condition{Suspended, "idle", "it was idle"}, CreatedAt: then, UpdatedAt: then,
+		Settings: Settings{
+			Name: "'); DROP TABLE sandboxes; --", Metadata: map[string]any{"n": json.Number("9007199254740993"), "b": true, "s": "é"},
+			Template: "base", TemplateDigest: "sha256:00", Runtime: runtime.Kind{Name: "firecracker", Isolation: runtime.IsolationVM},
+			Size: runtime.Size{VCPU: 2, MemoryMiB: 1024, DiskMiB: 64}, Requested: runtime.Size{VCPU: 2},
+			User: "user", WorkDir: "/app", Env: map[string]string{"A": "b"}, NoNewPrivileges: true,
+			Lifetime: Lifetime{Deadline: then, IdleTimeout: time.Minute, IdleAction: Suspend, WakeOnUse: true, Ephemeral: true},
+		},
+	}
+	operation = Operation{
+		ID: "op_1", SandboxID: "sbx_1", Action: Wake, Options: OperationOptions{DiscardMemory: true, Cause: "use"}, State: OperationFailed,
+		Outcome:   Outcome{Suspended, &errs.Error{Class: errs.Guest, Message: "no", Details: []errs.Detail{{Key: "reason", Value: "why"}}}},
+		CreatedAt: then, CompletedAt: then,
+	}
+	command = Command{
+		ID: "proc_1", SandboxID: "sbx_1", State: CommandPending, TokenHash: "ab", TokenExpiresAt: then, CreatedAt: then, UpdatedAt: then,
+		Progress: Progress{Launch: &wire.Command{ID: "proc_1", Argv: []string{"ls"}}, Exit: &wire.Exit{Code: 3}},
+	}
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, path string) *Store {
+	t.Helper()
+	s, err := Open(t.Context(), path)
+	check(t, err)
+	t.Cleanup(func() { check(t, s.Close()) })
+	return s
+}
+
+func filled(t *testing.T) *Store {
+	t.Helper()
+	s := open(t, filepath.Join(t.TempDir(), "an odd ?#%41 name"))
+	check(t, s.AddSandbox(t.Context(), sandbox, operation, &Key{"key", "request"}))
+	check(t, s.AddCommand(t.Context(), command, nil))
+	check(t, s.SetToken(t.Context(), "admin", "cd"))
+	return s
+}
+
+func expectSamples(t *testing.T, s *Store) {
+	t.Helper()
+	gotSandbox, err1 := s.Sandbox(t.Context(), sandbox.ID)
+	gotOperation, err2 := s.Operation(t.Context(), operation.ID)
+	gotCommand, err3 := s.Command(t.Context(), command.ID)
+	fingerprint, id, err4 := s.RecallKey(t.Context(), "key")
+	hasToken, err5 := s.HasToken(t.Context(), "cd")
+	check(t, errors.Join(err1, err2, err3, err4, err5))
+	got, want := []any{gotSandbox, gotOperation, gotCommand, fingerprint, id, hasToken}, []any{sandbox, operation, command, "request", "op_1", true}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestRecordsComeBackWhole(t *testing.T) { expectSamples(t, filled(t)) }
+
+func execute(t *testing.T, path, statements string) {
+	t.Helper()
+	db, err := sql.Open("sqlite", path)
+	check(t, err)
+	defer db.Close()
+	_, err = db.Exec(statements)
+	check(t, err)
+}
+
+// The dumps in testdata hold the samples as each version of the database stored them. They never change.
+func TestEveryEarlierDatabaseOpens(t *testing.T) {
+	dumps, _ := filepath.Glob("testdata/version*.sql")
+	if versions, _ := migrations.ReadDir("migrations"); len(dumps) != len(versions) {
+		t.Fatalf("%d dumps for %d versions", len(dumps), len(versions))
+	}
+	for _, dump := range dumps {
+		statements, err := os.ReadFile(dump)
+		check(t, err)
+		path := filepath.Join(t.TempDir(), "db")
+		execute(t, path, string(statements))
+		expectSamples(t, open(t, path))
+	}
+}
+
+func TestALaterDatabaseIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "db")
+	open(t, path)
+	execute(t, path, `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, 1)`)
+	if _, err := Open(t.Context(), path); !errors.Is(err, errs.Precondition) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestARefusedWriteLeavesNothing(t *testing.T) {
+	s, other := filled(t), sandbox
+	other.ID = "sbx_2"
+	if err := s.AddSandbox(t.Context(), other, Operation{ID: "op_2"}, &Key{"key", "request"}); !errors.Is(err, ErrKeyTaken) {
+		t.Errorf("a key that is taken gave %v", err)
+	}
+	if err := s.AddOperation(t.Context(), Operation{ID: "op_2", SandboxID: other.ID}, &Key{"new", "request"}); !errors.Is(err, errs.NotFound) {
+		t.Errorf("a sandbox that is not there gave %v", err)
+	}
+	if _, id, err := s.RecallKey(t.Context(), "new"); id != "" || err != nil {
+		t.Errorf("the key was claimed: %q, %v", id, err)
+	}
+}
+
+func TestDeletingEndsWhatWaits(t *testing.T) {
+	s, ctx := filled(t), t.Context()
+	for id, action := range map[string]Action{"op_2": Delete, "op_3": Wake, "op_4": Delete} {
+		check(t, s.AddOperation(ctx, Operation{ID: id, SandboxID: sandbox.ID, Action: action, State: OperationQueued}, nil))
+	}
+	first, _, err := s.NextOperation(ctx, sandbox.ID)
+	check(t, err)
+	first.State, first.CompletedAt = OperationSucceeded, Now()
+	check(t, s.Advance(ctx, first, Condition{State: Deleted}))
+	for id, want := range map[string]OperationState{"op_2": OperationSucceeded, "op_3": OperationFailed, "op_4": OperationSucceeded} {
+		if op, err := s.Operation(ctx, id); err != nil || op.State != want || !op.Done() {
+			t.Errorf("%s is %+v, %v", id, op, err)
+		}
+	}
+	if left, err := s.Command(ctx, command.ID); err != nil || left.State != CommandRevoked || left.Progress != (Progress{}) {
+		t.Errorf("its command is %+v, %v", left, err)
+	}
+}
+
+func TestPruneKeepsWhatIsPending(t *testing.T) {
+	s, ctx := filled(t), t.Context()
+	check(t, s.AddOperation(ctx, Operation{ID: "op_2", SandboxID: sandbox.ID, CreatedAt: then}, nil))
+	check(t, s.Prune(ctx, time.UnixMicro(1)))
+	expectSamples(t, s)
+	check(t, s.Prune(ctx, time.Now().AddDate(100, 0, 0)))
+	_, operationErr := s.Operation(ctx, operation.ID)
+	_, commandErr := s.Command(ctx, command.ID)
+	_, claimed, _ := s.RecallKey(ctx, "key")
+	if next, _, _ := s.NextOperation(ctx, sandbox.ID); next.ID != "op_2" || operationErr == nil || commandErr == nil || claimed != "" {
+		t.Errorf("left: %q, %v, %v, %q", next.ID, operationErr, commandErr, claimed)
+	}
+}

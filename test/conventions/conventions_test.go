@@ -1,0 +1,118 @@
+package conventions
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const (
+	root         = "../.."
+	module       = "github.com/hutch-sandbox/hutch/"
+	maxFileLines = 600
+)
+
+// layers go from the top down. A package, with those in its folder, imports only from lower layers.
+var layers = [][]string{
+	{"cmd", "test"},
+	{"internal/cli", "internal/testhost"},
+	{"internal/server", "internal/setup", "client"},
+	{"internal/api", "internal/doctor"},
+	{"internal/control", "internal/openapi"},
+	{"internal/store", "internal/node"},
+	{"internal/runtime/catalog", "internal/runtime/runtimetest"},
+	{"internal/guest", "internal/runtime/qemu", "internal/runtime/firecracker"},
+	{"internal/runtime/microvm"},
+	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent"},
+	{"internal/wire", "internal/datadir", "internal/fsutil"},
+	{"internal/errs", "apiv1"},
+}
+
+// onlyImports is for code that goes into guests, or into users' programs.
+var onlyImports = map[string][]string{
+	"internal/agent": {"internal/wire"},
+	"client":         {"apiv1"},
+}
+
+// place returns the most exact entry of layers that holds a package.
+func place(pkg string) (entry string, layer int) {
+	for i, entries := range layers {
+		for _, e := range entries {
+			if strings.HasPrefix(pkg+"/", e+"/") && len(e) > len(entry) {
+				entry, layer = e, i
+			}
+		}
+	}
+	return entry, layer
+}
+
+func eachFile(t *testing.T, suffix string, visit func(path, text string)) {
+	t.Helper()
+	visited := 0
+	err := fs.WalkDir(os.DirFS(root), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != "." && (strings.HasPrefix(entry.Name(), ".") || entry.Name() == "testdata") {
+			return fs.SkipDir
+		} else if err != nil || !strings.HasSuffix(path, suffix) {
+			return err
+		}
+		text, err := os.ReadFile(filepath.Join(root, path))
+		visit(path, string(text))
+		visited++
+		return err
+	})
+	if err != nil || visited == 0 {
+		t.Fatalf("after %d files: %v", visited, err)
+	}
+}
+
+func TestSource(t *testing.T) {
+	documented := map[string]bool{}
+	eachFile(t, ".go", func(path, text string) {
+		if lines := strings.Count(text, "\n"); lines > maxFileLines {
+			t.Errorf("%s has %d lines: split it", path, lines)
+		}
+		if strings.HasSuffix(path, "_test.go") {
+			return
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, text, parser.ImportsOnly|parser.ParseComments)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pkg := filepath.Dir(path)
+		documented[pkg] = documented[pkg] || file.Doc != nil
+		from, fromLayer := place(pkg)
+		if from == "" {
+			t.Errorf("%s is in no layer", pkg)
+		}
+		for _, spec := range file.Imports {
+			imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module)
+			to, toLayer := place(imported)
+			only, restricted := onlyImports[from]
+			if ours && to != from && (toLayer <= fromLayer || restricted && !slices.Contains(only, to)) {
+				t.Errorf("%s must not import %s", path, imported)
+			}
+		}
+	})
+	for pkg, has := range documented {
+		if !has {
+			t.Errorf("%s has no package comment", pkg)
+		}
+	}
+}
+
+func TestLinksInDocs(t *testing.T) {
+	link := regexp.MustCompile(`\]\(([^):#]+)[)#]`)
+	eachFile(t, ".md", func(path, text string) {
+		for _, match := range link.FindAllStringSubmatch(text, -1) {
+			if _, err := os.Stat(filepath.Join(root, filepath.Dir(path), match[1])); err != nil {
+				t.Errorf("%s links to %s: %v", path, match[1], err)
+			}
+		}
+	})
+}

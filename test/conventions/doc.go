@@ -1,0 +1,2 @@
+// Package conventions tests the rules that hold for the whole repository.
+package conventions
