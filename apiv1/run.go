@@ -6,6 +6,8 @@ type RunRequest struct {
 	Runtime   string     `json:"runtime,omitempty"`
 	Resources *Resources `json:"resources,omitempty"`
 
+	RequireIsolation string `json:"require_isolation,omitempty" doc:"vm or application-kernel: refuses any weaker runtime."`
+
 	CreateCommandRequest
 
 	Files       []RunFile `json:"files,omitempty" doc:"Written before the command starts, as its user."`

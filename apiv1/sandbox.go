@@ -8,11 +8,13 @@ const DefaultTemplate = "base"
 // CreateSandboxRequest asks for a sandbox.
 type CreateSandboxRequest struct {
 	Template  string            `json:"template" doc:"name, name:tag or name@sha256:<hex>."`
-	Runtime   string            `json:"runtime,omitempty" doc:"auto, firecracker (fc) or qemu. The default is the server's."`
+	Runtime   string            `json:"runtime,omitempty" doc:"auto, firecracker (fc), qemu or gvisor (gv). The default is the server's."`
 	Name      string            `json:"name,omitempty"`
 	Env       map[string]string `json:"env,omitempty" doc:"Inherited by every command."`
 	Metadata  map[string]any    `json:"metadata,omitempty" doc:"Strings, 64-bit integers and booleans."`
 	Resources *Resources        `json:"resources,omitempty"`
+
+	RequireIsolation string `json:"require_isolation,omitempty" doc:"vm or application-kernel: refuses any weaker runtime."`
 
 	NoNewPrivileges bool `json:"no_new_privileges,omitempty" doc:"Turns off sudo and all other setuid programs, for every command."`
 
@@ -58,7 +60,7 @@ type Sandbox struct {
 	Template       string         `json:"template"`
 	TemplateDigest string         `json:"template_digest"`
 	Runtime        string         `json:"runtime"`
-	Isolation      string         `json:"isolation" doc:"vm, or emulated-vm, which is not a security boundary."`
+	Isolation      string         `json:"isolation" doc:"vm, application-kernel, or emulated-vm, which is not a security boundary."`
 	Resources      Resources      `json:"resources"`
 	Size           Size           `json:"size"`
 	Metadata       map[string]any `json:"metadata"`

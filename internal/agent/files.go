@@ -13,6 +13,18 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
+var fileCalls = map[wire.Op]handler{
+	wire.OpWriteFile: func(c call) (*wire.Reply, error) { return done, writeFile(*cmp.Or(c.File, &wire.File{}), c.receive) },
+	wire.OpReadFile: func(c call) (*wire.Reply, error) {
+		return nil, readFile(*cmp.Or(c.File, &wire.File{}), func(content io.Reader) error {
+			if err := c.accept(); err != nil {
+				return err
+			}
+			return wire.SendData(c.stream, content)
+		})
+	},
+}
+
 // withFile calls fn with the file's whole path, under its user's permissions.
 func withFile(file wire.File, fn func(path string) error) error {
 	user, dir, err := resolvePlace(file.User, file.Dir)

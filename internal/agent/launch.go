@@ -113,6 +113,7 @@ func (l *launch) start(group cgroup, stdio [3]*os.File) (pid int, err error) {
 		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
 		Sys: &syscall.SysProcAttr{
 			Setsid:      true,
+			Setctty:     l.Terminal != nil,
 			Credential:  &syscall.Credential{Uid: l.account.UID, Gid: l.account.GID, Groups: l.account.Groups},
 			UseCgroupFD: true,
 			CgroupFD:    groupFD,

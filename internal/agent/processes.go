@@ -105,7 +105,7 @@ func (t *processTable) start(command wire.Command) (wire.Process, error) {
 
 // spawn needs t.mu.
 func (t *processTable) spawn(l *launch) (*process, error) {
-	files, err := openStdio(l.account, l.Stdin)
+	files, err := openStdio(l.account, l.Command)
 	if err != nil {
 		return nil, err
 	}
@@ -183,8 +183,7 @@ func (p *process) recordExit(status unix.WaitStatus, usage *unix.Rusage) {
 	if p.timer != nil {
 		p.timer.Stop()
 	}
-	_ = p.stdio.agent[0].Close()
-	p.stdio.endOutput()
+	p.stdio.end()
 	close(p.exited)
 }
 

@@ -15,6 +15,29 @@ type server struct {
 	freezer   freezer
 }
 
+// call is one request, and the stream that it came on.
+type call struct {
+	wire.Request
+	stream *wire.Stream
+}
+
+// handler serves one kind of call, as dispatch does.
+type handler func(call) (*wire.Reply, error)
+
+// done is the reply that says no more than that.
+var done = &wire.Reply{}
+
+// accept sends the first reply of a call that goes on.
+func (c call) accept() error { return wire.WriteMessage(c.stream, wire.KindReply, done) }
+
+// receive accepts a call, and copies the data that follows.
+func (c call) receive(w io.Writer) error {
+	if err := c.accept(); err != nil {
+		return err
+	}
+	return wire.ReceiveData(w, c.stream)
+}
+
 func (s *server) serveSession(session *wire.Session) {
 	for {
 		stream, err := session.AcceptStream()
@@ -46,14 +69,7 @@ func (s *server) serveCall(stream *wire.Stream) {
 
 // dispatch serves one call, and returns the reply that ends it, if it ends with one.
 func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, error) {
-	done := &wire.Reply{}
-	accept := func() error { return wire.WriteMessage(stream, wire.KindReply, done) }
-	receive := func(w io.Writer) error {
-		if err := accept(); err != nil {
-			return err
-		}
-		return wire.ReceiveData(w, stream)
-	}
+	c := call{r, stream}
 	switch {
 	case r.Op == wire.OpConfigure && r.Settings != nil:
 		return done, errors.Join(s.identity.apply(*r.Settings), s.freezer.thaw())
@@ -65,7 +81,7 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 	case r.Op == wire.OpAttach:
 		return nil, s.attach(stream, r.ProcessID, r.AfterSeq)
 	case r.Op == wire.OpStdin:
-		return done, s.feedStdin(r.ProcessID, receive)
+		return done, s.feedStdin(r.ProcessID, c.receive)
 	case r.Op == wire.OpProcess:
 		found, err := s.processes.describe(r.ProcessID)
 		return &wire.Reply{Processes: []wire.Process{found}}, err
@@ -76,15 +92,10 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 		return done, s.processes.signal(r.ProcessID, r.Signal, r.ToGroup)
 	case r.Op == wire.OpKill:
 		return done, s.processes.kill(r.ProcessID)
-	case r.Op == wire.OpWriteFile && r.File != nil:
-		return done, writeFile(*r.File, receive)
-	case r.Op == wire.OpReadFile && r.File != nil:
-		return nil, readFile(*r.File, func(content io.Reader) error {
-			if err := accept(); err != nil {
-				return err
-			}
-			return wire.SendData(stream, content)
-		})
+	case fileCalls[r.Op] != nil:
+		return fileCalls[r.Op](c)
+	case changeCalls[r.Op] != nil:
+		return changeCalls[r.Op](c)
 	default:
 		return nil, fail(wire.ReasonUnsupported, "this sandbox's agent does not know the call %q", r.Op)
 	}

@@ -24,7 +24,7 @@ type stdio struct {
 }
 
 // openStdio makes pipes that belong to user, who could not otherwise open /dev/stdout and its kin.
-func openStdio(user account.Account, withStdin bool) (*stdio, error) {
+func openStdio(user account.Account, command wire.Command) (*stdio, error) {
 	s := &stdio{}
 	var failures error
 	for fd := range 3 {
@@ -32,7 +32,7 @@ func openStdio(user account.Account, withStdin bool) (*stdio, error) {
 		switch {
 		case fd > 0:
 			s.agent[fd], s.child[fd], err = os.Pipe()
-		case withStdin:
+		case command.Stdin:
 			s.child[fd], s.agent[fd], err = os.Pipe()
 		default:
 			s.child[fd], err = os.Open(os.DevNull)
@@ -56,14 +56,15 @@ func closeAll(files [3]*os.File) {
 	}
 }
 
-// endOutput tells the collectors that the command has exited.
-func (s *stdio) endOutput() {
+// end tells the collectors that the command has exited.
+func (s *stdio) end() {
+	_ = s.agent[0].Close()
 	deadline := time.Now().Add(lateOutputWait)
 	_ = s.agent[1].SetReadDeadline(deadline) // fails on a pipe that has ended already
 	_ = s.agent[2].SetReadDeadline(deadline)
 }
 
-// collect copies one pipe to log, up to its end or to the deadline that endOutput sets.
+// collect copies one pipe to log, up to its end or to the deadline that end sets.
 func (s *stdio) collect(fd int, log *output.Log) {
 	pipe := s.agent[fd]
 	buf := make([]byte, wire.MaxDataBytes)

@@ -27,7 +27,7 @@ const (
 
 // decode reads the body into request. A missing body is {}.
 func (c *call) decode(request any, limit int64) error {
-	if c.r.Method == http.MethodGet {
+	if c.r.Method == http.MethodGet || c.rawBody {
 		return nil
 	}
 	if err := c.readBody(limit); err != nil || len(bytes.TrimSpace(c.body)) == 0 {

@@ -28,6 +28,7 @@ type call struct {
 	plane      Plane
 	parameters map[string]string
 	body       []byte
+	rawBody    bool
 	streamed   bool
 }
 

@@ -44,10 +44,13 @@ func document(coreOnly bool) object {
 
 func (r route) describe(schemas openapi.Components, keyRequired bool) object {
 	inJSON := func(t reflect.Type) object { return object{"application/json": object{"schema": schemas.Of(t)}} }
+	binary := object{"schema": object{"type": "string", "format": "binary"}}
 	events := object{"schema": object{"type": "string"}}
 	scheme, success, failure := "bearerAuth", inJSON(r.response), inJSON(reflect.TypeFor[apiv1.Error]())
 	if r.plane == Streams {
 		scheme, success, failure = "streamAuth", object{eventStream: events}, inJSON(reflect.TypeFor[apiv1.StreamErrorResponse]())
+	} else if r.rawResponse != "" {
+		success = object{r.rawResponse: binary}
 	} else if r.has(mayStream) {
 		success[eventStream] = events
 	}
@@ -62,7 +65,9 @@ func (r route) describe(schemas openapi.Components, keyRequired bool) object {
 			"5XX":                  object{"description": "The request failed.", "content": failure},
 		},
 	}
-	if r.request != reflect.TypeFor[none]() {
+	if r.rawRequest != "" {
+		description["requestBody"] = object{"required": true, "content": object{r.rawRequest: binary}}
+	} else if r.request != reflect.TypeFor[none]() {
 		description["requestBody"] = object{"required": r.request != reflect.TypeFor[apiv1.WakeRequest](), "content": inJSON(r.request)}
 	}
 	return description
@@ -79,7 +84,10 @@ func (r route) describeParameters(keyRequired bool) []object {
 		add("header", "Idempotency-Key", "string", keyRequired, "A repeat of the request with the same key has no further effect.")
 	}
 	for _, found := range pathParameter.FindAllStringSubmatch(r.path, -1) {
-		add("path", found[1], "string", true, "An ID.")
+		add("path", found[1], "string", true, "Names the object.")
+	}
+	for _, p := range r.query {
+		add("query", p.name, p.kind, p.required, p.description)
 	}
 	if r.has(waits) {
 		add("header", "Prefer", "string", false, "wait, or wait=SECONDS, holds the reply until the operation has ended.")

@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 	"reflect"
+	"slices"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -34,12 +35,47 @@ type route struct {
 	status            int
 	request, response reflect.Type
 	serve             func(*call) error
+
+	// rawRequest and rawResponse are the media types of bodies that are not JSON.
+	rawRequest, rawResponse string
+	query                   []queryParameter
+}
+
+// queryParameter is one that a route reads by itself. Its kind is an OpenAPI type.
+type queryParameter struct {
+	name, kind, description string
+	required                bool
+}
+
+// withQuery documents a route's query.
+func (r route) withQuery(parameters ...queryParameter) route {
+	r.query = parameters
+	return r
+}
+
+// sending makes a route's handler read the request's body by itself.
+func (r route) sending(mediaType string) route {
+	r.rawRequest = mediaType
+	inner := r.serve
+	r.serve = func(c *call) error {
+		c.rawBody = true
+		return inner(c)
+	}
+	return r
+}
+
+// answering documents a route whose handler writes the reply by itself, and sets call.streamed.
+func (r route) answering(mediaType string) route {
+	r.rawResponse = mediaType
+	return r
 }
 
 // none is the request of a route that reads no body.
 type none struct{}
 
-var routes = []route{
+var routes = slices.Concat(sandboxRoutes, fileRoutes, templateRoutes, buildRoutes)
+
+var sandboxRoutes = []route{
 	manage(http.MethodPost, "/sandboxes", "createSandbox", "Create a sandbox from a template.",
 		core|keyed|waits, http.StatusAccepted, createSandbox),
 	manage(http.MethodGet, "/sandboxes", "listSandboxes", "List sandboxes, newest first.",

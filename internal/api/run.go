@@ -38,7 +38,7 @@ func run(c *call, r apiv1.RunRequest) (apiv1.RunResult, error) {
 func runRequest(r apiv1.RunRequest) (request control.RunRequest, err error) {
 	request = control.RunRequest{
 		Sandbox: sandboxRequest(apiv1.CreateSandboxRequest{
-			Template: cmp.Or(r.Template, apiv1.DefaultTemplate), Runtime: r.Runtime, Resources: r.Resources,
+			Template: cmp.Or(r.Template, apiv1.DefaultTemplate), Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Resources: r.Resources,
 		}),
 		Command: commandRequest(r.CreateCommandRequest),
 		Collect: r.Collect,

@@ -24,7 +24,7 @@ func createSandbox(c *call, r apiv1.CreateSandboxRequest) (apiv1.Accepted, error
 func sandboxRequest(r apiv1.CreateSandboxRequest) control.SandboxRequest {
 	resources := cmp.Or(r.Resources, &apiv1.Resources{})
 	return control.SandboxRequest{
-		Template: r.Template, Runtime: r.Runtime, Name: r.Name, Env: r.Env, Metadata: r.Metadata,
+		Template: r.Template, Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Name: r.Name, Env: r.Env, Metadata: r.Metadata,
 		VCPU: resources.VCPU, MemoryMiB: resources.MemoryMiB, DiskMiB: resources.DiskMiB,
 		NoNewPrivileges: r.NoNewPrivileges,
 		Lifetime:        time.Duration(r.Lifetime),

@@ -83,6 +83,7 @@ func newRoot(hasDash bool) *cobra.Command {
 		rmCommand(&g), pauseCommand(&g), suspendCommand(&g), wakeCommand(&g),
 		serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
+	root.AddCommand(slices.Concat(fileCommands(&g), templateCommands(&g))...)
 	return root
 }
 

@@ -23,13 +23,13 @@ type sandboxFlags struct {
 	env, metadata            pairs
 	noNewPrivileges          bool
 	lifetime, idleTimeout    time.Duration
-	idleAction               string
+	idleAction, isolation    string
 }
 
 func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 	f := &sandboxFlags{flags: flags, env: pairs{inherit: true}}
 	flags.StringVar(&f.template, "template", apiv1.DefaultTemplate, "the template")
-	flags.StringVar(&f.runtime, "runtime", "", "auto, firecracker or qemu; by default the server's")
+	flags.StringVar(&f.runtime, "runtime", "", "auto, firecracker, qemu or gvisor; by default the server's")
 	flags.StringVar(&f.name, "name", "", "a name to know it by")
 	flags.IntVar(&f.vcpu, "vcpu", 0, "processors")
 	flags.IntVar(&f.memoryMiB, "memory", 0, "memory, in `MiB`")
@@ -40,7 +40,8 @@ func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 	flags.Var(duration{&f.lifetime}, "lifetime", "delete it this long after its creation")
 	flags.Var(duration{&f.idleTimeout}, "idle-timeout", "act once it has been unused for this long; 0 is never")
 	flags.StringVar(&f.idleAction, "idle-action", "", "suspend (the default) or delete")
-	asSettings(flags, "runtime")
+	flags.StringVar(&f.isolation, "require-isolation", "", "vm or application-kernel: refuse any weaker runtime")
+	asSettings(flags, "runtime", "require-isolation")
 	return f
 }
 
@@ -52,7 +53,7 @@ func (f *sandboxFlags) request() apiv1.CreateSandboxRequest {
 		return nil
 	}
 	request := apiv1.CreateSandboxRequest{
-		Template: f.template, Runtime: f.runtime, Name: f.name, Env: f.env.values, Metadata: map[string]any{},
+		Template: f.template, Runtime: f.runtime, RequireIsolation: f.isolation, Name: f.name, Env: f.env.values, Metadata: map[string]any{},
 		Resources: &apiv1.Resources{
 			VCPU: given("vcpu", &f.vcpu), MemoryMiB: given("memory", &f.memoryMiB), DiskMiB: given("disk", &f.diskMiB),
 		},

@@ -55,6 +55,7 @@ func runCommand(g *globals, hasDash bool) *cobra.Command {
 		Args:    takes(1, math.MaxInt),
 	}
 	f, sandboxFlags := withCommand(command, hasDash), addSandboxFlags(command.Flags())
+	copies := addCopyFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, args []string) error {
 		api, err := g.connect(command.Context())
 		if err != nil {
@@ -71,11 +72,24 @@ func runCommand(g *globals, hasDash bool) *cobra.Command {
 			return err
 		}
 		defer discard(ctx, api, sandbox.ID)
-		started, err := api.CreateCommand(ctx, sandbox.ID, f.request(command, args, 0))
+		launch := f.request(command, args, 0)
+		if err := copies.copyIn(ctx, api, sandbox.ID, launch); err != nil {
+			return outcome(ctx, apiv1.Exit{}, err)
+		}
+		started, err := api.CreateCommand(ctx, sandbox.ID, launch)
 		if err != nil {
 			return outcome(ctx, apiv1.Exit{}, err)
 		}
-		return passThrough(ctx, started)
+		ending := passThrough(ctx, started)
+		if exit, exited := errors.AsType[exitError](ending); exited && ctx.Err() == nil {
+			// The command's own failure is likely why there is nothing to copy, and says more.
+			if err := copies.copyOut(ctx, api, sandbox.ID, launch); err != nil && exit.code == 0 {
+				return outcome(ctx, apiv1.Exit{}, err)
+			} else if err != nil {
+				say("%v", err)
+			}
+		}
+		return ending
 	}
 	return command
 }

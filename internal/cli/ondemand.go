@@ -65,8 +65,10 @@ func (g *globals) startServer(data datadir.Dir) (exited <-chan error, err error)
 	}
 	defer log.Close()
 	process := exec.Command(self, "serve", "--on-demand", "--data", string(data), "--firecracker", absoluteIfPath(g.firecracker))
-	// To a client, HUTCH_RUNTIME is its own request's, and must not become the default of everyone's.
-	process.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HUTCH_RUNTIME=") })
+	// To a client, these are its own request's, and must not become the default of everyone's.
+	process.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "HUTCH_RUNTIME=") || strings.HasPrefix(entry, "HUTCH_REQUIRE_ISOLATION=")
+	})
 	process.Dir, process.Stdout, process.Stderr = "/", log, log
 	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := process.Start(); err != nil {

@@ -3,35 +3,12 @@ package cli
 import (
 	"log/slog"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/hutch-sandbox/hutch/internal/control"
-	"github.com/hutch-sandbox/hutch/internal/datadir"
-	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 	"github.com/hutch-sandbox/hutch/internal/server"
 )
-
-// addRuntimeFlags adds what serve and doctor share. The result is to be called once the flags are parsed.
-func addRuntimeFlags(g *globals, flags *pflag.FlagSet) func() (catalog.Options, error) {
-	o := catalog.Options{ProbeTimeout: catalog.DefaultProbeTimeout}
-	flags.StringVar(&o.Default, "runtime", catalog.Auto, "for requests that name none: auto, firecracker or qemu")
-	flags.StringToStringVar(&o.Aliases, "runtime-alias", nil, "serve requests for one runtime with another, as in fc=qemu")
-	flags.StringVar(&o.QEMU, "qemu", "", "the QEMU program")
-	flags.StringVar(&o.QEMUAccel, "qemu-accel", catalog.Auto, "auto, kvm, or tcg to emulate")
-	flags.Var(duration{&o.ProbeTimeout}, "probe-timeout", "how long a probe guest may take to boot on KVM")
-	asSettings(flags, "runtime", "runtime-alias", "qemu", "qemu-accel", "probe-timeout")
-	return func() (catalog.Options, error) {
-		self, err := os.Executable()
-		if err == nil {
-			o.Agent, o.Firecracker = filepath.Join(filepath.Dir(self), "hutch-agent"), g.firecracker
-			o.Data, err = datadir.At(g.data)
-		}
-		return o, err
-	}
-}
 
 func serveCommand(g *globals) *cobra.Command {
 	command := &cobra.Command{Use: "serve", Short: "Serve the API", Args: takes(0, 0)}
@@ -47,6 +24,7 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.Var(duration{&o.Control.IdleTimeout}, "default-idle-timeout", "suspend a sandbox that names none after this; 0 is never")
 	flags.BoolVar(&o.OnDemand, "on-demand", false, "be the server that the CLI starts")
 	flags.Var(duration{&o.Linger}, "linger", "how long the server that the CLI starts stays with nothing to do")
+	addTemplateSettings(flags, &o.Control.Templates)
 	flags.Lookup("on-demand").Hidden = true
 	asSettings(flags, "listen", "data-listen", "data-url", "tls-cert", "tls-key", "insecure-http", "default-idle-timeout", "linger")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {

@@ -31,6 +31,7 @@ const (
 type Options struct {
 	// IdleTimeout suspends a sandbox that names none. Zero means never.
 	IdleTimeout time.Duration
+	Templates   TemplateOptions
 }
 
 // Control is safe for concurrent use.
@@ -46,7 +47,9 @@ type Control struct {
 	workers  sync.WaitGroup
 	chores   sync.WaitGroup
 
-	starting keyedMutex
+	starting  keyedMutex
+	templates templateState
+	builds    buildState
 
 	mu      sync.Mutex
 	closing bool
@@ -76,6 +79,10 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())
+	if err := c.openTemplates(ctx); err != nil {
+		c.end()
+		return nil, err
+	}
 	for id := range kinds {
 		c.kick(id)
 	}

@@ -15,8 +15,10 @@ import (
 type SandboxRequest struct {
 	Template string
 	Runtime  string
-	Name     string
-	Env      map[string]string
+	// RequireIsolation refuses any weaker runtime.
+	RequireIsolation string
+	Name             string
+	Env              map[string]string
 	// Metadata holds strings, booleans, and integers as json.Number.
 	Metadata                 map[string]any
 	VCPU, MemoryMiB, DiskMiB *int
@@ -76,6 +78,7 @@ func (c *Control) Create(ctx context.Context, key string, request SandboxRequest
 }
 
 func (c *Control) create(ctx context.Context, request SandboxRequest, ephemeral bool, claim *store.Key) (opID string, err error) {
+	defer c.holdTemplates()()
 	settings, err := c.resolve(ctx, request)
 	if err != nil {
 		return "", err
@@ -103,7 +106,7 @@ func (c *Control) resolve(ctx context.Context, r SandboxRequest) (store.Settings
 	if err != nil {
 		return store.Settings{}, err
 	}
-	kind, err := c.node.ChooseRuntime(ctx, r.Runtime)
+	kind, err := c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
 	if err != nil {
 		return store.Settings{}, err
 	}

@@ -97,14 +97,17 @@ func (n *Node) Close() {
 // Endings delivers the ID of each sandbox whose machine ends by itself.
 func (n *Node) Endings() <-chan string { return n.endings }
 
+// Templates is the node's store of them.
+func (n *Node) Templates() *image.Store { return n.templates }
+
 // ResolveTemplate finds the template that a reference names.
 func (n *Node) ResolveTemplate(reference string) (image.Template, error) {
 	return n.templates.Resolve(reference)
 }
 
 // ChooseRuntime finds the runtime that serves a name, or the default one for "".
-func (n *Node) ChooseRuntime(ctx context.Context, name string) (runtime.Kind, error) {
-	chosen, err := n.runtimes.Choose(ctx, name)
+func (n *Node) ChooseRuntime(ctx context.Context, name, isolation string) (runtime.Kind, error) {
+	chosen, err := n.runtimes.ChooseAtLeast(ctx, name, isolation)
 	if err != nil {
 		return runtime.Kind{}, err
 	}

@@ -15,6 +15,7 @@ import (
 	"context"
 	"net"
 	"os"
+	"slices"
 )
 
 // Isolation says what stands between a guest and the host.
@@ -23,8 +24,17 @@ type Isolation string
 // The kinds of isolation.
 const (
 	IsolationVM         Isolation = "vm"
+	IsolationAppKernel  Isolation = "application-kernel"
 	IsolationEmulatedVM Isolation = "emulated-vm"
 )
+
+// Isolations lists them, weakest first.
+var Isolations = []Isolation{IsolationEmulatedVM, IsolationAppKernel, IsolationVM}
+
+// AtLeast reports whether i is as strong as required, which may be empty.
+func (i Isolation) AtLeast(required Isolation) bool {
+	return slices.Index(Isolations, i) >= slices.Index(Isolations, required)
+}
 
 // Kind identifies a runtime. Machines of one kind cannot move to another.
 type Kind struct {
@@ -61,6 +71,9 @@ type Runtime interface {
 	// Clone makes an empty folder a running copy of a suspended machine, which may be removed afterwards.
 	Clone(ctx context.Context, dir, source string) (Machine, error)
 
+	// Forget discards the saved memory of a suspended machine, and keeps its files.
+	Forget(ctx context.Context, dir string) error
+
 	// Wake runs a suspended machine on, with the parts that it was booted with. If it fails before the guest has run, the
 	// machine is still suspended.
 	Wake(ctx context.Context, dir string) (Machine, error)
@@ -81,6 +94,10 @@ type Machine interface {
 
 	// Suspend saves a paused machine to disk, durably, and ends its process. If it fails, the machine is still paused.
 	Suspend(ctx context.Context) error
+
+	// Stop ends a paused machine's process, and keeps its files, durably, for a later Boot. If it fails, the machine is still
+	// paused.
+	Stop(ctx context.Context) error
 
 	// Kill ends the process, if it has not ended, and waits for that.
 	Kill()

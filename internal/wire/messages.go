@@ -27,9 +27,11 @@ const HeartbeatInterval = 5 * time.Second
 type Request struct {
 	Op Op `json:"op"`
 
-	Settings *Settings `json:"settings,omitempty"`
-	Command  *Command  `json:"command,omitempty"`
-	File     *File     `json:"file,omitempty"`
+	Settings *Settings       `json:"settings,omitempty"`
+	Command  *Command        `json:"command,omitempty"`
+	File     *File           `json:"file,omitempty"`
+	Files    *FilesRequest   `json:"files,omitempty"`
+	Changes  *ChangesRequest `json:"changes,omitempty"`
 
 	// ProcessID is the process to act on. OpProcesses lists the live ones whose IDs sort after it.
 	ProcessID string `json:"process_id,omitempty"`
@@ -43,8 +45,9 @@ type Request struct {
 
 // Reply answers a Request.
 type Reply struct {
-	Failure   *Failure  `json:"failure,omitempty"`
-	Processes []Process `json:"processes,omitempty"`
+	Failure   *Failure    `json:"failure,omitempty"`
+	Processes []Process   `json:"processes,omitempty"`
+	Files     *FilesReply `json:"files,omitempty"`
 	// More says that OpProcesses left some out.
 	More bool `json:"more,omitempty"`
 }
@@ -73,6 +76,14 @@ type Command struct {
 	NoNewPrivileges bool          `json:"no_new_privileges,omitempty"`
 	// Stdin keeps standard input open for OpStdin.
 	Stdin bool `json:"stdin,omitempty"`
+	// Terminal gives the command one, in place of all three standard files.
+	Terminal *TerminalSize `json:"terminal,omitempty"`
+}
+
+// TerminalSize is in characters.
+type TerminalSize struct {
+	Cols uint16 `json:"cols"`
+	Rows uint16 `json:"rows"`
 }
 
 // Process is a started Command.

@@ -25,18 +25,19 @@ var layers = [][]string{
 	{"internal/server", "internal/setup", "client"},
 	{"internal/api", "internal/doctor"},
 	{"internal/control", "internal/openapi"},
-	{"internal/store", "internal/node"},
+	{"internal/store", "internal/node", "internal/build"},
+	{"internal/oci", "internal/dockerfile"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},
-	{"internal/guest", "internal/runtime/qemu", "internal/runtime/firecracker"},
+	{"internal/guest", "internal/runtime/qemu", "internal/runtime/firecracker", "internal/runtime/gvisor"},
 	{"internal/runtime/microvm"},
 	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent"},
-	{"internal/wire", "internal/datadir", "internal/fsutil"},
+	{"internal/wire", "internal/datadir", "internal/fsutil", "internal/tree"},
 	{"internal/errs", "apiv1"},
 }
 
 // onlyImports is for code that goes into guests, or into users' programs.
 var onlyImports = map[string][]string{
-	"internal/agent": {"internal/wire"},
+	"internal/agent": {"internal/wire", "internal/tree"},
 	"client":         {"apiv1"},
 }
 

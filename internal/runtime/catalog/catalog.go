@@ -46,6 +46,9 @@ type Options struct {
 	Default string            // for requests that name no runtime
 	Aliases map[string]string // from a name in a request to the runtime that serves it
 
+	// RequireIsolation rules out the runtimes that are weaker.
+	RequireIsolation string
+
 	Firecracker  string
 	QEMU         string
 	QEMUAccel    string
@@ -67,7 +70,10 @@ func New(o Options) (*Catalog, error) {
 	if !slices.Contains([]string{Auto, AccelKVM, AccelEmulated}, o.QEMUAccel) {
 		return nil, errs.Field("--qemu-accel", "%q is not auto, kvm or tcg", o.QEMUAccel)
 	}
-	var err error
+	err := checkIsolation("--require-isolation", o.RequireIsolation)
+	if err != nil {
+		return nil, err
+	}
 	if o.Default, err = canonical("--runtime", cmp.Or(o.Default, Auto)); err != nil {
 		return nil, err
 	}
@@ -90,6 +96,13 @@ func canonical(field, name string) (string, error) {
 		return canonical, nil
 	}
 	return "", errs.Field(field, "%.64q is not a runtime: use auto, firecracker or qemu", name)
+}
+
+func checkIsolation(field, name string) error {
+	if name != "" && !slices.Contains(runtime.Isolations, runtime.Isolation(name)) {
+		return errs.Field(field, "%.64q is not one of %s", name, runtime.Isolations)
+	}
+	return nil
 }
 
 func canonicalAliases(given map[string]string) (map[string]string, error) {
@@ -127,11 +140,28 @@ func (c *Catalog) Sweeper(dir string) runtime.Runtime {
 
 // Choose returns the best runtime of that name that boots a guest here. An empty name means the operator's default.
 func (c *Catalog) Choose(ctx context.Context, name string) (runtime.Runtime, error) {
+	return c.ChooseAtLeast(ctx, name, "")
+}
+
+// ChooseAtLeast is Choose, among the runtimes with at least that isolation, and the one that the operator requires.
+func (c *Catalog) ChooseAtLeast(ctx context.Context, name, isolation string) (runtime.Runtime, error) {
 	name, err := canonical("runtime", cmp.Or(name, c.options.Default))
-	if err != nil {
+	if err = cmp.Or(err, checkIsolation("require_isolation", isolation)); err != nil {
 		return nil, err
 	}
-	candidates := c.candidates(name)
+	required := runtime.Isolation(isolation)
+	if operators := runtime.Isolation(c.options.RequireIsolation); operators.AtLeast(required) {
+		required = operators
+	}
+	named := c.candidates(name)
+	candidates := slices.DeleteFunc(slices.Clone(named), func(r runtime.Runtime) bool { return !r.Kind().Isolation.AtLeast(required) })
+	if len(candidates) < len(named) {
+		name += " with the isolation " + string(required)
+	}
+	if len(candidates) == 0 && len(named) > 0 {
+		return nil, errs.New(errs.Precondition, "the isolation %s is required, and %s has less: choose another runtime",
+			required, named[0].Kind()).With("reason", "runtime_unavailable")
+	}
 	verdicts, settled := c.recall(candidates)
 	if !settled {
 		if verdicts, err = c.probeUntilOneWorks(ctx, candidates); err != nil {
@@ -171,8 +201,8 @@ func best(name string, candidates []runtime.Runtime, verdicts []Verdict) (runtim
 		reasons = append(reasons, fmt.Sprintf("%s: %s", verdict.Kind, verdict.Problem))
 	}
 	summary := "the runtime " + name + " does not work on this host"
-	if name == Auto {
-		summary = "no runtime works on this host"
+	if condition, isAuto := strings.CutPrefix(name, Auto); isAuto {
+		summary = "no runtime" + condition + " works on this host"
 	} else if len(candidates) == 0 {
 		reasons = []string{"hutch does not have it: leave the runtime out, or start the server with --runtime-alias " + name + "=auto"}
 	}

@@ -138,6 +138,11 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machin
 	})
 }
 
+// Forget implements runtime.Runtime.
+func (r *Runtime) Forget(_ context.Context, dir string) error {
+	return errors.Join(os.MkdirAll(filepath.Join(dir, RunFolder), 0o700), discardSnapshot(dir), tidy(dir))
+}
+
 // Wake implements runtime.Runtime.
 func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error) {
 	manifest, err := runtime.ReadManifest(filepath.Join(dir, runtime.SnapshotFolder))

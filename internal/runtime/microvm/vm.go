@@ -95,6 +95,15 @@ func (vm *VM) save(ctx context.Context) error {
 	return fsutil.Rename(vm.Path(savingFolder), vm.Path(runtime.SnapshotFolder))
 }
 
+// Stop implements runtime.Machine.
+func (vm *VM) Stop(context.Context) error {
+	if err := fsutil.Sync(vm.Path(diskFile)); err != nil {
+		return err
+	}
+	vm.Kill()
+	return nil
+}
+
 // Kill implements runtime.Machine.
 func (vm *VM) Kill() {
 	if vm.process != nil {

@@ -1,0 +1,5 @@
+package agent
+
+import "github.com/hutch-sandbox/hutch/internal/wire"
+
+var changeCalls = map[wire.Op]handler{}

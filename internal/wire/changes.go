@@ -1,0 +1,4 @@
+package wire
+
+// ChangesRequest qualifies a call on the changes to a guest's root.
+type ChangesRequest struct{}
