@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ import (
 func loadDocument(t *testing.T, path string) *openapi3.T {
 	t.Helper()
 	reply := httptest.NewRecorder()
-	(&Handler{Planes: Management}).ServeHTTP(reply, httptest.NewRequest("GET", path, nil))
+	(&Handler{Planes: Management}).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
 	loaded, err := openapi3.NewLoader().LoadFromData(reply.Body.Bytes())
 	if err == nil {
 		err = loaded.Validate(t.Context())
@@ -155,7 +156,7 @@ func TestPagesHoldEachItemOnceAndAreBounded(t *testing.T) {
 			all = append(all, fmt.Sprintf("%03d", i))
 		}
 		for cursor := new(""); cursor != nil; {
-			c := &call{r: httptest.NewRequest("GET", fmt.Sprintf("/things?limit=%d&cursor=%s", limit, *cursor), nil)}
+			c := &call{r: httptest.NewRequest(http.MethodGet, fmt.Sprintf("/things?limit=%d&cursor=%s", limit, *cursor), nil)}
 			page, err := list(c, func(after string, limit int) ([]string, bool, error) {
 				rest := all[slices.Index(all, after)+1:]
 				return rest[:min(limit, len(rest))], len(rest) > limit, nil
@@ -180,7 +181,7 @@ func TestPreferredWait(t *testing.T) {
 		"": usual, "return=minimal": usual, "wait": plainWait, "Wait = 5": 5 * time.Second, "wait=0": 0, "wait=99999": maxWait,
 		"respond-async": 0, `respond-async, wait="3"; x=y`: 3 * time.Second, "wait=soon": refused, "wait=-1": refused,
 	} {
-		c := &call{w: httptest.NewRecorder(), r: httptest.NewRequest("GET", "/", nil)}
+		c := &call{w: httptest.NewRecorder(), r: httptest.NewRequest(http.MethodGet, "/", nil)}
 		c.r.Header.Set("Prefer", header)
 		if got, err := c.preferredWait(usual); (err != nil) != (want == refused) || err == nil && got != want {
 			t.Errorf("%q gave %s, %v", header, got, err)

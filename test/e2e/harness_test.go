@@ -135,7 +135,7 @@ func (h *host) stop() error {
 
 func (h *host) kill() {
 	_ = h.process.Process.Kill()
-	<-h.exited
+	<-h.exited //nolint:errcheck // it says "killed"
 }
 
 // transcript is a buffer that can be read while a process writes to it.

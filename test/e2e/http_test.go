@@ -162,7 +162,7 @@ func (h *host) attach(t testing.TB, command reply, lastEventID string) eventStre
 
 func (h *host) events(t testing.TB, status int, method, path, body string, headers ...string) eventStream {
 	t.Helper()
-	response := h.send(t, method, path, body, headers...) //nolint:bodyclose // the stream closes it
+	response := h.send(t, method, path, body, headers...)
 	t.Cleanup(func() { _ = response.Body.Close() })
 	if response.StatusCode != status || response.Header.Get("Content-Type") != "text/event-stream" {
 		text, _ := io.ReadAll(response.Body)
