@@ -36,6 +36,12 @@ var refusals = map[wire.Reason]errs.Class{
 	wire.ReasonTooManyProcesses: errs.Exhausted,
 	wire.ReasonDiskFull:         errs.Precondition,
 	wire.ReasonUnsupported:      errs.Precondition,
+	wire.ReasonPathExists:       errs.Conflict,
+	wire.ReasonNotEmpty:         errs.Conflict,
+	wire.ReasonFileChanged:      errs.Conflict,
+	wire.ReasonBadPath:          errs.Invalid,
+	wire.ReasonBadArchive:       errs.Invalid,
+	wire.ReasonTooManyWatches:   errs.Precondition,
 }
 
 // call is one stream. Its errors are all classified, or its context's, or those of the caller's own data.

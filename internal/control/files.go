@@ -1,0 +1,216 @@
+package control
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// The limits of calls on files. docs/files.md lists them.
+const (
+	maxInlineBytes  = 16 << 20 // of a read, a write, and a batch
+	maxBatchEntries = 10_000
+	maxListDepth    = 256
+	// fileCallTimeout bounds a call that no client paces, as an agent's heartbeats could keep it open for ever.
+	fileCallTimeout = 10 * time.Minute
+)
+
+// Place is where a call's paths start, and whose permissions apply. User and Dir default as a command's do.
+type Place struct {
+	Sandbox, User, Dir string
+}
+
+func (p Place) check() error {
+	return firstError(
+		sandboxID.check("sandbox_id", p.Sandbox),
+		checkText("user", p.User, maxUserBytes), checkUTF8("user", p.User),
+		checkText("cwd", p.Dir, maxPathBytes), checkUTF8("cwd", p.Dir),
+	)
+}
+
+func checkFilePath(field, path string) error {
+	return firstError(checkPath(field, path), checkUTF8(field, path))
+}
+
+// checkUTF8 refuses what would reach the agent as another name.
+func checkUTF8(field, text string) error {
+	if !utf8.ValidString(text) {
+		return errs.Field(field, "must be UTF-8")
+	}
+	return nil
+}
+
+// locate checks a place, and fills in its defaults.
+func (c *Control) locate(ctx context.Context, place Place, path string) (wire.File, error) {
+	if err := place.check(); err != nil {
+		return wire.File{}, err
+	}
+	sandbox, err := c.store.Sandbox(ctx, place.Sandbox)
+	return wire.File{Path: path, Dir: cmp.Or(place.Dir, sandbox.WorkDir), User: cmp.Or(place.User, sandbox.User)}, err
+}
+
+// onFile makes a call that is safe to repeat.
+func (c *Control) onFile(ctx context.Context, place Place, path string, call func(context.Context, *guest.Client, wire.File) error) error {
+	defer c.use(place.Sandbox)()
+	file, err := c.locate(ctx, place, path)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, fileCallTimeout,
+		errs.New(errs.Guest, "the sandbox did not finish the call within %s", fileCallTimeout))
+	defer cancel()
+	return c.persist(ctx, place.Sandbox, wakeOrRefuse, func(agent *guest.Client) error { return call(ctx, agent, file) })
+}
+
+// StatFile describes a file, and a symbolic link rather than its target.
+func (c *Control) StatFile(ctx context.Context, place Place, path string) (info wire.FileInfo, err error) {
+	if err := checkFilePath("path", path); err != nil {
+		return info, err
+	}
+	err = c.onFile(ctx, place, path, func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
+		info, err = agent.Stat(ctx, file)
+		return err
+	})
+	return info, err
+}
+
+// ListFiles describes what is in a directory, and says whether it left some out. A depth of 0 is 1.
+func (c *Control) ListFiles(ctx context.Context, place Place, path string, depth int) (entries []wire.FileInfo, truncated bool, err error) {
+	if depth < 0 {
+		return nil, false, errs.Field("depth", "must not be negative")
+	} else if err := checkFilePath("path", path); err != nil {
+		return nil, false, err
+	}
+	err = c.onFile(ctx, place, path, func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
+		entries, truncated, err = agent.List(ctx, file, min(depth, maxListDepth))
+		return err
+	})
+	return entries, truncated, err
+}
+
+// ReadFile returns up to length bytes of a file.
+func (c *Control) ReadFile(ctx context.Context, place Place, path string, offset int64, length *int) (content []byte, err error) {
+	switch {
+	case length == nil:
+		return nil, errs.Field("length", "is required")
+	case offset < 0:
+		return nil, errs.Field("offset", "must not be negative")
+	}
+	if err := firstError(checkFilePath("path", path), checkRange("length", length, 0, maxInlineBytes)); err != nil {
+		return nil, err
+	}
+	span := wire.Span{Offset: offset, Length: new(int64(*length))}
+	err = c.onFile(ctx, place, path, func(ctx context.Context, agent *guest.Client, file wire.File) error {
+		return agent.Get(ctx, file, span, func(_ wire.FileInfo, data io.Reader) (err error) {
+			content, err = io.ReadAll(data)
+			return err
+		})
+	})
+	return content, err
+}
+
+// FileWrite replaces a file, or adds to its end.
+type FileWrite struct {
+	File
+	Append bool
+}
+
+func (w FileWrite) check(prefix string) error {
+	if w.Append && w.Mode != nil {
+		return errs.Field(prefix+"mode", "cannot be given with append")
+	}
+	return firstError(checkFilePath(prefix+"path", w.Path), checkRange(prefix+"mode", w.Mode, 0, maxFileMode))
+}
+
+// WriteFile makes all of a write, or none of it. With parents it makes missing directories.
+func (c *Control) WriteFile(ctx context.Context, key string, place Place, write FileWrite, parents bool) error {
+	if err := firstError(write.check(""), checkInline("data_base64", len(write.Content))); err != nil {
+		return err
+	}
+	return c.writeFiles(ctx, "write", key, place, []FileWrite{write}, parents)
+}
+
+// WriteFiles makes writes in order, and stops at the first that fails. A repeat with the same key goes on from there.
+func (c *Control) WriteFiles(ctx context.Context, key string, place Place, writes []FileWrite, parents bool) error {
+	if len(writes) > maxBatchEntries {
+		return errs.Field("entries", "has %d entries, and the limit is %d", len(writes), maxBatchEntries)
+	}
+	total := 0
+	for i, write := range writes {
+		if err := write.check(fmt.Sprintf("entries[%d].", i)); err != nil {
+			return err
+		}
+		total += len(write.Content)
+	}
+	if err := checkInline("entries", total); err != nil {
+		return err
+	}
+	return c.writeFiles(ctx, "write_batch", key, place, writes, parents)
+}
+
+func checkInline(field string, size int) error {
+	if size > maxInlineBytes {
+		return errs.New(errs.TooLarge, "%s: has %d bytes, and the limit is %d: files:upload takes any size", field, size, maxInlineBytes).
+			With("field", field)
+	}
+	return nil
+}
+
+func (c *Control) writeFiles(ctx context.Context, verb, key string, place Place, writes []FileWrite, parents bool) error {
+	return fileKeys.with(ctx, verb, key, []any{place, writes, parents}, func(name string) error {
+		written := 0
+		return c.onFile(ctx, place, "", func(ctx context.Context, agent *guest.Client, file wire.File) error {
+			for ; written < len(writes); written++ {
+				write := writes[written]
+				file.Path = write.Path
+				options := wire.FilesRequest{Once: name + "." + strconv.Itoa(written), Append: write.Append, Mode: write.Mode, Parents: parents}
+				if err := agent.Put(ctx, file, options, bytes.NewReader(write.Content)); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+}
+
+// MakeDirectory makes a directory. With parents it also makes those above, and is content with one that exists.
+func (c *Control) MakeDirectory(ctx context.Context, place Place, path string, parents bool) error {
+	if err := checkFilePath("path", path); err != nil {
+		return err
+	}
+	return c.changeFile(ctx, wire.OpMkdir, "", place, path, wire.FilesRequest{Parents: parents})
+}
+
+// RemoveFile removes a file or an empty directory, or with recursive a whole tree.
+func (c *Control) RemoveFile(ctx context.Context, place Place, path string, recursive bool) error {
+	if err := checkFilePath("path", path); err != nil {
+		return err
+	}
+	return c.changeFile(ctx, wire.OpRemove, "", place, path, wire.FilesRequest{Recursive: recursive})
+}
+
+// RenameFile moves a file or a directory within its file system, in place of what is there.
+func (c *Control) RenameFile(ctx context.Context, key string, place Place, oldPath, newPath string) error {
+	if err := firstError(checkFilePath("old_path", oldPath), checkFilePath("new_path", newPath)); err != nil {
+		return err
+	}
+	return c.changeFile(ctx, wire.OpRename, key, place, oldPath, wire.FilesRequest{NewPath: newPath})
+}
+
+func (c *Control) changeFile(ctx context.Context, op wire.Op, key string, place Place, path string, options wire.FilesRequest) error {
+	return fileKeys.with(ctx, string(op), key, []any{place, path, options}, func(name string) error {
+		options.Once = name
+		return c.onFile(ctx, place, path, func(ctx context.Context, agent *guest.Client, file wire.File) error {
+			return agent.ChangeFile(ctx, op, file, options)
+		})
+	})
+}
