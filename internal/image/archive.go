@@ -19,10 +19,13 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
-// The limits of one layer.
+// The limits of one layer, and of one template.
 const (
 	MaxLayerBytes   = 32 << 30 // of the uncompressed tar, and of its files with their holes filled
 	MaxLayerEntries = 2_000_000
+
+	MaxLayers        = 256
+	MaxTemplateBytes = 64 << 30 // of the files in all of its layers
 )
 
 const (
@@ -37,6 +40,8 @@ const (
 type limits struct {
 	bytes   int64
 	entries int
+	// anyEnding is for a tar whose digest proves it whole. Some image builders leave out the end marker.
+	anyEnding bool
 }
 
 // copyArchive copies a tar, uncompressed, while it checks that the tar is whole and can be unpacked.
@@ -56,7 +61,7 @@ func copyArchive(w io.Writer, packed io.Reader, limit limits) error {
 func decompressor(r *bufio.Reader) (plain io.Reader, release func(), err error) {
 	start, err := r.Peek(6)
 	switch {
-	case err != nil:
+	case err != nil && !errors.Is(err, io.EOF):
 		return nil, nil, err
 	case bytes.HasPrefix(start, []byte("\x1f\x8b")):
 		plain, err = gzip.NewReader(r)
@@ -95,6 +100,10 @@ func checkArchive(source *meter, limit limits) error {
 			return err
 		}
 	}
+	if limit.anyEnding {
+		_, err := io.Copy(io.Discard, source)
+		return err
+	}
 	// Package tar takes a cut between two entries for the end.
 	if source.exhausted {
 		return errors.New("it has no end marker")
@@ -116,6 +125,8 @@ func checkEntry(header *tar.Header) error {
 		problem = `is a hard link through ".."`
 	case header.Typeflag != tar.TypeDir && path.Clean("/"+header.Name) == "/":
 		problem = "replaces the root folder"
+	case slices.Contains(namelessWhiteouts, path.Base(header.Name)):
+		problem = "is a whiteout of no file"
 	case !isID(header.Uid) || !isID(header.Gid):
 		problem = "has an owner out of range"
 	case (header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock) &&

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -26,12 +27,8 @@ func setAttributes(path string, header *tar.Header) error {
 			return fmt.Errorf("set its mode: %w", err)
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(header.PAXRecords)) {
-		name, ok := strings.CutPrefix(key, paxXattrPrefix)
-		if !ok || !keepsXattr(header, name) {
-			continue
-		}
-		if err := unix.Lsetxattr(path, name, []byte(header.PAXRecords[key]), 0); err != nil {
+	for name, value := range xattrsOf(header) {
+		if err := unix.Lsetxattr(path, name, []byte(value), 0); err != nil {
 			return fmt.Errorf("set its attribute %s: %w", name, err)
 		}
 	}
@@ -39,8 +36,20 @@ func setAttributes(path string, header *tar.Header) error {
 	return unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-// keepsXattr leaves out what Linux cannot store, such as macOS's attributes, and SELinux labels, which belong to the
-// machine that made the archive.
+// xattrsOf yields the extended attributes that an entry keeps, in order.
+func xattrsOf(header *tar.Header) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for _, key := range slices.Sorted(maps.Keys(header.PAXRecords)) {
+			name, ok := strings.CutPrefix(key, paxXattrPrefix)
+			if ok && keepsXattr(header, name) && !yield(name, header.PAXRecords[key]) {
+				return
+			}
+		}
+	}
+}
+
+// keepsXattr leaves out what Linux cannot store, such as macOS's attributes, and SELinux's labels and overlayfs's notes,
+// which belong to the machine that made the archive.
 func keepsXattr(header *tar.Header, name string) bool {
 	switch namespace, _, _ := strings.Cut(name, "."); namespace {
 	case "user":
@@ -49,7 +58,7 @@ func keepsXattr(header *tar.Header, name string) bool {
 		return name == "system.posix_acl_access" && header.Typeflag != tar.TypeSymlink ||
 			name == "system.posix_acl_default" && header.Typeflag == tar.TypeDir
 	case "security", "trusted":
-		return name != "security.selinux"
+		return name != "security.selinux" && !strings.HasPrefix(name, "trusted.overlay.")
 	}
 	return false
 }

@@ -21,6 +21,19 @@ import (
 // AddLayer stores a tar, which may be compressed with gzip, XZ or zstd, and returns the digest of its uncompressed
 // bytes. The tar must be whole, and within MaxLayerBytes and MaxLayerEntries.
 func (s *Store) AddLayer(ctx context.Context, tar io.Reader) (digest string, err error) {
+	return s.addLayer(ctx, tar, "")
+}
+
+// AddLayerAs is AddLayer for a tar whose digest is known. It stores nothing unless that matches.
+func (s *Store) AddLayerAs(ctx context.Context, tar io.Reader, digest string) error {
+	if !digestPattern.MatchString(digest) {
+		return errs.New(errs.Invalid, "%.80q is not a SHA-256 digest: make the image again", digest)
+	}
+	_, err := s.addLayer(ctx, tar, digest)
+	return err
+}
+
+func (s *Store) addLayer(ctx context.Context, tar io.Reader, want string) (digest string, err error) {
 	dir, remove, err := s.scratch(ctx)
 	if err != nil {
 		return "", err
@@ -36,14 +49,18 @@ func (s *Store) AddLayer(ctx context.Context, tar io.Reader) (digest string, err
 		return "", err
 	}
 	sum := sha256.New()
-	checkErr := copyArchive(io.MultiWriter(sum, packer), contextReader{ctx, tar}, limits{MaxLayerBytes, MaxLayerEntries})
+	checkErr := copyArchive(io.MultiWriter(sum, packer), contextReader{ctx, tar},
+		limits{bytes: MaxLayerBytes, entries: MaxLayerEntries, anyEnding: want != ""})
 	// A cancellation or a full disk also ends the check, but is not the archive's fault.
 	for _, err := range []error{ctx.Err(), packer.Close(), checkErr, file.Close()} {
 		if err != nil {
 			return "", explainHostError(err)
 		}
 	}
-	digest = digestFrom(sum)
+	if digest = digestFrom(sum); want != "" && digest != want {
+		return "", errs.New(errs.Invalid, "digest mismatch: the content is %s, not %s: fetch or make the image again", digest, want).
+			With("reason", "digest_mismatch")
+	}
 	// Replacing a copy that is there already repairs a damaged one.
 	return digest, publish(file.Name(), s.layerPath(digest))
 }
@@ -51,6 +68,11 @@ func (s *Store) AddLayer(ctx context.Context, tar io.Reader) (digest string, err
 // HasLayer reports whether a layer is stored.
 func (s *Store) HasLayer(digest string) bool {
 	return digestPattern.MatchString(digest) && fsutil.Exists(s.layerPath(digest))
+}
+
+// KeepLayer is HasLayer for a caller that will use the layer: it makes it young again, which collection respects.
+func (s *Store) KeepLayer(digest string) bool {
+	return digestPattern.MatchString(digest) && touch(s.layerPath(digest))
 }
 
 // ReadLayer passes a layer's uncompressed tar to read, and then checks it against its digest.

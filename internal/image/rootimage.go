@@ -17,7 +17,7 @@ import (
 
 const (
 	// imageFormat is in each cached image's name. Raise it when the same layers should give another image.
-	imageFormat = 1
+	imageFormat = 2
 	imageUUID   = "68757463-6800-4000-8000-726f6f746673"
 
 	maxToolOutputBytes = 2000
@@ -53,10 +53,6 @@ func (s *Store) imagePath(t Template) string {
 }
 
 func (s *Store) buildImage(ctx context.Context, t Template, path string) error {
-	if len(t.Layers) != 1 {
-		return errs.New(errs.Precondition, "template %s has %d layers, and this hutch unpacks only one: upgrade hutch",
-			t.Digest, len(t.Layers))
-	}
 	mkfs, err := exec.LookPath("mkfs.erofs")
 	if err != nil {
 		return errs.New(errs.Precondition, "mkfs.erofs is not on PATH: install the package erofs-utils")
@@ -73,8 +69,10 @@ func (s *Store) buildImage(ctx context.Context, t Template, path string) error {
 	if err != nil {
 		return err
 	}
-	if err := s.ReadLayer(ctx, t.Layers[0], files.unpack); err != nil {
-		return err
+	for _, layer := range t.Layers {
+		if err := s.ReadLayer(ctx, layer, files.unpack); err != nil {
+			return err
+		}
 	}
 	if err := files.finish(); err != nil {
 		return err
@@ -91,8 +89,10 @@ func (s *Store) buildImage(ctx context.Context, t Template, path string) error {
 }
 
 func makeEROFS(ctx context.Context, mkfs, root, image string) error {
-	// gVisor cannot map inline data. Only extended inodes have a time of their own, which .pyc files are checked by.
-	cmd := exec.CommandContext(ctx, mkfs, "-d1", "-U", imageUUID, "-E", "noinline_data,force-inode-extended", image, root)
+	// gVisor cannot map inline data, nor open a file that has an extended attribute. Only extended inodes have a time of
+	// their own, which .pyc files are checked by.
+	cmd := exec.CommandContext(ctx, mkfs, "-d1", "-U", imageUUID, "-E", "noinline_data,force-inode-extended", "-x", "-1",
+		image, root)
 	cmd.Env = []string{"LC_ALL=C"} // An inherited SOURCE_DATE_EPOCH would change file times.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	// The signal comes when the starting thread ends, so keep that thread.

@@ -4,6 +4,7 @@
 //
 //	tags.json                   each name's tags, and every digest that it has had
 //	manifests/<hex>.json        a template, named by the digest of these bytes
+//	inputs/<hex>.json           what that template was made from
 //	layers/<hex>.tar.zst        a layer, named by the digest of the uncompressed tar
 //	images/<hex>.v<N>.erofs     a cache: the root image of one list of layers
 //	locks/, tmp/                work in progress
@@ -68,6 +69,12 @@ func publish(from, to string) error {
 		return err
 	}
 	return fsutil.Rename(from, to)
+}
+
+// touch marks a file as used now, and reports whether it exists.
+func touch(path string) bool {
+	now := time.Now()
+	return os.Chtimes(path, now, now) == nil || fsutil.Exists(path)
 }
 
 func makeParent(path string) error { return os.MkdirAll(filepath.Dir(path), 0o700) }

@@ -60,7 +60,7 @@ func goldenStore(t *testing.T) *Store {
 		writeFile(t, filepath.Join(dir, name), content)
 	}
 	writeFile(t, filepath.Join(dir, "layers", layerHex+".tar.zst"), goldenLayer)
-	writeFile(t, filepath.Join(dir, "images", imageHex+".v1.erofs"), "image")
+	writeFile(t, filepath.Join(dir, "images", imageHex+".v2.erofs"), "image")
 	return NewStore(dir)
 }
 
@@ -168,7 +168,7 @@ func TestRefusedChangesStoreNothing(t *testing.T) {
 		_, err := s.Add(layers, config)
 		return err
 	}
-	wantError(t, add(nil, Config{}), errs.Invalid, "exactly one layer")
+	wantError(t, add(slices.Repeat(layers, MaxLayers+1), Config{}), errs.TooLarge, "the limit is 256")
 	wantError(t, add([]string{"sha256:" + fullHex}, Config{}), errs.Precondition, "missing")
 	wantError(t, add(layers, Config{User: "a\x00"}), errs.Invalid, "user: ")
 	wantError(t, add(layers, Config{WorkDir: "home"}), errs.Invalid, "workdir: ")

@@ -7,24 +7,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 )
 
 const templateFormat = 1
-
-// Config is how commands run in a template's sandboxes, unless they say otherwise.
-//
-// Its JSON is part of a template's digest: keep the order, and let a new field be omitted when it is empty.
-type Config struct {
-	User    string            `json:"user,omitempty"`    // "" is root
-	WorkDir string            `json:"workdir,omitempty"` // "" is the user's home
-	Env     map[string]string `json:"env,omitempty"`
-}
 
 // Template is an immutable root file system with its settings.
 type Template struct {
@@ -40,25 +28,28 @@ type manifest struct {
 	Config Config   `json:"config"`
 }
 
-// Add stores a template made of layers that AddLayer returned. Equal inputs give the same digest on any machine.
-func (s *Store) Add(layers []string, config Config) (Template, error) {
-	if len(layers) != 1 {
-		return Template{}, errs.New(errs.Invalid,
-			"a template takes exactly one layer, not %d: flatten the image into one root tar", len(layers))
+// Add stores a template made of layers that AddLayer returned. Equal layers and settings give the same digest on any
+// machine; the inputs are recorded beside it.
+func (s *Store) Add(layers []string, config Config, inputs ...Input) (Template, error) {
+	if len(layers) > MaxLayers {
+		return Template{}, errs.New(errs.TooLarge, "the template has %d layers; the limit is %d: merge some", len(layers), MaxLayers)
 	}
 	for _, layer := range layers {
-		if !s.HasLayer(layer) {
+		if !s.KeepLayer(layer) {
 			return Template{}, missingLayer(layer)
 		}
 	}
-	if err := config.validate(); err != nil {
+	if err := config.Validate(); err != nil {
 		return Template{}, err
 	}
-	data, err := json.Marshal(manifest{templateFormat, layers, config})
+	data, err := json.Marshal(manifest{templateFormat, append([]string{}, layers...), config})
 	if err != nil {
 		return Template{}, err
 	}
 	digest := digestOf(data)
+	if err := s.recordInputs(digest, inputs); err != nil {
+		return Template{}, err
+	}
 	file := s.manifestPath(digest)
 	if err := makeParent(file); err != nil {
 		return Template{}, err
@@ -108,23 +99,6 @@ func decodeVersioned(file string, data []byte, known int, value any) error {
 	}
 	return nil
 }
-
-func (c Config) validate() error {
-	if !isText(c.User) {
-		return errs.Field("user", "must be UTF-8 without NUL")
-	}
-	if !isText(c.WorkDir) || c.WorkDir != "" && !path.IsAbs(c.WorkDir) {
-		return errs.Field("workdir", "must be an absolute path, in UTF-8 without NUL")
-	}
-	for key, value := range c.Env {
-		if key == "" || strings.Contains(key, "=") || !isText(key) || !isText(value) {
-			return errs.Field("env", "%q must be a name without \"=\", and it and its value UTF-8 without NUL", key)
-		}
-	}
-	return nil
-}
-
-func isText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
 
 func (s *Store) manifestPath(digest string) string { return s.pathOf("manifests", digest, ".json") }
 

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"io/fs"
 	"os"
@@ -37,7 +38,13 @@ type tree struct {
 	folders map[string]*tar.Header // by host path; applied last, since filling a folder changes its time
 	buffer  []byte
 
-	spareBytes int // what remains of maxFolderBytes
+	// fresh holds the paths that the current layer has added, and their folders. Hashes keep its size apart from theirs.
+	fresh      map[uint64]bool
+	seed       maphash.Seed
+	xattrNames map[string]bool // all that any entry has
+
+	spareBytes     int   // what remains of maxFolderBytes
+	spareFileBytes int64 // what remains of MaxTemplateBytes
 }
 
 // impliedFolder describes a folder that an archive uses but does not list.
@@ -53,11 +60,14 @@ func newTree(root string) (*tree, error) {
 	_ = unix.Removexattr(root, "system.posix_acl_access")
 	return &tree{
 		root: filepath.Clean(root), folders: map[string]*tar.Header{}, buffer: make([]byte, bufferBytes),
-		spareBytes: maxFolderBytes,
+		seed: maphash.MakeSeed(), xattrNames: map[string]bool{},
+		spareBytes: maxFolderBytes, spareFileBytes: MaxTemplateBytes,
 	}, nil
 }
 
+// unpack lays one layer over the earlier ones.
 func (t *tree) unpack(r io.Reader) error {
+	t.fresh = map[uint64]bool{}
 	archive := tar.NewReader(r)
 	for {
 		header, err := archive.Next()
@@ -69,14 +79,25 @@ func (t *tree) unpack(r io.Reader) error {
 		if err := checkEntry(header); err != nil {
 			return err
 		}
+		if t.spareFileBytes -= max(header.Size, 0); t.spareFileBytes < 0 {
+			return errs.New(errs.TooLarge, "the layers together expand past %d GiB: make the image smaller", MaxTemplateBytes>>30)
+		}
 		if err := t.add(header, archive); err != nil {
 			return explainEntryError(header, err)
 		}
 	}
 }
 
-// finish gives the folders their attributes. It walks the tree because a recorded path may by now cross a link.
+// finish completes the tree, after its last layer.
 func (t *tree) finish() error {
+	if err := t.finishFolders(); err != nil {
+		return err
+	}
+	return t.writeXattrManifest()
+}
+
+// finishFolders gives the folders their attributes. It walks the tree because a recorded path may by now cross a link.
+func (t *tree) finishFolders() error {
 	return filepath.WalkDir(t.root, func(dir string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return err
@@ -96,14 +117,22 @@ func (t *tree) add(header *tar.Header, content io.Reader) error {
 	if header.Typeflag == tar.TypeXGlobalHeader {
 		return nil
 	}
+	if isWhiteout(header.Name) {
+		return t.whiteOut(header.Name)
+	}
 	target, err := t.resolve(header.Name)
 	if err != nil {
 		return err
 	}
-	switch header.Typeflag {
-	case tar.TypeDir:
+	t.markFresh(target)
+	for name := range xattrsOf(header) {
+		t.xattrNames[strings.Clone(name)] = true
+	}
+	switch {
+	case header.Typeflag == tar.TypeDir:
 		return t.addFolder(target, header)
-	case tar.TypeLink:
+	// A tool that links equal files may link an empty one to a whiteout. That becomes a file below.
+	case header.Typeflag == tar.TypeLink && !isWhiteout(header.Linkname):
 		return t.addHardLink(target, header.Linkname)
 	}
 	if err := os.RemoveAll(target); err != nil {

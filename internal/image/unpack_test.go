@@ -246,7 +246,7 @@ func TestRootImageHoldsTheFiles(t *testing.T) {
 	}
 }
 
-// fakeMkfs makes a script the only program on PATH. The script finds the image's path in $6.
+// fakeMkfs makes a script the only program on PATH. The script finds the image's path in $8.
 func fakeMkfs(t *testing.T, script string) {
 	dir := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(dir, "mkfs.erofs"), []byte("#!/bin/sh\n"+script), 0o700))
@@ -257,7 +257,7 @@ func TestRootImageIsBuiltOnce(t *testing.T) {
 	needRoot(t)
 	s, log := NewStore(t.TempDir()), filepath.Join(t.TempDir(), "log")
 	template := addTemplate(t, s)
-	fakeMkfs(t, `echo image >"$6"; echo built >>`+log)
+	fakeMkfs(t, `echo image >"$8"; echo built >>`+log)
 	var group sync.WaitGroup
 	for range 4 {
 		group.Go(func() {
@@ -287,10 +287,9 @@ func TestFailedRootImageLeavesNothing(t *testing.T) {
 	}
 	t.Setenv("PATH", "")
 	wantError(t, fails(t.Context(), good), errs.Precondition, "erofs-utils")
-	fakeMkfs(t, `echo half >"$6"; echo No space left on device; exit 1`)
+	fakeMkfs(t, `echo half >"$8"; echo No space left on device; exit 1`)
 	wantError(t, fails(t.Context(), good), errs.Exhausted, "free some space")
 	wantError(t, fails(t.Context(), bad), errs.Invalid, `"a/b"`)
-	wantError(t, fails(t.Context(), Template{Layers: slices.Repeat(good.Layers, 2)}), errs.Precondition, "upgrade hutch")
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if err := fails(ctx, good); !errors.Is(err, context.Canceled) {

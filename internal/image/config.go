@@ -1,0 +1,67 @@
+package image
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+)
+
+// How long a template's readiness command may take to succeed.
+const (
+	DefaultReadyTimeout = time.Minute
+	MaxReadyTimeout     = 10 * time.Minute
+)
+
+// Config is how commands run in a template's sandboxes, unless they say otherwise.
+//
+// Its JSON is part of a template's digest: keep the order, and let a new field be omitted when it is empty.
+type Config struct {
+	User    string            `json:"user,omitempty"`    // "" is root
+	WorkDir string            `json:"workdir,omitempty"` // "" is the user's home
+	Env     map[string]string `json:"env,omitempty"`
+
+	// These are kept for builds on the template, and for its users to read. No sandbox acts on them.
+	Entrypoint   []string          `json:"entrypoint,omitempty"`
+	Cmd          []string          `json:"cmd,omitempty"`
+	Shell        []string          `json:"shell,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	ExposedPorts []string          `json:"exposed_ports,omitempty"` // such as "80/tcp"
+	Volumes      []string          `json:"volumes,omitempty"`
+	StopSignal   string            `json:"stop_signal,omitempty"`
+	OnBuild      []string          `json:"on_build,omitempty"`
+
+	// Start runs at every boot, and stays. A boot is over once Ready, which is repeated, has succeeded.
+	Start        []string      `json:"start,omitempty"`
+	Ready        []string      `json:"ready,omitempty"`
+	ReadyTimeout time.Duration `json:"ready_timeout_ns,omitempty"` // 0 is DefaultReadyTimeout
+}
+
+// Validate refuses what Add would.
+func (c Config) Validate() error {
+	if !isText(c.User) {
+		return errs.Field("user", "must be UTF-8 without NUL")
+	}
+	if !isText(c.WorkDir) || c.WorkDir != "" && !path.IsAbs(c.WorkDir) {
+		return errs.Field("workdir", "must be an absolute path, in UTF-8 without NUL")
+	}
+	for key, value := range c.Env {
+		if key == "" || strings.Contains(key, "=") || !isText(key) || !isText(value) {
+			return errs.Field("env", "%q must be a name without \"=\", and it and its value UTF-8 without NUL", key)
+		}
+	}
+	for name, argv := range map[string][]string{"start": c.Start, "ready": c.Ready} {
+		if len(argv) > 0 && argv[0] == "" || slices.ContainsFunc(argv, func(arg string) bool { return !isText(arg) }) {
+			return errs.Field(name, "must be a program and its arguments, in UTF-8 without NUL")
+		}
+	}
+	if c.ReadyTimeout < 0 || c.ReadyTimeout > MaxReadyTimeout {
+		return errs.Field("ready_timeout", "must be from 0 to %v", MaxReadyTimeout)
+	}
+	return nil
+}
+
+func isText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
