@@ -11,6 +11,16 @@ type CreateCommandRequest struct {
 	Timeout Duration          `json:"timeout,omitempty" doc:"Ends the command and all that it started."`
 
 	NoNewPrivileges bool `json:"no_new_privileges,omitempty" doc:"Turns off sudo and all other setuid programs."`
+
+	Stdin  bool          `json:"stdin,omitempty" doc:"Keeps standard input open for the WebSocket."`
+	PTY    *TerminalSize `json:"pty,omitempty" doc:"Gives it a terminal, whose output comes as stdout. Not for a run."`
+	Detach bool          `json:"detach,omitempty" doc:"Starts it at once, with no stream. Not for a run."`
+}
+
+// TerminalSize is in characters.
+type TerminalSize struct {
+	Cols int `json:"cols"`
+	Rows int `json:"rows"`
 }
 
 // Command is the handle of one.
@@ -25,11 +35,12 @@ type Command struct {
 	ExpiresAt *time.Time `json:"expires_at"`
 }
 
-// Attach says how to open a command's stream.
+// Attach says how to connect to a session.
 type Attach struct {
-	URL            string    `json:"url"`
-	EventsURL      string    `json:"events_url" doc:"Relative to the API, unless streams have their own origin."`
-	Token          string    `json:"token" doc:"Opens this command's stream, and nothing else."`
+	URL            string    `json:"url" doc:"A command's WebSocket, or a port's proxy. Relative to the API, unless streams have their own origin."`
+	EventsURL      *string   `json:"events_url" doc:"A command's server-sent events."`
+	PreviewURL     string    `json:"preview_url,omitempty" doc:"An HTTP port, for a browser. It holds the token."`
+	Token          string    `json:"token" doc:"Opens this session, and nothing else."`
 	ExpiresAt      time.Time `json:"expires_at"`
 	TokenTransport []string  `json:"token_transport"`
 }

@@ -21,7 +21,7 @@ type CreateSandboxRequest struct {
 	Lifetime      Duration       `json:"lifetime,omitempty" doc:"The sandbox is deleted this long after its creation, whatever it does."`
 	IdleTimeout   Duration       `json:"idle_timeout,omitempty" doc:"Whole seconds without a command, a stream or a call on a process."`
 	IdleAction    IdleAction     `json:"idle_action,omitempty"`
-	AutoLifecycle map[string]any `json:"auto_lifecycle,omitzero" doc:"Only {} is accepted, which turns the idle timeout off."`
+	AutoLifecycle *AutoLifecycle `json:"auto_lifecycle,omitempty" doc:"In place of idle_timeout. {} means never."`
 }
 
 // Resources are what a request asked for. A member is null if it was left to the default.
@@ -67,12 +67,13 @@ type Sandbox struct {
 
 	NoNewPrivileges bool `json:"no_new_privileges"`
 
-	CreatedAt   time.Time   `json:"created_at"`
-	UpdatedAt   time.Time   `json:"updated_at"`
-	Deadline    *time.Time  `json:"deadline" doc:"When its lifetime ends."`
-	ExpiresAt   *time.Time  `json:"expires_at" doc:"When the idle action happens, if it is left alone."`
-	IdleTimeout *Duration   `json:"idle_timeout"`
-	IdleAction  *IdleAction `json:"idle_action"`
+	CreatedAt     time.Time      `json:"created_at"`
+	UpdatedAt     time.Time      `json:"updated_at"`
+	Deadline      *time.Time     `json:"deadline" doc:"When its lifetime ends."`
+	ExpiresAt     *time.Time     `json:"expires_at" doc:"When the idle action happens, if it is left alone."`
+	IdleTimeout   *Duration      `json:"idle_timeout"`
+	IdleAction    *IdleAction    `json:"idle_action"`
+	AutoLifecycle *AutoLifecycle `json:"auto_lifecycle,omitempty"`
 }
 
 // Condition says whether a sandbox is ready for commands, and if not, why.
@@ -98,6 +99,7 @@ const (
 	StateSuspending SandboxState = "suspending"
 	StateSuspended  SandboxState = "suspended"
 	StateRestoring  SandboxState = "restoring"
+	StateStopping   SandboxState = "stopping"
 	StateFailed     SandboxState = "failed"
 	StateDeleting   SandboxState = "deleting"
 	StateDeleted    SandboxState = "deleted"
@@ -107,11 +109,6 @@ const (
 func (SandboxState) Values() []SandboxState {
 	return []SandboxState{
 		StateCreating, StateStopped, StateStarting, StateRunning, StatePausing, StatePaused, StateResuming,
-		StateSuspending, StateSuspended, StateRestoring, StateFailed, StateDeleting, StateDeleted,
+		StateSuspending, StateSuspended, StateRestoring, StateStopping, StateFailed, StateDeleting, StateDeleted,
 	}
-}
-
-// WakeRequest qualifies a wake.
-type WakeRequest struct {
-	DiscardMemory bool `json:"discard_memory,omitempty" doc:"Starts a suspended sandbox from its disk alone. Its processes are lost."`
 }

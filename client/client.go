@@ -124,27 +124,46 @@ func (c *Client) exchange(ctx context.Context, r request, body []byte, reply any
 func (c *Client) send(out *http.Request, token string) (*http.Response, error) {
 	out.Header.Set("Authorization", "Bearer "+token)
 	in, err := c.http.Do(out)
-	if _, isNetwork := errors.AsType[*net.OpError](err); isNetwork || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return nil, brokenError{err}
-	} else if err != nil || in.StatusCode/100 == 2 {
-		return in, err
+	if err != nil {
+		return nil, classify(err)
+	} else if in.StatusCode/100 == 2 {
+		return in, nil
 	}
 	defer in.Body.Close()
+	return nil, refusalIn(in)
+}
+
+func classify(err error) error {
+	if _, isNetwork := errors.AsType[*net.OpError](err); isNetwork || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return brokenError{err}
+	}
+	return err
+}
+
+func refusalIn(in *http.Response) error {
 	var failure struct {
 		Flat   apiv1.Error
 		Nested *apiv1.Error `json:"error"`
 	}
 	text, _ := io.ReadAll(io.LimitReader(in.Body, maxErrorBytes))
 	if json.Unmarshal(text, &failure) == nil && failure.Nested != nil {
-		return nil, failure.Nested
+		return failure.Nested
 	} else if json.Unmarshal(text, &failure.Flat) == nil && failure.Flat.Code != "" {
-		return nil, &failure.Flat
+		return &failure.Flat
 	}
-	err = fmt.Errorf("%s answered %s, which is not an error of hutch's", out.URL.Redacted(), in.Status)
+	err := fmt.Errorf("%s answered %s, which is not an error of hutch's", in.Request.URL.Redacted(), in.Status)
 	if in.StatusCode >= http.StatusBadGateway { // a proxy whose server is away
 		err = brokenError{err}
 	}
-	return nil, err
+	return err
+}
+
+// resolve makes an address that the server gave absolute.
+func (c *Client) resolve(address string) string {
+	if strings.HasPrefix(address, "/") {
+		return c.base.String() + address
+	}
+	return address
 }
 
 // brokenError is a connection that failed, so that the outcome is unknown.
@@ -174,11 +193,17 @@ func (b *backoff) again(ctx context.Context, err error) bool {
 	if !passing || time.Now().After(b.giveUpAt) {
 		return false
 	}
+	wait := b.wait
+	b.wait = min(2*wait, maxRetryWait)
+	return sleep(ctx, wait)
+}
+
+// sleep reports whether the time has passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(b.wait):
-		b.wait = min(2*b.wait, maxRetryWait)
+	case <-time.After(d):
 		return true
 	}
 }

@@ -57,7 +57,7 @@ func TestAStreamIsResumedWithoutLossOrRepeat(t *testing.T) {
 		t.Fatalf("got %q, %+v, %v", &stdout, exit, err)
 	}
 	header := func(i int, name string) string { return (*asked)[i].Header.Get(name) }
-	if key := header(0, "Idempotency-Key"); key == "" || header(1, "Idempotency-Key") != key || header(4, "Idempotency-Key") != key {
+	if key := header(0, "Idempotency-Key"); key == "" || header(1, "Idempotency-Key") != key {
 		t.Error("the command was asked for under different keys")
 	}
 	if header(6, "Last-Event-ID") != "1" || header(6, "Authorization") != "Bearer second" {

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"io"
 	"iter"
 	"net/http"
@@ -16,12 +15,9 @@ type Command struct {
 	// ID names it as a process too.
 	ID string
 
-	client *Client
-	// create is repeated for a new token.
-	create      request
-	attach      apiv1.Attach
-	lastEventID string
-	truncated   bool
+	session
+	lastSeq   uint64
+	truncated bool
 }
 
 // Exec runs a command to its end, and copies its output to the writers, which may be nil. An exit code other than 0 is not
@@ -34,35 +30,36 @@ func (c *Client) Exec(ctx context.Context, sandboxID string, r apiv1.CreateComma
 	return command.Copy(ctx, stdout, stderr)
 }
 
-// CreateCommand creates a command without starting it.
+// CreateCommand creates a command. Unless it is detached, that does not start it.
 func (c *Client) CreateCommand(ctx context.Context, sandboxID string, r apiv1.CreateCommandRequest) (*Command, error) {
-	command := &Command{client: c, create: request{method: http.MethodPost, path: sandboxPath(sandboxID) + "/commands", body: r, key: newKey()}}
-	if err := command.getToken(ctx); err != nil {
+	handle, err := call[apiv1.Command](ctx, c, request{method: http.MethodPost, path: sandboxPath(sandboxID) + "/commands", body: r, key: newKey()})
+	if err != nil {
 		return nil, err
 	}
-	return command, nil
+	command := &Command{ID: handle.ProcessID, session: session{client: c, path: sessionPath(sandboxID, handle.ProcessID)}}
+	return command, command.take(handle.Attach)
 }
 
-func (c *Command) getToken(ctx context.Context) error {
-	handle, err := call[apiv1.Command](ctx, c.client, c.create)
-	if err != nil {
-		return err
-	} else if handle.Attach == nil {
-		return errors.New("the server gave no way to follow the command")
-	}
-	c.ID, c.attach, c.create.expected = handle.ProcessID, *handle.Attach, true
-	return nil
+// Command returns one that was created before, to be followed from the oldest output that is kept. Whoever follows it now
+// is cut off once it is followed from here.
+func (c *Client) Command(ctx context.Context, sandboxID, id string) (*Command, error) {
+	command := &Command{ID: id, session: session{client: c, path: sessionPath(sandboxID, id)}}
+	return command, command.renew(ctx)
 }
 
 // Copy follows the command to its end, and copies its output to the writers, which may be nil.
 func (c *Command) Copy(ctx context.Context, stdout, stderr io.Writer) (apiv1.Exit, error) {
+	return c.Follow(ctx, copyOutput(stdout, stderr))
+}
+
+func copyOutput(stdout, stderr io.Writer) func(apiv1.Event) error {
 	writers := map[apiv1.EventType]io.Writer{apiv1.EventStdout: stdout, apiv1.EventStderr: stderr}
-	return c.Follow(ctx, func(event apiv1.Event) (err error) {
+	return func(event apiv1.Event) (err error) {
 		if w := writers[event.Type]; w != nil {
 			_, err = w.Write(event.Data)
 		}
 		return err
-	})
+	}
 }
 
 func processPath(sandboxID, id string) string {

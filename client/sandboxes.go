@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -67,6 +68,54 @@ func (c *Client) Sandboxes(ctx context.Context) iter.Seq2[apiv1.Sandbox, error] 
 	return all[apiv1.Sandbox](ctx, c, "/sandboxes")
 }
 
+// Filter chooses the sandboxes that are in one of the states, if any are given, and have all of the metadata, as text.
+type Filter struct {
+	States   []apiv1.SandboxState
+	Metadata map[string]string
+}
+
+// Find is Sandboxes, with a filter.
+func (c *Client) Find(ctx context.Context, filter Filter) iter.Seq2[apiv1.Sandbox, error] {
+	query := url.Values{}
+	for _, state := range filter.States {
+		query.Add("state", string(state))
+	}
+	for key, value := range filter.Metadata {
+		query.Add("metadata", key+"="+value)
+	}
+	return allWhere[apiv1.Sandbox](ctx, c, "/sandboxes", query)
+}
+
+// Stats says what a running sandbox uses.
+func (c *Client) Stats(ctx context.Context, id string) (apiv1.Stats, error) {
+	return call[apiv1.Stats](ctx, c, request{method: http.MethodGet, path: sandboxPath(id) + "/stats"})
+}
+
+// Update changes a sandbox's settings.
+func (c *Client) Update(ctx context.Context, id string, r apiv1.UpdateSandboxRequest) error {
+	return c.change(ctx, request{method: http.MethodPatch, path: sandboxPath(id), body: r})
+}
+
+// SetTimeout changes a sandbox's idle timeout, and starts its clock again.
+func (c *Client) SetTimeout(ctx context.Context, id string, r apiv1.SetTimeoutRequest) (apiv1.SetTimeoutResponse, error) {
+	return call[apiv1.SetTimeoutResponse](ctx, c, request{method: http.MethodPost, path: sandboxPath(id) + ":set_timeout", body: r, key: newKey()})
+}
+
+// Stop ends a sandbox's processes, and keeps its files.
+func (c *Client) Stop(ctx context.Context, id string) error {
+	return c.change(ctx, request{method: http.MethodPost, path: sandboxPath(id) + ":stop"})
+}
+
+// ForceStop is Stop without asking the guest, which loses what that has not written to its disk yet.
+func (c *Client) ForceStop(ctx context.Context, id string) error {
+	return c.change(ctx, request{method: http.MethodPost, path: sandboxPath(id) + ":kill"})
+}
+
+// Start makes a sandbox run, from its files if it has stopped.
+func (c *Client) Start(ctx context.Context, id string) error {
+	return c.change(ctx, request{method: http.MethodPost, path: sandboxPath(id) + ":start"})
+}
+
 // Pause stops a sandbox's processors, and keeps it in memory.
 func (c *Client) Pause(ctx context.Context, id string) error {
 	return c.change(ctx, request{method: http.MethodPost, path: sandboxPath(id) + ":pause"})
@@ -102,8 +151,12 @@ func (c *Client) Run(ctx context.Context, r apiv1.RunRequest) (apiv1.RunResult, 
 }
 
 func all[Item any](ctx context.Context, c *Client, path string) iter.Seq2[Item, error] {
+	return allWhere[Item](ctx, c, path, url.Values{})
+}
+
+func allWhere[Item any](ctx context.Context, c *Client, path string, filter url.Values) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
-		for query := (url.Values{}); ; {
+		for query := maps.Clone(filter); ; {
 			page, err := call[apiv1.Page[Item]](ctx, c, request{method: http.MethodGet, path: path, query: query})
 			if err != nil {
 				yield(*new(Item), err)

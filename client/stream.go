@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -26,79 +28,96 @@ var errSilent = errors.New("the stream went silent")
 // Follow passes each event to handle, up to the command's exit or handle's first error. The command is held back while
 // handle is busy. Each piece of output comes once, also across broken connections and calls of Follow.
 func (c *Command) Follow(ctx context.Context, handle func(apiv1.Event) error) (apiv1.Exit, error) {
+	return c.follow(ctx, c.readEvents, handle)
+}
+
+// connection reads one connection's events, until yield returns false or there is an error.
+type connection func(ctx context.Context, yield func(apiv1.Event) bool) error
+
+func (c *Command) follow(ctx context.Context, connect connection, handle func(apiv1.Event) error) (apiv1.Exit, error) {
 	var retries backoff
-	for {
+	for attached := false; ; {
 		var exit *apiv1.Exit
-		var handleErr error
-		err := c.followOnce(ctx, func(event apiv1.Event) bool {
-			retries, exit = backoff{}, event.Exit
+		var handleErr, reported error
+		err := connect(ctx, func(event apiv1.Event) bool {
+			if reported = errorIn(event); reported != nil {
+				return false
+			}
+			c.note(&event)
+			retries, attached, exit = backoff{}, true, event.Exit
 			handleErr = handle(event)
 			return handleErr == nil && exit == nil
 		})
-		refusal, refused := errors.AsType[*apiv1.Error](err)
-		switch {
+		switch err = cmp.Or(reported, err); {
 		case handleErr != nil:
 			return apiv1.Exit{}, handleErr
 		case exit != nil:
 			return *exit, nil
-		case refused && refusal.Detail("reason") == apiv1.ReasonTokenExpired:
-			if err := c.getToken(ctx); err != nil {
+		case expired(err):
+			if err := c.renew(ctx); err != nil {
 				return apiv1.Exit{}, err
 			}
+		case attached && Asleep(err) && sleep(ctx, maxRetryWait): // as a stream that had not broken would wait
+			retries = backoff{}
 		case !retries.again(ctx, err):
 			return apiv1.Exit{}, cmp.Or(context.Cause(ctx), err)
 		}
 	}
 }
 
-// followOnce reads one connection, until yield returns false or there is an error.
-func (c *Command) followOnce(ctx context.Context, yield func(apiv1.Event) bool) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	body, err := c.open(ctx)
-	if err != nil {
-		return err
+// Asleep reports whether a call was refused because its sandbox is paused or suspended.
+func Asleep(err error) bool {
+	refusal, refused := errors.AsType[*apiv1.Error](err)
+	return refused && slices.Contains([]apiv1.SandboxState{apiv1.StatePaused, apiv1.StateSuspended}, apiv1.SandboxState(refusal.Detail("state")))
+}
+
+func errorIn(event apiv1.Event) error {
+	if event.Type != apiv1.EventError || event.StreamError == nil {
+		return nil
 	}
-	defer body.Close()
-	events := newEventReader(impatientReader{body, func() { cancel(errSilent) }})
-	for {
-		id, event, err := events.next()
-		if err != nil {
-			return err
-		} else if event.Type == apiv1.EventError && event.StreamError != nil {
-			return &apiv1.Error{Code: apiv1.ErrorCode(event.Code), Message: event.Message, Retryable: event.Retryable, Details: event.Details}
-		}
-		c.lastEventID = cmp.Or(id, c.lastEventID)
-		// The server speaks only of this connection.
-		c.truncated = c.truncated || event.Type == apiv1.EventResync
-		if event.Type != apiv1.EventExited {
-			event.Exit = nil
-		} else if event.Exit != nil {
-			event.OutputTruncated = event.OutputTruncated || c.truncated
-		}
-		if !yield(event) {
-			return nil
-		}
+	return &apiv1.Error{Code: apiv1.ErrorCode(event.Code), Message: event.Message, Retryable: event.Retryable, Details: event.Details}
+}
+
+// note keeps what the next connection needs, and adds what earlier ones saw to the exit.
+func (c *Command) note(event *apiv1.Event) {
+	c.truncated = c.truncated || event.Type == apiv1.EventResync
+	if event.Seq != nil && (event.Data != nil || event.Type == apiv1.EventResync) {
+		c.lastSeq = *event.Seq
+	}
+	if event.Type != apiv1.EventExited {
+		event.Exit = nil
+	} else if event.Exit != nil {
+		event.OutputTruncated = event.OutputTruncated || c.truncated
 	}
 }
 
-func (c *Command) open(ctx context.Context) (io.ReadCloser, error) {
-	address := c.attach.EventsURL
-	if len(address) > 0 && address[0] == '/' {
-		address = c.client.base.String() + address
+func (c *Command) readEvents(ctx context.Context, yield func(apiv1.Event) bool) error {
+	if c.attach.EventsURL == nil {
+		return errors.New("a command with a terminal is followed with Interact")
 	}
-	out, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	out, err := http.NewRequestWithContext(ctx, http.MethodGet, c.client.resolve(*c.attach.EventsURL), nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if c.lastEventID != "" {
-		out.Header.Set("Last-Event-ID", c.lastEventID)
+	if c.lastSeq != 0 {
+		out.Header.Set("Last-Event-ID", strconv.FormatUint(c.lastSeq, 10))
 	}
 	in, err := c.client.send(out, c.attach.Token)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return in.Body, nil
+	defer in.Body.Close()
+	for events := newEventReader(impatientReader{in.Body, func() { cancel(errSilent) }}); ; {
+		id, event, err := events.next()
+		if seq, notNumbered := strconv.ParseUint(id, 10, 64); notNumbered == nil {
+			event.Seq = &seq
+		}
+		if err != nil || !yield(event) {
+			return err
+		}
+	}
 }
 
 // impatientReader gives up on a connection that died without a word.

@@ -80,8 +80,16 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 		return &wire.Reply{Processes: []wire.Process{started}}, err
 	case r.Op == wire.OpAttach:
 		return nil, s.attach(stream, r.ProcessID, r.AfterSeq)
+	case r.Op == wire.OpStdin && r.Input != nil:
+		return done, s.withStdio(r.ProcessID, func(files *stdio) error { return files.feedPiece(*r.Input, c.receive) })
+	case r.Op == wire.OpResize && r.Terminal != nil:
+		return done, s.withStdio(r.ProcessID, func(files *stdio) error { return files.resize(*r.Terminal) })
+	case r.Op == wire.OpConnect:
+		return connect(c)
+	case r.Op == wire.OpStats:
+		return &wire.Reply{Stats: new(measure())}, nil
 	case r.Op == wire.OpStdin:
-		return done, s.feedStdin(r.ProcessID, c.receive)
+		return done, s.withStdio(r.ProcessID, func(files *stdio) error { return files.feedAll(c.receive) })
 	case r.Op == wire.OpProcess:
 		found, err := s.processes.describe(r.ProcessID)
 		return &wire.Reply{Processes: []wire.Process{found}}, err
@@ -146,28 +154,10 @@ func (s *server) attach(stream *wire.Stream, id string, afterSeq uint64) error {
 	}
 }
 
-// feedStdin gives a process all of its input. Input that was cut short does not end it, so that the process cannot
-// take a part for the whole.
-func (s *server) feedStdin(id string, receive func(io.Writer) error) error {
+func (s *server) withStdio(id string, use func(*stdio) error) error {
 	p, err := s.processes.find(id)
 	if err != nil {
 		return err
 	}
-	pipe := p.stdio.agent[0]
-	if pipe == nil {
-		return fail(wire.ReasonUnsupported, "process %s was started without standard input", id)
-	}
-	if err := receive(unheeded{pipe}); err != nil {
-		return err
-	}
-	_ = pipe.Close() // the exit may have closed it
-	return nil
-}
-
-// unheeded drops what its writer refuses: a process is free not to read its input.
-type unheeded struct{ w io.Writer }
-
-func (u unheeded) Write(p []byte) (int, error) {
-	_, _ = u.w.Write(p)
-	return len(p), nil
+	return use(p.stdio)
 }

@@ -21,10 +21,15 @@ const lateOutputWait = 250 * time.Millisecond
 // stdio is the standard files of one command, by descriptor number.
 type stdio struct {
 	child, agent [3]*os.File
+	isTerminal   bool
+	input        inputCursor
 }
 
 // openStdio makes pipes that belong to user, who could not otherwise open /dev/stdout and its kin.
 func openStdio(user account.Account, command wire.Command) (*stdio, error) {
+	if command.Terminal != nil {
+		return openTerminal(user, *command.Terminal)
+	}
 	s := &stdio{}
 	var failures error
 	for fd := range 3 {
@@ -67,6 +72,9 @@ func (s *stdio) end() {
 // collect copies one pipe to log, up to its end or to the deadline that end sets.
 func (s *stdio) collect(fd int, log *output.Log) {
 	pipe := s.agent[fd]
+	if pipe == nil {
+		return
+	}
 	buf := make([]byte, wire.MaxDataBytes)
 	copyAll := func(r io.Reader) error {
 		for {

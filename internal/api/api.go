@@ -36,6 +36,7 @@ type Handler struct {
 	Planes  Plane
 	// StreamOrigin tells a client where streams are served. Without it, that is here.
 	StreamOrigin func(*http.Request) string
+	Previews     *Previews
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -70,13 +71,16 @@ func (c *call) dispatch() error {
 	var allowed []string
 	for _, route := range routes {
 		parameters, matches := match(root+route.path, c.r.URL.EscapedPath())
+		if route.has(subtree) {
+			parameters, matches = matchSubtree(root+route.path, c.r.URL.EscapedPath())
+		}
 		if !matches {
 			continue
 		}
 		c.plane, c.parameters = route.plane, parameters
 		if c.Planes&route.plane == 0 {
 			return errs.New(errs.NotFound, "this origin does not serve that route: streams and management are served apart")
-		} else if route.method != c.r.Method {
+		} else if route.method != c.r.Method && !route.has(subtree) {
 			allowed = append(allowed, route.method)
 			continue
 		}
@@ -134,6 +138,16 @@ func match(pattern, path string) (parameters map[string]string, matches bool) {
 		name, pattern, _ = strings.Cut(rest, "}")
 		parameters[name], path = path[:end], path[end:]
 	}
+}
+
+// matchSubtree gives what lies below the pattern as the parameter "rest".
+func matchSubtree(pattern, path string) (parameters map[string]string, matches bool) {
+	depth := strings.Count(pattern, "/") + 1
+	segments := strings.SplitN(path, "/", depth+1)
+	if parameters, matches = match(pattern, strings.Join(segments[:min(depth, len(segments))], "/")); matches {
+		parameters["rest"] = "/" + strings.Join(segments[depth:], "")
+	}
+	return parameters, matches
 }
 
 func (c *call) reply(status int, body any) {

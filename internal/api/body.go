@@ -9,6 +9,7 @@ import (
 	"mime"
 	"net/http"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -78,6 +79,11 @@ func decodeJSON(body []byte, into any) error {
 	} else if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
 		return errs.New(errs.Invalid, "the body is not valid JSON: it goes on after its first value")
 	}
+	// The decoder would make it an empty argument.
+	var argv struct{ Command []*string }
+	if bytes.Contains(body, []byte("null")) && json.Unmarshal(body, &argv) == nil && slices.Contains(argv.Command, nil) {
+		return withStatus(http.StatusUnprocessableEntity, errs.Field("command", "each item must be a string, not null"))
+	}
 	return nil
 }
 
@@ -144,9 +150,10 @@ func expected(t reflect.Type) string {
 func (c *call) refuse(reasons map[string]string) error {
 	var given map[string]json.RawMessage
 	_ = json.Unmarshal(c.body, &given) // decode has passed it
-	for key, reason := range reasons {
-		if value, has := given[key]; has && string(value) != "null" {
-			return errs.Field(key, "%s", reason)
+	for key, value := range given {
+		// The decoder takes a key in any case.
+		if reason, refused := reasons[strings.ToLower(key)]; refused && string(value) != "null" {
+			return errs.Field(strings.ToLower(key), "%s", reason)
 		}
 	}
 	return nil

@@ -16,12 +16,7 @@ const (
 	exitCodeSignaled = 128
 )
 
-var refusedInCommand = map[string]string{"pty": "is not supported: commands have no terminal"}
-
 func createCommand(c *call, r apiv1.CreateCommandRequest) (apiv1.Command, error) {
-	if err := c.refuse(refusedInCommand); err != nil {
-		return apiv1.Command{}, err
-	}
 	command, token, err := c.Control.CreateCommand(c.ctx, c.key(), c.parameters["sandbox_id"], commandRequest(r))
 	if err != nil {
 		return apiv1.Command{}, err
@@ -37,21 +32,15 @@ func createCommand(c *call, r apiv1.CreateCommandRequest) (apiv1.Command, error)
 func commandRequest(r apiv1.CreateCommandRequest) control.CommandRequest {
 	return control.CommandRequest{
 		Argv: r.Command, Dir: r.Cwd, Env: r.Env, User: r.User, Timeout: time.Duration(r.Timeout), NoNewPrivileges: r.NoNewPrivileges,
+		Stdin: r.Stdin, Terminal: (*control.TerminalSize)(r.PTY), Detach: r.Detach,
 	}
 }
 
 func (c *call) presentCommand(command store.Command, token string) apiv1.Command {
-	session := root + "/sessions/" + command.ID
-	if c.StreamOrigin != nil {
-		session = c.StreamOrigin(c.r) + session
-	}
+	session := presentSession(command)
 	return apiv1.Command{
-		SessionID: command.ID, ProcessID: command.ID, SandboxID: command.SandboxID, State: string(command.State),
-		CreatedAt: command.CreatedAt, UpdatedAt: command.UpdatedAt, ExpiresAt: new(command.CreatedAt.Add(control.Retention)),
-		Attach: &apiv1.Attach{
-			URL: session + "/attach", EventsURL: session + "/events", Token: token, ExpiresAt: command.TokenExpiresAt,
-			TokenTransport: []string{"authorization_header"},
-		},
+		SessionID: session.ID, ProcessID: session.ID, SandboxID: session.SandboxID, State: session.State,
+		CreatedAt: session.CreatedAt, UpdatedAt: session.UpdatedAt, ExpiresAt: session.ExpiresAt, Attach: c.presentAttach(command, token),
 	}
 }
 

@@ -49,7 +49,8 @@ func (r route) describe(schemas openapi.Components, keyRequired bool) object {
 	scheme, success, failure := "bearerAuth", inJSON(r.response), inJSON(reflect.TypeFor[apiv1.Error]())
 	if r.plane == Streams {
 		scheme, success, failure = "streamAuth", object{eventStream: events}, inJSON(reflect.TypeFor[apiv1.StreamErrorResponse]())
-	} else if r.rawResponse != "" {
+	}
+	if r.rawResponse != "" {
 		success = object{r.rawResponse: binary}
 	} else if r.has(mayStream) {
 		success[eventStream] = events

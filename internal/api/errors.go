@@ -44,6 +44,16 @@ func withStatus(status int, err error) error { return statusError{err, status} }
 
 func (e statusError) Unwrap() error { return e.error }
 
+// eventCodeError does the same for the code of an error event.
+type eventCodeError struct {
+	error
+	code string
+}
+
+func withEventCode(code string, err error) error { return eventCodeError{err, code} }
+
+func (e eventCodeError) Unwrap() error { return e.error }
+
 // present keeps an internal fault's text, which may name the host's files, from the caller.
 func present(failure *errs.Error) (*apiv1.Error, wording) {
 	w := wordings[failure.Class]
@@ -59,8 +69,8 @@ func present(failure *errs.Error) (*apiv1.Error, wording) {
 
 // explain logs what present hides.
 func (c *call) explain(err error) (*apiv1.Error, wording) {
-	if c.ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		err = errs.New(errs.Unavailable, "the request was cut short: %w", context.Cause(c.ctx))
+	if errors.Is(err, context.Canceled) {
+		err = errs.New(errs.Unavailable, "the request was cut short")
 	}
 	failure := errs.From(err)
 	if failure.Class == errs.Internal {

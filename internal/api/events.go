@@ -2,7 +2,9 @@ package api
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -18,12 +20,7 @@ const (
 )
 
 func streamEvents(c *call) error {
-	for _, key := range []string{"token", "access_token", "data_plane_token"} {
-		if c.r.URL.Query().Has(key) {
-			return errs.Field(key, "a token in a URL ends up in logs: send `Authorization: Bearer TOKEN`")
-		}
-	}
-	command, err := c.Control.AuthorizeStream(c.ctx, c.parameters["session_id"], c.bearer())
+	command, err := c.session(c.bearer())
 	if err != nil {
 		return err
 	}
@@ -32,11 +29,11 @@ func streamEvents(c *call) error {
 
 // stream returns an error only if it has sent nothing. Later ones are events.
 func (c *call) stream(status int, command store.Command, opening ...apiv1.Event) error {
-	afterSeq, err := strconv.ParseUint(cmp.Or(c.r.Header.Get("Last-Event-ID"), "0"), 10, 63)
+	afterSeq, err := c.lastEventID()
 	if err != nil {
-		return errs.Field("Last-Event-ID", "must be the id of an event")
+		return err
 	}
-	stream, err := c.Control.OpenStream(c.ctx, command, afterSeq)
+	stream, err := c.Control.OpenStream(c.ctx, command, afterSeq, false)
 	if err != nil {
 		return err
 	}
@@ -44,42 +41,57 @@ func (c *call) stream(status int, command store.Command, opening ...apiv1.Event)
 	c.streamed = true
 	out := openEventWriter(c.w, status)
 	defer out.close()
-	out.send(append(opening,
-		apiv1.Event{Type: apiv1.EventAttached, SessionID: command.ID, RouteGeneration: routeGeneration, CurrentNodeID: nodeID},
-		apiv1.Event{Type: apiv1.EventStarted, ProcessID: command.ID, PID: orNull(stream.PID)},
-	)...)
-	for {
-		event, err := stream.Next()
-		if err != nil {
-			shown, w := c.explain(err)
-			out.send(
-				apiv1.Event{Type: apiv1.EventError, StreamError: streamError(shown, w.eventCode)},
-				apiv1.Event{Type: apiv1.EventClosed, Reason: "error"})
-			return nil
-		}
-		if !out.relay(command.ID, event) {
-			return nil
+	c.relay(stream, command.ID, opening, out.send)
+	return nil
+}
+
+func (c *call) lastEventID() (uint64, error) {
+	id, err := strconv.ParseUint(cmp.Or(c.r.Header.Get("Last-Event-ID"), "0"), 10, 63)
+	if err != nil {
+		return 0, errs.Field("Last-Event-ID", "must be the id of an event")
+	}
+	return id, nil
+}
+
+// relay passes a stream's events to send, which reports whether the client is still there, up to the last.
+func (c *call) relay(stream *control.Stream, id string, opening []apiv1.Event, send func(...apiv1.Event) bool) {
+	events := slices.Concat(opening, []apiv1.Event{
+		{Type: apiv1.EventAttached, SessionID: id, RouteGeneration: routeGeneration, CurrentNodeID: nodeID},
+		{Type: apiv1.EventStarted, ProcessID: id, PID: orNull(stream.PID)},
+	})
+	for send(events...) && events[len(events)-1].Type != apiv1.EventClosed {
+		if event, err := stream.Next(); err != nil {
+			events = c.failureEvents(err)
+		} else {
+			events = presentEvent(id, event)
 		}
 	}
 }
 
-// relay reports whether the stream goes on.
-func (w *eventWriter) relay(commandID string, e control.Event) bool {
+func (c *call) failureEvents(err error) []apiv1.Event {
+	shown, w := c.explain(err)
+	if exact, ok := errors.AsType[eventCodeError](err); ok {
+		w.eventCode = exact.code
+	}
+	return []apiv1.Event{{Type: apiv1.EventError, StreamError: streamError(shown, w.eventCode)}, {Type: apiv1.EventClosed, Reason: "error"}}
+}
+
+func presentEvent(id string, e control.Event) []apiv1.Event {
 	switch e.Kind {
 	case control.EventStdout:
-		return w.sendNumbered(e.Seq, apiv1.Event{Type: apiv1.EventStdout, Seq: e.Seq, Data: e.Data})
+		return []apiv1.Event{{Type: apiv1.EventStdout, Seq: &e.Seq, Data: e.Data}}
 	case control.EventStderr:
-		return w.sendNumbered(e.Seq, apiv1.Event{Type: apiv1.EventStderr, Seq: e.Seq, Data: e.Data})
+		return []apiv1.Event{{Type: apiv1.EventStderr, Seq: &e.Seq, Data: e.Data}}
 	case control.EventGap:
-		return w.sendNumbered(e.Seq, apiv1.Event{Type: apiv1.EventResync, Reason: "cursor_out_of_window"})
+		return []apiv1.Event{{Type: apiv1.EventResync, Seq: &e.Seq, Reason: "cursor_out_of_window"}}
 	case control.EventReconnecting:
-		return w.send(apiv1.Event{Type: apiv1.EventReconnecting, RouteGeneration: routeGeneration, Reason: "worker_unavailable"})
+		return []apiv1.Event{{Type: apiv1.EventReconnecting, RouteGeneration: routeGeneration, Reason: "worker_unavailable"}}
 	case control.EventReconnected:
-		return w.send(apiv1.Event{Type: apiv1.EventReconnected, RouteGeneration: routeGeneration, CurrentNodeID: nodeID})
+		return []apiv1.Event{{Type: apiv1.EventReconnected, RouteGeneration: routeGeneration, CurrentNodeID: nodeID}}
 	default:
-		w.send(
-			apiv1.Event{Type: apiv1.EventExited, ProcessID: commandID, Exit: new(presentExit(e.Exit, e.Truncated))},
-			apiv1.Event{Type: apiv1.EventClosed, Reason: "backend_closed"})
-		return false
+		return []apiv1.Event{
+			{Type: apiv1.EventExited, ProcessID: id, Exit: new(presentExit(e.Exit, e.Truncated))},
+			{Type: apiv1.EventClosed, Reason: "backend_closed"},
+		}
 	}
 }

@@ -23,6 +23,7 @@ const (
 	waits                       // takes Prefer: wait
 	paged                       // takes limit and cursor
 	bulky                       // takes a large body
+	subtree                     // takes any method, and any path below its own
 	mayStream                   // answers with events if asked to
 )
 
@@ -73,13 +74,15 @@ func (r route) answering(mediaType string) route {
 // none is the request of a route that reads no body.
 type none struct{}
 
-var routes = slices.Concat(sandboxRoutes, fileRoutes, templateRoutes, buildRoutes)
+var routes = slices.Concat(sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes)
 
 var sandboxRoutes = []route{
 	manage(http.MethodPost, "/sandboxes", "createSandbox", "Create a sandbox from a template.",
 		core|keyed|waits, http.StatusAccepted, createSandbox),
 	manage(http.MethodGet, "/sandboxes", "listSandboxes", "List sandboxes, newest first.",
-		core|paged, http.StatusOK, listSandboxes),
+		core|paged, http.StatusOK, listSandboxes).withQuery(
+		queryParameter{name: "state", kind: "string", description: "Only those in this state. May be repeated."},
+		queryParameter{name: "metadata", kind: "string", description: "KEY=VALUE: only those that have it. May be repeated."}),
 	manage(http.MethodGet, sandboxPath, "getSandbox", "Describe a sandbox.",
 		core, http.StatusOK, getSandbox),
 	manage(http.MethodDelete, sandboxPath, "deleteSandbox", "Delete a sandbox, with its files and processes.",

@@ -10,9 +10,14 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
+var refusedInRun = map[string]string{
+	"pty":    "needs a WebSocket: create a sandbox and a command",
+	"detach": "needs a sandbox that stays: create one, and a command",
+}
+
 func run(c *call, r apiv1.RunRequest) (apiv1.RunResult, error) {
 	request, err := runRequest(r)
-	if err = cmp.Or(err, c.refuse(refusedInSandbox), c.refuse(refusedInCommand)); err != nil {
+	if err = cmp.Or(err, c.refuse(refusedInSandbox), c.refuse(refusedInRun)); err != nil {
 		return apiv1.RunResult{}, err
 	}
 	result, err := c.Control.Run(c.ctx, c.key(), request)

@@ -2,6 +2,8 @@ package api
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -15,10 +17,14 @@ var refusedInSandbox = map[string]string{"network_policy": "is not supported: a 
 func createSandbox(c *call, r apiv1.CreateSandboxRequest) (apiv1.Accepted, error) {
 	if err := c.refuse(refusedInSandbox); err != nil {
 		return apiv1.Accepted{}, err
-	} else if len(r.AutoLifecycle) > 0 {
-		return apiv1.Accepted{}, errs.Field("auto_lifecycle", "only {} is supported: use idle_timeout, idle_action and lifetime")
 	}
-	return c.accept(func() (store.Operation, error) { return c.Control.Create(c.ctx, c.key(), sandboxRequest(r)) })
+	request := sandboxRequest(r)
+	return c.accept(func() (op store.Operation, err error) {
+		if request.Idle.Policy, err = idlePolicy(r.AutoLifecycle); err != nil {
+			return op, err
+		}
+		return c.Control.Create(c.ctx, c.key(), request)
+	})
 }
 
 func sandboxRequest(r apiv1.CreateSandboxRequest) control.SandboxRequest {
@@ -28,7 +34,7 @@ func sandboxRequest(r apiv1.CreateSandboxRequest) control.SandboxRequest {
 		VCPU: resources.VCPU, MemoryMiB: resources.MemoryMiB, DiskMiB: resources.DiskMiB,
 		NoNewPrivileges: r.NoNewPrivileges,
 		Lifetime:        time.Duration(r.Lifetime),
-		IdleTimeout:     time.Duration(r.IdleTimeout), IdleAction: store.Action(r.IdleAction), NeverIdle: r.AutoLifecycle != nil,
+		Idle:            control.IdleRequest{Timeout: time.Duration(r.IdleTimeout), Action: store.Action(r.IdleAction)},
 	}
 }
 
@@ -52,9 +58,23 @@ func getSandbox(c *call, _ none) (apiv1.Sandbox, error) {
 }
 
 func listSandboxes(c *call, _ none) (apiv1.Page[apiv1.Sandbox], error) {
+	filter, query := control.Filter{Metadata: map[string]string{}}, c.r.URL.Query()
+	for _, state := range query["state"] {
+		if known := apiv1.SandboxState(state).Values(); !slices.Contains(known, apiv1.SandboxState(state)) {
+			return apiv1.Page[apiv1.Sandbox]{}, errs.Field("state", "%.64q is not one of %s", state, known)
+		}
+		filter.States = append(filter.States, store.State(state))
+	}
+	for _, pair := range query["metadata"] {
+		key, value, found := strings.Cut(pair, "=")
+		if _, repeated := filter.Metadata[key]; !found || repeated {
+			return apiv1.Page[apiv1.Sandbox]{}, errs.Field("metadata", "must be KEY=VALUE, with each key once")
+		}
+		filter.Metadata[key] = value
+	}
 	return list(c,
 		func(after string, limit int) ([]control.Sandbox, bool, error) {
-			return c.Control.Sandboxes(c.ctx, after, limit)
+			return c.Control.Sandboxes(c.ctx, filter, after, limit)
 		},
 		func(s control.Sandbox) (string, apiv1.Sandbox) { return s.ID, presentSandbox(s) })
 }
@@ -74,6 +94,7 @@ func presentSandbox(s control.Sandbox) apiv1.Sandbox {
 		Size: apiv1.Size(s.Size), Metadata: s.Metadata, NoNewPrivileges: s.NoNewPrivileges,
 		CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt, Deadline: orNull(s.Lifetime.Deadline), ExpiresAt: orNull(s.IdleAt),
 		IdleTimeout: orNull(apiv1.Duration(s.Lifetime.IdleTimeout)), IdleAction: orNull(apiv1.IdleAction(s.Lifetime.IdleAction)),
+		AutoLifecycle: presentPolicy(s.Lifetime.Idle),
 	}
 	if s.Metadata == nil {
 		shown.Metadata = map[string]any{}

@@ -45,18 +45,14 @@ func (w *eventWriter) close() {
 func (w *eventWriter) send(events ...apiv1.Event) bool {
 	var text []byte
 	for _, event := range events {
-		text = appendEvent(text, event, "")
+		text = fmt.Appendf(text, "event: %s\n", event.Type)
+		if event.Seq != nil {
+			text = fmt.Appendf(text, "id: %d\n", *event.Seq)
+		}
+		data, _ := json.Marshal(event) // plain data, and on one line
+		text = fmt.Appendf(text, "data: %s\n\n", data)
 	}
 	return w.write(text)
-}
-
-func (w *eventWriter) sendNumbered(id uint64, event apiv1.Event) bool {
-	return w.write(appendEvent(nil, event, fmt.Sprintf("id: %d\n", id)))
-}
-
-func appendEvent(text []byte, event apiv1.Event, idLine string) []byte {
-	data, _ := json.Marshal(event) // plain data, and on one line
-	return fmt.Appendf(text, "event: %s\n%sdata: %s\n\n", event.Type, idLine, data)
 }
 
 func (w *eventWriter) write(text []byte) bool {

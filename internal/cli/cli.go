@@ -81,6 +81,8 @@ func newRoot(hasDash bool) *cobra.Command {
 	root.AddCommand(
 		runCommand(&g, hasDash), createCommand(&g), execCommand(&g, hasDash), lsCommand(&g), inspectCommand(&g),
 		rmCommand(&g), pauseCommand(&g), suspendCommand(&g), wakeCommand(&g),
+		stopCommand(&g), startCommand(&g), updateCommand(&g), statsCommand(&g),
+		shellCommand(&g), attachCommand(&g), psCommand(&g), forwardCommand(&g), previewCommand(&g),
 		serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
 	root.AddCommand(slices.Concat(fileCommands(&g), templateCommands(&g))...)

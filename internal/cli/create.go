@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -53,20 +52,29 @@ func (f *sandboxFlags) request() apiv1.CreateSandboxRequest {
 		return nil
 	}
 	request := apiv1.CreateSandboxRequest{
-		Template: f.template, Runtime: f.runtime, RequireIsolation: f.isolation, Name: f.name, Env: f.env.values, Metadata: map[string]any{},
+		Template: f.template, Runtime: f.runtime, RequireIsolation: f.isolation, Name: f.name, Env: f.env.values, Metadata: asMetadata(f.metadata.values),
 		Resources: &apiv1.Resources{
 			VCPU: given("vcpu", &f.vcpu), MemoryMiB: given("memory", &f.memoryMiB), DiskMiB: given("disk", &f.diskMiB),
 		},
 		NoNewPrivileges: f.noNewPrivileges, Lifetime: apiv1.Duration(f.lifetime),
 		IdleTimeout: apiv1.Duration(f.idleTimeout), IdleAction: apiv1.IdleAction(f.idleAction),
 	}
-	for key, value := range f.metadata.values {
-		request.Metadata[key] = value
-	}
 	if f.flags.Changed("idle-timeout") && f.idleTimeout == 0 {
-		request.AutoLifecycle = map[string]any{}
+		request.AutoLifecycle = &apiv1.AutoLifecycle{}
 	}
 	return request
+}
+
+// asMetadata is nil for no labels.
+func asMetadata(labels map[string]string) map[string]any {
+	if labels == nil {
+		return nil
+	}
+	metadata := map[string]any{}
+	for key, value := range labels {
+		metadata[key] = value
+	}
+	return metadata
 }
 
 func createCommand(g *globals) *cobra.Command {
@@ -117,8 +125,7 @@ func create(ctx context.Context, api *client.Client, request apiv1.CreateSandbox
 
 // discard deletes a sandbox, even after ctx has ended.
 func discard(ctx context.Context, api *client.Client, id string) {
-	err := api.Delete(context.WithoutCancel(ctx), id)
-	if refusal, ok := errors.AsType[*apiv1.Error](err); err != nil && (!ok || refusal.Code != apiv1.CodeNotFound) {
+	if err := api.Delete(context.WithoutCancel(ctx), id); err != nil && !isNotFound(err) {
 		say("cannot delete the sandbox %s: %v", id, err)
 	}
 }

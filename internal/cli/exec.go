@@ -1,11 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -21,8 +22,9 @@ const abandonedAfter = time.Minute
 
 // commandFlags are what run and exec share.
 type commandFlags struct {
-	user, cwd string
-	timeout   time.Duration
+	user, cwd       string
+	timeout         time.Duration
+	stdin, terminal bool
 }
 
 // withCommand lets hutch's flags come anywhere before a "--". With none, they end at the first argument.
@@ -35,6 +37,8 @@ func withCommand(command *cobra.Command, hasDash bool) *commandFlags {
 	flags.StringVarP(&f.user, "user", "u", "", "NAME or UID, with an optional :GROUP; by default the template's")
 	flags.StringVarP(&f.cwd, "cwd", "w", "", "the directory; by default the user's home")
 	flags.Var(duration{&f.timeout}, "timeout", "end the command after this long, with the exit code 124")
+	flags.BoolVarP(&f.stdin, "interactive", "i", false, "pass standard input on")
+	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal; implies -i")
 	return &f
 }
 
@@ -44,7 +48,14 @@ func (f *commandFlags) request(command *cobra.Command, args []string, skip int) 
 	if at := command.ArgsLenAtDash(); at > skip {
 		args = slices.Insert(args, at, "--")
 	}
-	return apiv1.CreateCommandRequest{Command: args[skip:], User: f.user, Cwd: f.cwd, Timeout: apiv1.Duration(f.timeout)}
+	request := apiv1.CreateCommandRequest{
+		Command: args[skip:], User: f.user, Cwd: f.cwd, Timeout: apiv1.Duration(f.timeout), Stdin: f.stdin,
+		Env: map[string]string{},
+	}
+	if f.terminal {
+		addTerminal(&request)
+	}
+	return request
 }
 
 func runCommand(g *globals, hasDash bool) *cobra.Command {
@@ -62,8 +73,9 @@ func runCommand(g *globals, hasDash bool) *cobra.Command {
 			return err
 		}
 		request := sandboxFlags.request()
-		if request.IdleTimeout == 0 && request.IdleAction == "" && request.AutoLifecycle == nil {
-			request.IdleTimeout, request.IdleAction = apiv1.Duration(abandonedAfter), apiv1.IdleDelete
+		if request.AutoLifecycle == nil {
+			request.IdleTimeout = cmp.Or(request.IdleTimeout, apiv1.Duration(abandonedAfter))
+			request.IdleAction = cmp.Or(request.IdleAction, apiv1.IdleDelete)
 		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
@@ -80,7 +92,7 @@ func runCommand(g *globals, hasDash bool) *cobra.Command {
 		if err != nil {
 			return outcome(ctx, apiv1.Exit{}, err)
 		}
-		ending := passThrough(ctx, started)
+		ending := passThrough(ctx, started, launch)
 		if exit, exited := errors.AsType[exitError](ending); exited && ctx.Err() == nil {
 			// The command's own failure is likely why there is nothing to copy, and says more.
 			if err := copies.copyOut(ctx, api, sandbox.ID, launch); err != nil && exit.code == 0 {
@@ -103,75 +115,52 @@ func execCommand(g *globals, hasDash bool) *cobra.Command {
 	f, env := withCommand(command, hasDash), pairs{inherit: true}
 	command.Flags().VarP(&env, "env", "e", "a variable; a bare KEY passes yours on")
 	noNewPrivileges := command.Flags().Bool("no-new-privileges", false, "turn off sudo and other setuid programs")
+	detach := command.Flags().BoolP("detach", "d", false, "leave it running, and print its ID for `hutch attach`")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		api, err := g.connect(command.Context())
-		if err != nil {
-			return err
-		}
 		request := f.request(command, args, 1)
-		request.Env, request.NoNewPrivileges = env.values, *noNewPrivileges
-		started, err := createWaking(command.Context(), api, args[0], request)
-		if err != nil {
-			return err
-		}
-		ctx, interrupts := listenForSignals(command.Context())
-		defer interrupts.stop()
-		err = passThrough(ctx, started)
-		// Nobody is left to read its output, or to end it.
-		if ctx.Err() != nil || errors.Is(err, killedBy(syscall.SIGPIPE)) {
-			_ = api.Kill(context.WithoutCancel(ctx), args[0], started.ID) // it may have ended, or never started
-		}
-		return err
+		maps.Copy(request.Env, env.values)
+		request.NoNewPrivileges, request.Detach = *noNewPrivileges, *detach
+		return g.execute(command.Context(), args[0], request)
 	}
 	return command
 }
 
-// createWaking leaves a stopped sandbox alone: starting that would hide the loss of its processes.
-func createWaking(ctx context.Context, api *client.Client, id string, request apiv1.CreateCommandRequest) (*client.Command, error) {
-	command, err := api.CreateCommand(ctx, id, request)
-	refusal, refused := errors.AsType[*apiv1.Error](err)
-	if !refused || !slices.Contains([]apiv1.SandboxState{apiv1.StatePaused, apiv1.StateSuspended}, apiv1.SandboxState(refusal.Detail("state"))) {
-		return command, err
+func (g *globals) execute(ctx context.Context, sandbox string, request apiv1.CreateCommandRequest) error {
+	api, err := g.connect(ctx)
+	if err != nil {
+		return err
 	}
-	if err := api.Wake(ctx, id, apiv1.WakeRequest{}); err != nil {
-		return nil, err
+	started, err := waking(ctx, api, sandbox, func() (*client.Command, error) { return api.CreateCommand(ctx, sandbox, request) })
+	if err != nil {
+		return outcome(ctx, apiv1.Exit{}, err)
+	} else if request.Detach {
+		_, err = fmt.Println(started.ID)
+		return err
 	}
-	return api.CreateCommand(ctx, id, request)
+	ctx, interrupts := listenForSignals(ctx)
+	defer interrupts.stop()
+	ending := passThrough(ctx, started, request)
+	// Nobody is left to read its output, or to end it.
+	if ctx.Err() != nil || errors.Is(ending, killedBy(syscall.SIGPIPE)) {
+		if err := api.Kill(context.WithoutCancel(ctx), sandbox, started.ID); err != nil && !isNotFound(err) {
+			say("the command %s was not ended: %v", started.ID, err)
+		}
+	}
+	return ending
 }
 
-// passThrough makes a command's bytes and exit code this program's. It heeds ctx even while stdout is blocked.
-func passThrough(ctx context.Context, command *client.Command) error {
-	done := make(chan error, 1)
-	go func() {
-		exit, err := command.Copy(ctx, os.Stdout, os.Stderr)
-		done <- outcome(ctx, exit, err)
-	}()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+func isNotFound(err error) bool {
+	refusal, refused := errors.AsType[*apiv1.Error](err)
+	return refused && refusal.Code == apiv1.CodeNotFound
 }
 
-func outcome(ctx context.Context, exit apiv1.Exit, err error) error {
-	refusal, refused := errors.AsType[*apiv1.Error](err)
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case refused && refusal.Detail("reason") == apiv1.ReasonProgramNotFound:
-		return exitError{err, exitNotFound}
-	case refused && refusal.Detail("reason") == apiv1.ReasonProgramNotExecutable:
-		return exitError{err, exitNotExecutable}
-	case errors.Is(err, syscall.EPIPE) && errors.As(err, new(*os.PathError)):
-		return killedBy(syscall.SIGPIPE)
-	case err != nil:
-		return err
-	case exit.OutputTruncated:
-		return fmt.Errorf("the command ended with the exit code %d, but some of its output was lost", exit.ExitCode)
-	case exit.Status == apiv1.ExitTimedOut:
-		return exitError{errors.New("the command timed out"), exit.ExitCode}
-	default:
-		return exitError{code: exit.ExitCode}
+// waking leaves a stopped sandbox alone: starting that would hide the loss of its processes.
+func waking[T any](ctx context.Context, api *client.Client, id string, use func() (T, error)) (T, error) {
+	result, err := use()
+	if !client.Asleep(err) {
+		return result, err
+	} else if err := api.Wake(ctx, id, apiv1.WakeRequest{}); err != nil {
+		return result, err
 	}
+	return use()
 }

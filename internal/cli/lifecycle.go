@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"math"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +28,51 @@ func wakeCommand(g *globals) *cobra.Command {
 	command := forEachSandbox(g, "wake", "Make sandboxes run again",
 		func(api *client.Client, ctx context.Context, id string) error { return api.Wake(ctx, id, request) })
 	command.Flags().BoolVar(&request.DiscardMemory, "discard-memory", false, "start a suspended one from its files alone")
+	return command
+}
+
+func stopCommand(g *globals) *cobra.Command {
+	var force bool
+	command := forEachSandbox(g, "stop", "End sandboxes' processes, and keep their files",
+		func(api *client.Client, ctx context.Context, id string) error {
+			if force {
+				return api.ForceStop(ctx, id)
+			}
+			return api.Stop(ctx, id)
+		})
+	command.Flags().BoolVarP(&force, "force", "f", false, "do not wait for what is not on disk yet")
+	return command
+}
+
+func startCommand(g *globals) *cobra.Command {
+	return forEachSandbox(g, "start", "Make sandboxes run, from their files if they have stopped", (*client.Client).Start)
+}
+
+func updateCommand(g *globals) *cobra.Command {
+	var command *cobra.Command
+	var name string
+	var metadata pairs
+	var lifetime, idleTimeout time.Duration
+	command = forEachSandbox(g, "update", "Change sandboxes' settings", func(api *client.Client, ctx context.Context, id string) error {
+		request := apiv1.UpdateSandboxRequest{Metadata: asMetadata(metadata.values), Lifetime: apiv1.Duration(lifetime)}
+		if command.Flags().Changed("name") {
+			request.Name = &name
+		}
+		if idleTimeout != 0 {
+			if _, err := api.SetTimeout(ctx, id, apiv1.SetTimeoutRequest{Timeout: apiv1.Duration(idleTimeout)}); err != nil {
+				return err
+			}
+		} else if command.Flags().Changed("idle-timeout") {
+			request.AutoLifecycle = &apiv1.AutoLifecycleUpdate{Mode: "set", Policy: &apiv1.AutoLifecycle{}}
+		}
+		return api.Update(ctx, id, request)
+	})
+	flags := command.Flags()
+	flags.StringVar(&name, "name", "", "a name to know it by")
+	flags.Var(&metadata, "metadata", "a label; those that are given replace all that it has")
+	flags.Var(duration{&lifetime}, "lifetime", "delete it this long from now")
+	flags.Var(duration{&idleTimeout}, "idle-timeout", "act once it has been unused for this long; 0 is never")
+	command.MarkFlagsOneRequired("name", "metadata", "lifetime", "idle-timeout")
 	return command
 }
 

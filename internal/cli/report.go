@@ -12,12 +12,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/client"
 )
 
 func lsCommand(g *globals) *cobra.Command {
 	command := &cobra.Command{Use: "ls", Short: "List sandboxes, newest first", Args: takes(0, 0)}
 	asJSON := command.Flags().Bool("json", false, "print a JSON array")
 	quiet := command.Flags().BoolP("quiet", "q", false, "print the IDs alone")
+	states := command.Flags().StringSlice("state", nil, "only those in one of these states")
+	var metadata pairs
+	command.Flags().Var(&metadata, "metadata", "only those with this label")
 	command.MarkFlagsMutuallyExclusive("json", "quiet")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		api, err := g.connect(command.Context())
@@ -25,7 +29,11 @@ func lsCommand(g *globals) *cobra.Command {
 			return err
 		}
 		sandboxes := []apiv1.Sandbox{}
-		for sandbox, err := range api.Sandboxes(command.Context()) {
+		filter := client.Filter{Metadata: metadata.values}
+		for _, state := range *states {
+			filter.States = append(filter.States, apiv1.SandboxState(state))
+		}
+		for sandbox, err := range api.Find(command.Context(), filter) {
 			if err != nil {
 				return err
 			}
@@ -82,6 +90,13 @@ func inspectRows(s apiv1.Sandbox) [][]string {
 	if s.IdleTimeout != nil {
 		idle = fmt.Sprintf("%s after %s", shown(s.IdleAction), time.Duration(*s.IdleTimeout))
 	}
+	if policy := s.AutoLifecycle; policy != nil && len(policy.Stages) > 0 {
+		var stages []string
+		for _, stage := range policy.Stages {
+			stages = append(stages, fmt.Sprintf("%s after %s", stage.Action, time.Duration(stage.At)))
+		}
+		idle = strings.Join(stages, ", ")
+	}
 	rows := [][]string{
 		{"id", s.ID},
 		{"name", shown(s.Name)},
@@ -98,6 +113,30 @@ func inspectRows(s apiv1.Sandbox) [][]string {
 		rows = append(rows, []string{"metadata", fmt.Sprintf("%s=%v", key, s.Metadata[key])})
 	}
 	return rows
+}
+
+func statsCommand(g *globals) *cobra.Command {
+	command := &cobra.Command{Use: "stats ID", Short: "Say what a running sandbox uses", Args: takes(1, 1)}
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		api, err := g.connect(command.Context())
+		if err != nil {
+			return err
+		}
+		stats, err := api.Stats(command.Context(), args[0])
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(stats)
+		}
+		return printTable([][]string{
+			{"processor time", (time.Duration(stats.CPUUsageUsec) * time.Microsecond).String()},
+			{"memory", fmt.Sprintf("%d of %d MiB", stats.MemoryCurrent>>20, stats.MemoryMax>>20)},
+			{"disk", fmt.Sprintf("%d of %d MiB", stats.DiskCurrent>>20, stats.DiskMax>>20)},
+			{"processes", fmt.Sprint(stats.PIDsCurrent)},
+		})
+	}
+	return command
 }
 
 func shown[T ~string](text *T) string {

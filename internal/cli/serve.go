@@ -18,6 +18,8 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.Network.Listen, "listen", "127.0.0.1:8080", "the address of the API")
 	flags.StringVar(&o.Network.DataListen, "data-listen", "", "serve streams on this address, and on no other")
 	flags.StringVar(&o.Network.DataURL, "data-url", "", "how clients reach --data-listen, if through a proxy")
+	flags.StringVar(&o.Network.PreviewListen, "preview-listen", server.DefaultPreviewListen, "the address of previews")
+	flags.StringVar(&o.Network.PreviewURL, "preview-url", "", "how browsers reach --preview-listen; each preview is a host below this one")
 	flags.StringVar(&o.Network.TLSCert, "tls-cert", "", "a certificate chain, in PEM")
 	flags.StringVar(&o.Network.TLSKey, "tls-key", "", "its key, in PEM")
 	flags.BoolVar(&o.Network.InsecureHTTP, "insecure-http", false, "allow plain HTTP beyond loopback")
@@ -26,7 +28,7 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.Var(duration{&o.Linger}, "linger", "how long the server that the CLI starts stays with nothing to do")
 	addTemplateSettings(flags, &o.Control.Templates)
 	flags.Lookup("on-demand").Hidden = true
-	asSettings(flags, "listen", "data-listen", "data-url", "tls-cert", "tls-key", "insecure-http", "default-idle-timeout", "linger")
+	asSettings(flags, "listen", "data-listen", "data-url", "preview-listen", "preview-url", "tls-cert", "tls-key", "insecure-http", "default-idle-timeout", "linger")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		if o.Runtimes, err = runtimeOptions(); err != nil {
 			return err

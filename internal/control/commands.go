@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
+	"math"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -13,8 +13,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
-// streamTokenLifetime is for opening a stream. One that is open goes on.
-const streamTokenLifetime = 5 * time.Minute
+// startTimeout is longer than an agent may stay silent.
+const startTimeout = 2 * time.Minute
 
 // CommandRequest asks for a command. Only Argv is required.
 type CommandRequest struct {
@@ -24,6 +24,26 @@ type CommandRequest struct {
 	User            string
 	Timeout         time.Duration
 	NoNewPrivileges bool
+
+	// Stdin and Terminal need a stream that can carry input.
+	Stdin    bool
+	Terminal *TerminalSize
+	// Detach starts the command at once.
+	Detach bool
+}
+
+// TerminalSize is in characters.
+type TerminalSize struct{ Cols, Rows int }
+
+func (s *TerminalSize) check(field string) error {
+	if s == nil {
+		return nil
+	}
+	return firstError(checkRange(field+".cols", &s.Cols, 1, math.MaxUint16), checkRange(field+".rows", &s.Rows, 1, math.MaxUint16))
+}
+
+func (s TerminalSize) onWire() wire.TerminalSize {
+	return wire.TerminalSize{Cols: uint16(s.Cols), Rows: uint16(s.Rows)}
 }
 
 func (r CommandRequest) check() error {
@@ -33,15 +53,21 @@ func (r CommandRequest) check() error {
 		checkText("user", r.User, maxUserBytes),
 		checkEnv(r.Env),
 		checkDuration("timeout", r.Timeout),
+		r.Terminal.check("pty"),
 	)
 }
 
 func (r CommandRequest) launchIn(sandbox store.Sandbox) wire.Command {
-	return wire.Command{
+	launch := wire.Command{
 		ID: processID.new(), Argv: r.Argv, Timeout: r.Timeout,
 		Dir: cmp.Or(r.Dir, sandbox.WorkDir), User: cmp.Or(r.User, sandbox.User), Env: overlay(sandbox.Env, r.Env),
-		NoNewPrivileges: r.NoNewPrivileges || sandbox.NoNewPrivileges,
+		NoNewPrivileges: r.NoNewPrivileges || sandbox.NoNewPrivileges, Stdin: r.Stdin,
 	}
+	if r.Terminal != nil {
+		launch.ID, launch.Terminal = terminalID.new(), new(r.Terminal.onWire())
+		launch.Env = overlay(map[string]string{"TERM": "xterm-256color"}, launch.Env)
+	}
+	return launch
 }
 
 // CreateCommand records a command, which starts when its stream is first opened, and returns the stream's token. A repeat
@@ -49,91 +75,55 @@ func (r CommandRequest) launchIn(sandbox store.Sandbox) wire.Command {
 func (c *Control) CreateCommand(
 	ctx context.Context, key, sandbox string, request CommandRequest,
 ) (command store.Command, token string, err error) {
-	if err := firstError(sandboxID.check("sandbox_id", sandbox), request.check()); err != nil {
+	if err := request.check(); err != nil {
 		return command, "", err
 	}
-	defer c.use(sandbox)()
-	token, now := newToken(streamPrefix), store.Now()
-	command = store.Command{
-		SandboxID: sandbox, State: store.CommandPending,
-		TokenHash: hash(token), TokenExpiresAt: now.Add(streamTokenLifetime), CreatedAt: now, UpdatedAt: now,
-	}
-	id, repeat, err := c.once(ctx, "command", key, []any{sandbox, request}, func(claim *store.Key) (string, error) {
-		record, err := c.admitCommand(ctx, sandbox)
-		if err != nil {
-			return "", err
+	defer c.useForCommand(sandbox)()
+	command, token, err = c.createSession(ctx, "command", key, sandbox, request, streamTokenLifetime, func(s store.Sandbox) store.Command {
+		launch := request.launchIn(s)
+		return store.Command{
+			ID: launch.ID, Progress: store.Progress{Launch: &launch}, Traits: store.Traits{Terminal: launch.Terminal != nil},
 		}
-		launch := request.launchIn(record)
-		command.ID, command.Progress.Launch = launch.ID, &launch
-		return command.ID, c.store.AddCommand(ctx, command, claim)
 	})
-	if err != nil || !repeat {
-		return command, token, err
-	}
-	if err := c.store.SetCommandToken(ctx, id, command.TokenHash, command.TokenExpiresAt); err != nil {
-		return command, "", err
-	}
-	if command, err = c.store.Command(ctx, id); err == nil && command.State == store.CommandRevoked {
-		err = errs.New(errs.Conflict, "the command's sandbox was deleted").With("reason", "session_ended")
+	if err == nil && request.Detach {
+		command, err = c.startOnce(ctx, command.ID, true)
 	}
 	return command, token, err
 }
 
-// admitCommand takes a sandbox that runs, or may by the time of the first attach.
-func (c *Control) admitCommand(ctx context.Context, id string) (store.Sandbox, error) {
-	// In this order: a wake that ends in between shows in the record.
-	_, pending, err := c.store.NextOperation(ctx, id)
-	if err != nil {
-		return store.Sandbox{}, err
-	}
-	sandbox, err := c.store.Sandbox(ctx, id)
-	if err == nil && (sandbox.State == store.Deleting || outOfReach(sandbox) && !pending) {
-		err = notRunning(id, sandbox.Condition)
-	}
-	return sandbox, err
-}
-
-// AuthorizeStream returns the command whose stream the token opens.
-func (c *Control) AuthorizeStream(ctx context.Context, id, token string) (store.Command, error) {
-	if !strings.HasPrefix(token, streamPrefix) {
-		return store.Command{}, errs.New(errs.Unauthorized, "a stream needs its own token: send the command's attach.token as the bearer")
-	}
-	if err := processID.check("session_id", id); err != nil {
-		return store.Command{}, err
-	}
-	command, err := c.store.Command(ctx, id)
-	switch {
-	case err != nil:
-		return store.Command{}, err
-	case command.TokenHash != hash(token):
-		return store.Command{}, errs.New(errs.Unauthorized, "the token is not this command's, or a newer one has replaced it")
-	case time.Now().After(command.TokenExpiresAt):
-		return store.Command{}, errs.New(errs.Unauthorized,
-			"the token has expired: repeat the request that created the command, with its Idempotency-Key, for a new one").
-			With("reason", "token_expired")
-	}
-	return command, nil
-}
-
 // startOnce records a start before it makes it, so that no crash or race runs a command twice.
-func (c *Control) startOnce(ctx context.Context, id string) (store.Command, error) {
+func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (store.Command, error) {
 	unlock, err := c.starting.lock(ctx, id)
 	if err != nil {
 		return store.Command{}, err
 	}
 	defer unlock()
 	command, err := c.store.Command(ctx, id)
-	if err != nil || command.State != store.CommandPending {
+	switch {
+	case err != nil:
 		return command, err
+	case command.State == store.CommandFailed:
+		return command, command.Progress.Failure
+	case command.State == store.CommandRevoked:
+		return command, errRevoked
+	case command.State != store.CommandPending:
+		return command, nil
+	case command.Traits.Terminal && !withInput:
+		return command, errs.Field("pty", "a terminal needs input, so it starts only over the WebSocket at attach.url")
 	}
-	if _, err := c.reach(ctx, command.SandboxID, wakeOrRefuse); err != nil {
+	launch := *command.Progress.Launch
+	launch.Stdin = launch.Stdin && withInput
+	if _, err := c.reach(ctx, command.SandboxID, wakeForCommand); err != nil {
 		return command, err
 	}
 	if err := c.store.AdvanceCommand(ctx, id, store.CommandPending, store.CommandOpen, store.Progress{}); err != nil {
 		return command, err
 	}
 	// A client that hangs up now must still find the command started when it comes back.
-	err = c.start(context.WithoutCancel(ctx), command.SandboxID, *command.Progress.Launch)
+	starting, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), startTimeout,
+		errs.New(errs.Unavailable, "the sandbox was paused while the command was starting"))
+	defer cancel()
+	err = c.start(starting, command.SandboxID, launch)
 	switch {
 	case err == nil:
 		command.State = store.CommandOpen

@@ -54,14 +54,14 @@ type Control struct {
 	mu      sync.Mutex
 	closing bool
 	entries map[string]*entry
-	streams map[string]*Stream // by command
+	holders map[string][]*holder // by session
 }
 
 // Open takes over the recorded sandboxes, and resumes their operations.
 func Open(ctx context.Context, records *store.Store, host *node.Node, options Options, log *slog.Logger) (*Control, error) {
 	c := &Control{
 		store: records, node: host, options: options, log: log,
-		entries: map[string]*entry{}, streams: map[string]*Stream{},
+		entries: map[string]*entry{}, holders: map[string][]*holder{},
 	}
 	kinds := map[string]runtime.Kind{}
 	for before, more := "", true; more; {

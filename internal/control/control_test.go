@@ -21,19 +21,18 @@ func TestTheLifetimeNeverActsEarlyOrOnASandboxInUse(t *testing.T) {
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		e := &entry{
-			state:   rapid.SampledFrom([]store.State{store.Running, store.Paused, store.Suspended, store.Failed}).Draw(t, "state"),
-			users:   rapid.IntRange(0, 1).Draw(t, "users"),
-			lastUse: now.Add(-offset(t, "last use").Abs()),
-			lifetime: store.Lifetime{
+			state:  rapid.SampledFrom([]store.State{store.Running, store.Paused, store.Suspended, store.Failed}).Draw(t, "state"),
+			anyUse: usage{rapid.IntRange(0, 1).Draw(t, "users"), now.Add(-offset(t, "last use").Abs())},
+			lifetime: store.Lifetime{Idle: store.Idle{
 				IdleTimeout: offset(t, "idle timeout").Abs(),
 				IdleAction:  rapid.SampledFrom([]store.Action{store.Suspend, store.Delete}).Draw(t, "idle action"),
-			},
+			}},
 		}
 		if rapid.Bool().Draw(t, "has a deadline") {
 			e.lifetime.Deadline = now.Add(offset(t, "deadline"))
 		}
 		var want store.Action
-		idle := e.users == 0 && e.lifetime.IdleTimeout > 0 && now.Sub(e.lastUse) >= e.lifetime.IdleTimeout
+		idle := e.anyUse.users == 0 && e.lifetime.IdleTimeout > 0 && now.Sub(e.anyUse.last) >= e.lifetime.IdleTimeout
 		if idle && (e.lifetime.IdleAction == store.Delete || e.state == store.Running || e.state == store.Paused) {
 			want = e.lifetime.IdleAction
 		}
@@ -65,12 +64,12 @@ func TestAStreamTokenExpiresAndARepeatRenewsIt(t *testing.T) {
 	for range 2 {
 		command, token, err := c.CreateCommand(ctx, "key", op.SandboxID, CommandRequest{Argv: []string{"true"}})
 		if err == nil {
-			_, err = c.AuthorizeStream(ctx, command.ID, token)
+			_, err = c.AuthorizeSession(ctx, command.ID, token)
 		}
 		if err := errors.Join(err, records.SetCommandToken(ctx, command.ID, hash(token), time.Now().Add(-time.Second))); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := c.AuthorizeStream(ctx, command.ID, token); err == nil || errs.From(err).Detail("reason") != "token_expired" {
+		if _, err := c.AuthorizeSession(ctx, command.ID, token); err == nil || errs.From(err).Detail("reason") != "token_expired" {
 			t.Errorf("an expired token gave %v", err)
 		}
 	}

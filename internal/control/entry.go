@@ -28,13 +28,13 @@ type entry struct {
 	again   bool // and has more to look at
 	changed chan struct{}
 
-	users   int
-	lastUse time.Time // at the earliest, this server's start
-	timer   *time.Timer
+	anyUse, commandUse usage
+	timer              *time.Timer
 }
 
 func (c *Control) track(sandbox store.Sandbox) *entry {
-	e := &entry{id: sandbox.ID, lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), lastUse: time.Now()}
+	e := &entry{id: sandbox.ID, lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{})}
+	e.touch()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.entries[e.id] = e
@@ -75,40 +75,41 @@ func (c *Control) watch(id string) (changed <-chan struct{}, busy bool, err erro
 }
 
 // use keeps a sandbox from being idle until release.
-func (c *Control) use(id string) (release func()) {
-	c.withEntry(id, func(e *entry) { e.users++ })
-	return func() {
+func (c *Control) use(id string) (release func()) { return c.useAs(id, 0) }
+
+// useForCommand also counts for the stages that look only at commands.
+func (c *Control) useForCommand(id string) (release func()) { return c.useAs(id, 1) }
+
+func (c *Control) useAs(id string, commands int) (release func()) {
+	count := func(sign int) {
 		c.withEntry(id, func(e *entry) {
-			e.users--
-			e.lastUse = time.Now()
+			if e.anyUse.add(sign); commands > 0 {
+				e.commandUse.add(sign * commands)
+			}
 			c.arm(e)
 		})
 	}
+	count(+1)
+	return func() { count(-1) }
 }
 
-// idleAt is when the idle action falls due if the sandbox is left alone from now on. It is zero if none would.
-func (e *entry) idleAt(now time.Time) time.Time {
-	inMemory := e.state == store.Running || e.state == store.Paused
-	switch {
-	case e.lifetime.IdleTimeout == 0, e.lifetime.IdleAction == store.Suspend && !inMemory:
-		return time.Time{}
-	case e.users > 0:
-		return now.Add(e.lifetime.IdleTimeout)
-	default:
-		return e.lastUse.Add(e.lifetime.IdleTimeout)
-	}
+// touch starts the idle clocks again.
+func (e *entry) touch() {
+	e.anyUse.add(0)
+	e.commandUse.add(0)
 }
 
 // next is what hutch will do to the sandbox by itself, and when. The action is empty if nothing.
 func (e *entry) next(now time.Time) (action store.Action, cause string, at time.Time) {
-	deadline, idleAt := e.lifetime.Deadline, e.idleAt(now)
+	deadline := e.lifetime.Deadline
+	idleAction, idleAt := e.nextIdle(now)
 	switch {
 	case e.orphaned:
 		return store.Delete, causeOrphaned, now
 	case !deadline.IsZero() && (idleAt.IsZero() || !deadline.After(idleAt) || !deadline.After(now)):
 		return store.Delete, causeDeadline, deadline
 	case !idleAt.IsZero():
-		return e.lifetime.IdleAction, causeIdle, idleAt
+		return idleAction, causeIdle, idleAt
 	default:
 		return "", "", time.Time{}
 	}

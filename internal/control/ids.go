@@ -15,6 +15,8 @@ const (
 	sandboxID   idKind = "sbx_"
 	operationID idKind = "op_"
 	processID   idKind = "proc_"
+	terminalID  idKind = "term_"
+	portID      idKind = "port_"
 )
 
 const uuidLength = 36
@@ -26,4 +28,12 @@ func (k idKind) check(field, id string) error {
 		return errs.Field(field, "%.64q is not an ID: it must be %s and a UUID", id, k)
 	}
 	return nil
+}
+
+// checkSessionID takes a session of any kind.
+func checkSessionID(field, id string) error {
+	if terminalID.check(field, id) == nil || portID.check(field, id) == nil {
+		return nil
+	}
+	return processID.check(field, id)
 }

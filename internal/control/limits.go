@@ -120,6 +120,16 @@ func checkEnv(env map[string]string) error {
 	return envLimits.check("env", env)
 }
 
+// checkSandboxEnv takes the names that images have too, such as a.b.
+func checkSandboxEnv(env map[string]string) error {
+	for name := range env {
+		if strings.Contains(name, "=") {
+			return errs.Field("env", "the name %.64q must not contain =", name)
+		}
+	}
+	return envLimits.check("env", env)
+}
+
 func checkMetadata(metadata map[string]any) error {
 	texts := map[string]string{}
 	for key, value := range metadata {

@@ -13,14 +13,21 @@ func newOperation(sandboxID string, action store.Action, options store.Operation
 	}
 }
 
-// Change queues a pause, suspend, wake or delete behind a sandbox's other operations. key is as for Create.
+// Change queues an action behind a sandbox's other operations. key is as for Create.
 func (c *Control) Change(
 	ctx context.Context, key, id string, action store.Action, options store.OperationOptions,
+) (store.Operation, error) {
+	return c.enqueue(ctx, key, id, options, action, options)
+}
+
+// enqueue knows a repeat by its request, from which the options may follow differently each time.
+func (c *Control) enqueue(
+	ctx context.Context, key, id string, request any, action store.Action, options store.OperationOptions,
 ) (store.Operation, error) {
 	if err := sandboxID.check("sandbox_id", id); err != nil {
 		return store.Operation{}, err
 	}
-	opID, _, err := c.once(ctx, string(action), key, []any{id, options}, func(claim *store.Key) (string, error) {
+	opID, _, err := c.once(ctx, string(action), key, []any{id, request}, func(claim *store.Key) (string, error) {
 		op := newOperation(id, action, options)
 		if err := c.store.AddOperation(ctx, op, claim); err != nil {
 			return "", err

@@ -39,7 +39,7 @@ func (c *Control) Kill(ctx context.Context, sandbox, id string) error {
 }
 
 func (c *Control) withProcess(ctx context.Context, sandbox, id string, call func(*guest.Client) error) error {
-	if err := processID.check("process_id", id); err != nil {
+	if err := checkSessionID("process_id", id); err != nil {
 		return err
 	}
 	return c.withGuest(ctx, sandbox, call)

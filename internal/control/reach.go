@@ -19,7 +19,9 @@ type ifAsleep int
 
 const (
 	wakeOrRefuse ifAsleep = iota
+	wakeForCommand
 	keepWaiting
+	refuse
 )
 
 // reach returns a sandbox's agent, once the operations that are ahead have ended. The caller is using the sandbox.
@@ -41,12 +43,12 @@ func (c *Control) reach(ctx context.Context, id string, policy ifAsleep) (*guest
 			if agent, err := c.node.Guest(ctx, id); !errors.Is(err, guest.ErrDisconnected) {
 				return agent, err
 			}
-		case wakesOnUse(sandbox):
+		case policy != refuse && policy != keepWaiting && wakesFor(sandbox, policy == wakeForCommand):
 			if err := c.wakeForUse(ctx, id); err != nil {
 				return nil, err
 			}
 			continue
-		case outOfReach(sandbox):
+		case atRest(sandbox):
 			return nil, notRunning(id, sandbox.Condition)
 		}
 		if err := await(ctx, changed); err != nil {
@@ -65,28 +67,27 @@ func (c *Control) wakeForUse(ctx context.Context, id string) error {
 
 func asleep(s store.Sandbox) bool { return s.State == store.Paused || s.State == store.Suspended }
 
-func wakesOnUse(s store.Sandbox) bool {
-	return asleep(s) && (s.Lifetime.WakeOnUse || s.Reason == causeIdle)
-}
-
-// outOfReach reports whether a sandbox will not run until the application wakes it.
-func outOfReach(s store.Sandbox) bool {
-	return asleep(s) && !wakesOnUse(s) || s.State == store.Stopped || s.State == store.Failed
+// atRest reports whether a sandbox will not run until it is woken.
+func atRest(s store.Sandbox) bool {
+	return asleep(s) || s.State == store.Stopped || s.State == store.Failed
 }
 
 func notRunning(id string, c store.Condition) error {
 	if c.State == store.Deleting {
 		return errs.New(errs.NotFound, "the sandbox %s was deleted", id).With("resource", "sandbox")
 	}
-	state, remedy := "is "+string(c.State), "wake it first"
+	state, remedy, route := "is "+string(c.State), "wake it first", ":wake"
 	if c.State == store.Failed {
 		state = "has failed"
 	}
+	if c.Message != "" {
+		state += " (" + c.Message + ")"
+	}
 	if c.State == store.Stopped || c.State == store.Failed {
-		state, remedy = state+" ("+c.Message+")", "wake it to start it from its disk, or delete it"
+		remedy, route = "start it from its disk, or delete it", ":start"
 	}
 	return errs.New(errs.Conflict, "the sandbox %s %s: %s", id, state, remedy).
-		With("reason", "sandbox_not_running").With("state", string(c.State)).With("wake", "POST /v1/sandboxes/"+id+":wake")
+		With("reason", "sandbox_not_running").With("state", string(c.State)).With("wake", "POST /v1/sandboxes/"+id+route)
 }
 
 // persist repeats a call whose session ended, as it does at a pause. An agent that keeps hanging up is given up on.

@@ -160,12 +160,7 @@ func (c *Control) execute(ctx context.Context, launch wire.Command, stdin []byte
 		return err
 	}
 	if launch.Stdin {
-		feeding.Go(func() {
-			// A command need not read its input.
-			if agent, err := c.reach(stream.ctx, stream.sandbox, keepWaiting); err == nil {
-				_ = agent.FeedStdin(stream.ctx, launch.ID, bytes.NewReader(stdin))
-			}
-		})
+		feeding.Go(func() { stream.feed(stdin) })
 	}
 	for {
 		event, err := stream.Next()

@@ -25,10 +25,8 @@ type SandboxRequest struct {
 	NoNewPrivileges          bool
 
 	// Lifetime counts from the request to the sandbox's deletion.
-	Lifetime    time.Duration
-	IdleTimeout time.Duration
-	IdleAction  store.Action // Suspend or Delete
-	NeverIdle   bool
+	Lifetime time.Duration
+	Idle     IdleRequest
 }
 
 // Sandbox is a record, and what follows from its use.
@@ -39,27 +37,18 @@ type Sandbox struct {
 }
 
 func (r SandboxRequest) check() error {
-	switch {
-	case r.Template == "":
+	if r.Template == "" {
 		return errs.Field("template", `is required: "base" is the one that hutch comes with`)
-	case r.IdleAction != "" && r.IdleAction != store.Suspend && r.IdleAction != store.Delete:
-		return errs.Field("idle_action", "must be suspend or delete, not %.64q", r.IdleAction)
-	case r.IdleAction != "" && r.IdleTimeout == 0:
-		return errs.Field("idle_action", "needs idle_timeout")
-	case r.IdleTimeout%time.Second != 0:
-		return errs.Field("idle_timeout", "must be a whole number of seconds")
-	case r.IdleTimeout != 0 && r.NeverIdle:
-		return errs.Field("idle_timeout", "cannot be given with auto_lifecycle")
 	}
 	return firstError(
 		checkText("name", r.Name, maxNameBytes),
-		checkEnv(r.Env),
+		checkSandboxEnv(r.Env),
 		checkMetadata(r.Metadata),
 		checkRange("resources.vcpu", r.VCPU, minSize.VCPU, maxSize.VCPU),
 		checkRange("resources.memory_mib", r.MemoryMiB, minSize.MemoryMiB, maxSize.MemoryMiB),
 		checkRange("resources.disk_mib", r.DiskMiB, minSize.DiskMiB, maxSize.DiskMiB),
 		checkDuration("lifetime", r.Lifetime),
-		checkDuration("idle_timeout", r.IdleTimeout),
+		r.Idle.check(),
 	)
 }
 
@@ -122,22 +111,15 @@ func (c *Control) resolve(ctx context.Context, r SandboxRequest) (store.Settings
 		},
 		User: template.Config.User, WorkDir: template.Config.WorkDir, Env: overlay(template.Config.Env, r.Env),
 		NoNewPrivileges: r.NoNewPrivileges,
-		Lifetime:        c.lifetimeOf(r),
+		Lifetime:        store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle)},
 	}, nil
 }
 
-func (c *Control) lifetimeOf(r SandboxRequest) (l store.Lifetime) {
-	if r.Lifetime != 0 {
-		l.Deadline = store.Now().Add(r.Lifetime)
+func deadlineAfter(lifetime time.Duration) time.Time {
+	if lifetime == 0 {
+		return time.Time{}
 	}
-	if l.IdleTimeout = r.IdleTimeout; l.IdleTimeout == 0 && !r.NeverIdle {
-		l.IdleTimeout = c.options.IdleTimeout
-	}
-	if l.IdleTimeout != 0 {
-		l.IdleAction = cmp.Or(r.IdleAction, store.Suspend)
-	}
-	l.WakeOnUse = r.IdleTimeout != 0 && l.IdleAction == store.Suspend
-	return l
+	return store.Now().Add(lifetime)
 }
 
 func orZero(number *int) int { return *cmp.Or(number, new(0)) }
@@ -147,28 +129,4 @@ func overlay(under, over map[string]string) map[string]string {
 	maps.Copy(merged, under)
 	maps.Copy(merged, over)
 	return merged
-}
-
-// Sandbox describes one. That does not count as using it.
-func (c *Control) Sandbox(ctx context.Context, id string) (Sandbox, error) {
-	if err := sandboxID.check("sandbox_id", id); err != nil {
-		return Sandbox{}, err
-	}
-	record, err := c.store.Sandbox(ctx, id)
-	return c.describe(record), err
-}
-
-// Sandboxes lists those older than beforeID, or all, newest first.
-func (c *Control) Sandboxes(ctx context.Context, beforeID string, limit int) (page []Sandbox, more bool, err error) {
-	records, err := c.store.Sandboxes(ctx, beforeID, limit+1)
-	for _, record := range records[:min(limit, len(records))] {
-		page = append(page, c.describe(record))
-	}
-	return page, len(records) > limit, err
-}
-
-func (c *Control) describe(record store.Sandbox) Sandbox {
-	sandbox := Sandbox{Sandbox: record}
-	c.withEntry(record.ID, func(e *entry) { sandbox.IdleAt = e.idleAt(time.Now()).UTC().Truncate(time.Microsecond) })
-	return sandbox
 }

@@ -42,7 +42,7 @@ type Stream struct {
 
 	control          *Control
 	ctx              context.Context
-	cancel           context.CancelCauseFunc
+	holder           *holder
 	release          func()
 	sandbox, command string
 
@@ -54,38 +54,38 @@ type Stream struct {
 }
 
 // OpenStream starts a command if this is its first stream, and follows its output after afterSeq. It ends any earlier
-// stream, whose client may be gone without a word and would hold the command back.
-func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSeq uint64) (_ *Stream, err error) {
+// stream, whose client may be gone without a word and would hold the command back. A command that is started by a stream
+// without input has none.
+func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSeq uint64, withInput bool) (_ *Stream, err error) {
+	if command.Traits.Port != 0 {
+		return nil, errs.New(errs.Invalid, "a port's session has no stream: use its attach.url")
+	}
 	s := c.newStream(ctx, command.SandboxID, command.ID, afterSeq)
 	defer func() {
 		if err != nil {
 			s.Close()
 		}
 	}()
-	if command, err = c.startOnce(s.ctx, command.ID); err != nil {
+	if command, err = c.startOnce(s.ctx, command.ID, withInput); err != nil {
 		return nil, err
-	} else if command.State == store.CommandFailed {
-		return nil, command.Progress.Failure
 	}
-	err = s.attach(wakeOrRefuse)
+	err = s.attach(wakeForCommand)
 	if exit := command.Progress.Exit; exit != nil && errors.Is(err, errForgotten) {
 		s.queued = []Event{{Kind: EventGap, Seq: afterSeq + 1}, {Kind: EventExit, Exit: *exit, Truncated: true}}
 	} else if err != nil {
 		return nil, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if earlier := c.streams[s.command]; earlier != nil {
-		earlier.cancel(errSuperseded)
-	}
-	c.streams[s.command] = s
+	c.endHolders(s.command, s.holder, errSuperseded)
 	return s, nil
 }
 
 func (c *Control) newStream(ctx context.Context, sandbox, command string, afterSeq uint64) *Stream {
-	s := &Stream{control: c, release: c.use(sandbox), sandbox: sandbox, command: command, seq: afterSeq}
-	s.ctx, s.cancel = context.WithCancelCause(ctx)
-	return s
+	ctx, holder, letGo := c.hold(ctx, command)
+	endUse := c.useForCommand(sandbox)
+	return &Stream{
+		control: c, ctx: ctx, holder: holder, sandbox: sandbox, command: command, seq: afterSeq,
+		release: func() { letGo(); endUse() },
+	}
 }
 
 var errForgotten = errs.New(errs.NotFound, "the sandbox no longer has this command: it ended over 15 minutes ago, "+
@@ -148,18 +148,11 @@ func (s *Stream) Close() {
 	if s.output != nil {
 		s.output.Close()
 	}
-	s.cancel(nil)
 	s.release()
-	c := s.control
-	c.mu.Lock()
-	recorded := c.streams[s.command] == s
-	if recorded {
-		delete(c.streams, s.command)
-	}
-	c.mu.Unlock()
-	if s.exit == nil || !recorded {
+	if s.exit == nil {
 		return
 	}
+	c := s.control
 	if err := c.store.AdvanceCommand(s.ctx, s.command, store.CommandOpen, store.CommandClosed, store.Progress{Exit: s.exit}); err != nil {
 		c.log.Warn("cannot record a command's exit", "command", s.command, "error", err)
 	}

@@ -2,20 +2,14 @@ package control
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
-	"github.com/hutch-sandbox/hutch/internal/node"
-	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
 // retryPause comes between attempts at something that keeps failing, such as a write to a full disk.
 const retryPause = 5 * time.Second
-
-// reasonLost is for a machine that ended unseen.
-const reasonLost = "machine_lost"
 
 // kick has a sandbox's worker look at it.
 func (c *Control) kick(id string) { c.withEntry(id, c.startWorker) }
@@ -71,7 +65,7 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 	if op, pending, err := c.store.NextOperation(ctx, e.id); err != nil {
 		return false, err
 	} else if pending {
-		return true, c.perform(ctx, sandbox, op)
+		return true, c.performNext(ctx, e, sandbox, op)
 	}
 	observed := observe(sandbox.Condition, c.node.Status(e.id))
 	if observed != sandbox.Condition {
@@ -89,6 +83,19 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 		return false, nil
 	}
 	return true, c.store.AddOperation(ctx, newOperation(e.id, action, store.OperationOptions{Cause: cause}), nil)
+}
+
+// performNext lets a deadline pass the operations that wait, however many there are.
+func (c *Control) performNext(ctx context.Context, e *entry, sandbox store.Sandbox, op store.Operation) error {
+	var cause string
+	c.withEntry(e.id, func(e *entry) { _, cause = e.due() })
+	if cause == causeDeadline && op.Action != store.Delete {
+		op = newOperation(e.id, store.Delete, store.OperationOptions{Cause: cause})
+		if err := c.store.AddOperation(ctx, op, nil); err != nil {
+			return err
+		}
+	}
+	return c.perform(ctx, sandbox, op)
 }
 
 // perform fails if the operation is to be tried again. The operation's own failure is recorded in it.
@@ -119,85 +126,11 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	if err := c.store.Advance(ctx, op, condition); err != nil {
 		return err
 	}
-	// A failed idle action counts as use too, so that it is not repeated at once.
-	c.withEntry(sandbox.ID, func(e *entry) { e.state, e.lastUse = condition.State, time.Now() })
+	c.withEntry(sandbox.ID, func(e *entry) {
+		// A failed idle action counts as use too, so that it is not repeated at once.
+		if e.state = condition.State; op.Options.Cause != causeIdle || failure != nil {
+			e.touch()
+		}
+	})
 	return nil
-}
-
-func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Operation) (err error) {
-	switch op.Action {
-	case store.Create:
-		return c.node.Create(ctx, sandbox.ID,
-			node.Spec{TemplateDigest: sandbox.TemplateDigest, Runtime: sandbox.Runtime, Size: sandbox.Size})
-	case store.Pause:
-		err = c.node.Pause(ctx, sandbox.ID)
-	case store.Suspend:
-		err = c.node.Suspend(ctx, sandbox.ID)
-	case store.Wake:
-		return c.node.Wake(ctx, sandbox.ID, sandbox.Runtime, op.Options.DiscardMemory)
-	case store.Delete:
-		return c.node.Remove(ctx, sandbox.ID, sandbox.Runtime)
-	default:
-		return errs.New(errs.Precondition, "a newer hutch asked to %s the sandbox: upgrade hutch", op.Action)
-	}
-	if errors.Is(err, node.ErrNotResident) {
-		return notRunning(sandbox.ID, observe(sandbox.Condition, c.node.Status(sandbox.ID)))
-	}
-	return err
-}
-
-// during is a sandbox's condition while op runs.
-func during(op store.Operation, c store.Condition) store.Condition {
-	inMemory := c.State == store.Running || c.State == store.Paused
-	switch {
-	case op.Action == store.Delete:
-		c.State = store.Deleting
-	case op.Action == store.Pause && c.State == store.Running:
-		c.State = store.Pausing
-	case op.Action == store.Suspend && inMemory:
-		c.State = store.Suspending
-	case op.Action != store.Wake, c.State == store.Running:
-	case c.State == store.Paused:
-		c.State = store.Resuming
-	case c.State == store.Suspended && !op.Options.DiscardMemory:
-		c.State = store.Restoring
-	default:
-		c.State = store.Starting
-	}
-	return c
-}
-
-func (c *Control) after(op store.Operation, before store.Condition, failure error) store.Condition {
-	if op.Action == store.Delete || op.Action == store.Create && failure != nil {
-		return store.Condition{State: store.Deleted}
-	}
-	if op.Action != store.Suspend || failure != nil {
-		return observe(before, c.node.Status(op.SandboxID))
-	}
-	// What the application paused, only the application wakes.
-	if op.Options.Cause == causeIdle && before.State != store.Paused {
-		return store.Condition{State: store.Suspended, Reason: causeIdle, Message: "it was idle, and wakes when next used"}
-	}
-	return store.Condition{State: store.Suspended}
-}
-
-// observe is the condition of a sandbox whose machine has that status.
-func observe(recorded store.Condition, status node.Status) store.Condition {
-	switch {
-	case status.State == node.Running:
-		return store.Condition{State: store.Running}
-	case status.State == node.Paused:
-		return store.Condition{State: store.Paused}
-	case status.State == node.Suspended:
-		recorded.State = store.Suspended
-		return recorded
-	case status.Ending != nil && status.Ending.Cause == runtime.CausePowerOff:
-		return store.Condition{State: store.Stopped, Reason: string(status.Ending.Cause), Message: status.Ending.Error()}
-	case status.Ending != nil:
-		return store.Condition{State: store.Failed, Reason: string(status.Ending.Cause), Message: status.Ending.Error()}
-	case recorded.State == store.Stopped || recorded.State == store.Failed:
-		return recorded
-	default:
-		return store.Condition{State: store.Stopped, Reason: reasonLost, Message: "its machine ended, as it does when the host restarts"}
-	}
 }

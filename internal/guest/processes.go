@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"bytes"
 	"context"
 	"io"
 
@@ -72,6 +73,33 @@ func (c *Client) FeedStdin(ctx context.Context, id string, input io.Reader) erro
 	}
 	k.patient = true // a command reads when it likes
 	return k.send(input)
+}
+
+// Input gives a command one piece of its input, and returns once that is in its pipe. Only ctx bounds how long that takes.
+func (c *Client) Input(ctx context.Context, id string, piece wire.Input, data []byte) error {
+	k, _, err := c.begin(ctx, wire.Request{Op: wire.OpStdin, ProcessID: id, Input: &piece})
+	if err != nil {
+		return err
+	}
+	k.patient = true
+	return k.send(bytes.NewReader(data))
+}
+
+// Resize changes a command's terminal.
+func (c *Client) Resize(ctx context.Context, id string, size wire.TerminalSize) error {
+	_, err := c.roundTrip(ctx, wire.Request{Op: wire.OpResize, ProcessID: id, Terminal: &size})
+	return err
+}
+
+// Stats returns the guest's own figures.
+func (c *Client) Stats(ctx context.Context) (wire.Stats, error) {
+	reply, err := c.roundTrip(ctx, wire.Request{Op: wire.OpStats})
+	if err != nil {
+		return wire.Stats{}, err
+	} else if reply.Stats == nil || reply.Stats.CPUTime < 0 {
+		return wire.Stats{}, violation("impossible figures")
+	}
+	return *reply.Stats, nil
 }
 
 func checkExit(exit *wire.Exit) error {

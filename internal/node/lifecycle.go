@@ -51,7 +51,7 @@ func (n *Node) Pause(ctx context.Context, id string) error {
 	if r == nil {
 		return ErrNotResident
 	}
-	return classify(r.pause(ctx, false))
+	return classify(r.pause(ctx, true))
 }
 
 // Suspend saves a sandbox to disk and ends its process. If it fails, the sandbox is as it was.
@@ -64,7 +64,6 @@ func (n *Node) Suspend(ctx context.Context, id string) error {
 		return ErrNotResident
 	}
 	wasPaused := r.paused.Load()
-	// The flush makes the disk whole by itself, in case the memory cannot be restored one day.
 	if err := r.pause(ctx, true); err != nil {
 		return classify(err)
 	}
@@ -73,6 +72,25 @@ func (n *Node) Suspend(ctx context.Context, id string) error {
 		err = errors.Join(err, r.resume(ctx, connectTimeout))
 	}
 	return classify(err)
+}
+
+// Stop ends a sandbox's processes, and keeps its files. Only if it is graceful does the guest write its caches out first.
+func (n *Node) Stop(ctx context.Context, id string, kind runtime.Kind, graceful bool) error {
+	r := n.resident(id)
+	if r == nil {
+		rt, err := n.runtimes.Of(kind)
+		if err != nil {
+			return err
+		}
+		n.mu.Lock()
+		delete(n.ended, id)
+		n.mu.Unlock()
+		return classify(rt.Forget(ctx, n.dir(id)))
+	}
+	if err := r.pause(ctx, graceful); err != nil {
+		return classify(err)
+	}
+	return classify(r.machine.Stop(ctx))
 }
 
 // Wake makes a sandbox run: from where it was, or from its disk alone if it has no memory or that is to be discarded.

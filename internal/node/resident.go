@@ -17,7 +17,7 @@ const (
 	// connectTimeout is for a guest that has booted.
 	connectTimeout = time.Minute
 	// freezeTimeout is all the say that a guest has in its own pause.
-	freezeTimeout = 10 * time.Second
+	freezeTimeout = 30 * time.Second
 )
 
 var errSilent = errs.New(errs.Guest, "the sandbox's agent does not answer").With("reason", "guest_unresponsive")
@@ -108,8 +108,9 @@ func (r *resident) resume(ctx context.Context, timeout time.Duration) error {
 	return err
 }
 
-// pause freezes the guest's commands first, so that none runs between a later resume and its new clock.
-func (r *resident) pause(ctx context.Context, flush bool) error {
+// pause, if graceful, freezes the guest's commands first, so that none runs between a later resume and its new clock. It also has
+// the guest write its caches out, so that its disk is whole if its memory is never used again.
+func (r *resident) pause(ctx context.Context, graceful bool) error {
 	leave, err := r.enter(ctx)
 	if err != nil {
 		return err
@@ -118,10 +119,12 @@ func (r *resident) pause(ctx context.Context, flush bool) error {
 	if r.paused.Load() {
 		return nil
 	}
-	freezeCtx, cancel := context.WithTimeout(ctx, freezeTimeout)
-	defer cancel()
-	if agent, err := r.connect(freezeCtx, freezeTimeout); err == nil {
-		_ = agent.Freeze(freezeCtx, flush) // a guest that refuses is paused all the same
+	if graceful {
+		freezeCtx, cancel := context.WithTimeout(ctx, freezeTimeout)
+		defer cancel()
+		if agent, err := r.connect(freezeCtx, freezeTimeout); err == nil {
+			_ = agent.Freeze(freezeCtx, true) // a guest that refuses is paused all the same
+		}
 	}
 	r.disconnect()
 	if err := r.machine.Pause(ctx); err != nil {

@@ -46,7 +46,7 @@ func (c Components) Of(t reflect.Type) Object {
 		return Object{"type": "string"}
 	case reflect.Bool:
 		return Object{"type": "boolean"}
-	case reflect.Int, reflect.Int64, reflect.Uint32, reflect.Uint64:
+	case reflect.Int, reflect.Int64, reflect.Uint16, reflect.Uint32, reflect.Uint64:
 		return Object{"type": "integer", "format": "int64"}
 	case reflect.Float64:
 		return Object{"type": "number", "format": "double"}
@@ -74,7 +74,7 @@ func (c Components) object(t reflect.Type) Object {
 			continue
 		}
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
-		properties[name] = c.property(field)
+		properties[name] = c.property(field) // VisibleFields leaves out one that an outer field hides
 		inOptionalPart := len(field.Index) > 1 && t.Field(field.Index[0]).Type.Kind() == reflect.Pointer
 		if options == "" && !inOptionalPart && field.Tag.Get("required") != "false" {
 			required = append(required, name)

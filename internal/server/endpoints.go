@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"crypto/tls"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -21,7 +22,9 @@ type Network struct {
 	Listen string
 	// DataListen moves streams to an origin of their own. DataURL is how clients reach that, if not directly.
 	DataListen, DataURL string
-	TLSCert, TLSKey     string
+	// PreviewURL is the address below whose host each preview has its own. By default it is localhost, at PreviewListen.
+	PreviewListen, PreviewURL string
+	TLSCert, TLSKey           string
 	// InsecureHTTP allows plain HTTP beyond loopback.
 	InsecureHTTP bool
 }
@@ -33,11 +36,15 @@ type endpoint struct {
 	local            bool
 	planes           api.Plane
 	streamOrigin     func(*http.Request) string
+	previewBase      *url.URL // makes it the previews' endpoint
 	purpose, address string
 }
 
-func (e *endpoint) handler(rules *control.Control, log *slog.Logger) http.Handler {
-	return &api.Handler{Control: rules, Log: log, Planes: e.planes, StreamOrigin: e.streamOrigin}
+func (e *endpoint) handler(rules *control.Control, previews *api.Previews, log *slog.Logger) http.Handler {
+	if e.previewBase != nil {
+		return previews
+	}
+	return &api.Handler{Control: rules, Log: log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: previews}
 }
 
 func (e *endpoint) serve(server *http.Server) error {
@@ -79,6 +86,29 @@ func (n Network) listen() ([]*endpoint, error) {
 	streams.planes, streams.purpose = api.Streams, "streams"
 	main.planes, main.streamOrigin = api.Management, n.originOf(streams)
 	return []*endpoint{main, streams}, nil
+}
+
+// listenForPreviews uses TLS only under a domain of the operator's, since no certificate names the hosts below localhost.
+func (n Network) listenForPreviews() (*endpoint, error) {
+	var config *tls.Config
+	base, err := url.Parse(strings.ToLower(n.PreviewURL))
+	if n.PreviewURL != "" {
+		if err != nil || base.Hostname() == "" || net.ParseIP(base.Hostname()) != nil || base.Scheme != "http" && base.Scheme != "https" {
+			return nil, errs.Field("--preview-url", "%q is not an address with a domain, such as https://preview.example.com", n.PreviewURL)
+		}
+		if config, err = n.loadTLS(); err != nil {
+			return nil, err
+		}
+	}
+	previews, err := n.listenAt("--preview-listen", n.PreviewListen, config)
+	if err != nil {
+		return nil, err
+	}
+	if n.PreviewURL == "" {
+		base = &url.URL{Scheme: "http", Host: fmt.Sprint("localhost:", previews.listener.Addr().(*net.TCPAddr).Port)}
+	}
+	previews.previewBase, previews.purpose = base, "previews"
+	return previews, nil
 }
 
 func (n Network) loadTLS() (*tls.Config, error) {

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/api"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/doctor"
 	"github.com/hutch-sandbox/hutch/internal/node"
@@ -28,13 +30,16 @@ const (
 	maxHeaderBytes = 64 << 10
 )
 
+// DefaultPreviewListen takes any free port, so that it is in nobody's way.
+const DefaultPreviewListen = "127.0.0.1:0"
+
 // Options are the operator's settings.
 type Options struct {
 	Runtimes catalog.Options
 	Control  control.Options
 	Network  Network
 
-	// OnDemand is for the server that the CLI starts. It listens on the data folder's socket alone, gives way to any other
+	// OnDemand is for the server that the CLI starts. Its API is on the data folder's socket alone. It gives way to any other
 	// server, and exits after Linger with no request and no sandbox in memory.
 	OnDemand bool
 	Linger   time.Duration
@@ -51,11 +56,16 @@ func Run(ctx context.Context, o Options) error {
 	}
 	var endpoints []*endpoint
 	defer func() { closeAll(endpoints) }()
-	if !o.OnDemand {
-		if endpoints, err = o.Network.listen(); err != nil {
-			return err
-		}
+	if o.OnDemand {
+		o.Network = Network{PreviewListen: DefaultPreviewListen}
+	} else if endpoints, err = o.Network.listen(); err != nil {
+		return err
 	}
+	previews, err := o.Network.listenForPreviews()
+	if err != nil {
+		return err
+	}
+	endpoints = append(endpoints, previews)
 	if err := checkHost(ctx, o, runtimes); err != nil {
 		return err
 	}
@@ -80,7 +90,8 @@ func Run(ctx context.Context, o Options) error {
 		host.Close()
 		return err
 	}
-	s := &server{Options: o, control: rules, node: host}
+	s := &server{Options: o, control: rules, node: host, previews: &api.Previews{Control: rules, Log: o.Log, Base: previews.previewBase}}
+	s.requests, s.endRequests = context.WithCancelCause(context.Background())
 	defer s.stop()
 	if err := installAdminToken(ctx, data, rules, o.Log); err != nil {
 		return err
@@ -117,8 +128,13 @@ type server struct {
 	control *control.Control
 	node    *node.Node
 
-	https    []*http.Server
-	activity activity
+	previews *api.Previews
+
+	// requests also ends those that have taken their connection over, which an http.Server lets go of.
+	requests    context.Context
+	endRequests context.CancelCauseFunc
+	https       []*http.Server
+	activity    activity
 }
 
 func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
@@ -126,14 +142,15 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 	defer end()
 	failed := make(chan error, len(endpoints))
 	for _, e := range endpoints {
-		handler := e.handler(s.control, s.Log)
+		handler := e.handler(s.control, s.previews, s.Log)
 		if e.local {
 			handler = withYield(handler, s.OnDemand, end)
 		}
 		listening := &http.Server{
 			Handler: s.activity.track(handler), TLSConfig: e.tls,
 			ReadHeaderTimeout: headerTimeout, IdleTimeout: keepAliveLimit, MaxHeaderBytes: maxHeaderBytes,
-			ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
+			BaseContext: func(net.Listener) context.Context { return s.requests },
+			ErrorLog:    slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 		}
 		s.https = append(s.https, listening)
 		go func() { failed <- e.serve(listening) }()
@@ -153,6 +170,7 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 // server, which it does not do for a reader that has left.
 func (s *server) stop() {
 	draining, stopDraining := context.WithCancel(context.Background())
+	context.AfterFunc(draining, func() { s.endRequests(control.ErrClosing) })
 	var drained sync.WaitGroup
 	for _, listening := range s.https {
 		drained.Go(func() {
@@ -167,6 +185,6 @@ func (s *server) stop() {
 	s.node.Close()
 	defer time.AfterFunc(requestGrace, stopDraining).Stop()
 	drained.Wait()
-	stopDraining()
 	s.activity.awaitEnd()
+	stopDraining()
 }

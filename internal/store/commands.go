@@ -18,19 +18,28 @@ const (
 	CommandOpen    CommandState = "open"    // the guest has, or may have, been told to start it
 	CommandClosed  CommandState = "closed"  // a stream has seen its exit
 	CommandFailed  CommandState = "failed"  // the guest refused to start it
-	CommandRevoked CommandState = "revoked" // its sandbox was deleted
+	CommandRevoked CommandState = "revoked" // it, or its sandbox, was deleted
 )
 
-// Command is the record of one. Its output is in the guest.
+// Command is the record of a session: a command, whose output is in the guest, or access to a port.
 type Command struct {
 	ID        string
 	SandboxID string
 	State     CommandState
 	Progress  Progress
+	Traits    Traits
 
 	TokenHash            string
 	TokenExpiresAt       time.Time
 	CreatedAt, UpdatedAt time.Time
+}
+
+// Traits say what kind of session it is. The JSON is a stored format.
+type Traits struct {
+	Terminal bool `json:"terminal,omitempty"`
+	// Port makes it a session with no command. Its Protocol is http or tcp.
+	Port     uint16 `json:"port,omitempty"`
+	Protocol string `json:"protocol,omitempty"`
 }
 
 // Progress holds what a command's state needs. The JSON is a stored format.
@@ -40,12 +49,12 @@ type Progress struct {
 	Failure *errs.Error   `json:"failure,omitempty"` // failed
 }
 
-const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at`
+const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at, traits`
 
 func (c *Command) columns() []any {
 	return []any{
 		&c.ID, &c.SandboxID, &c.State, document{&c.Progress}, &c.TokenHash,
-		moment{&c.TokenExpiresAt}, moment{&c.CreatedAt}, moment{&c.UpdatedAt},
+		moment{&c.TokenExpiresAt}, moment{&c.CreatedAt}, moment{&c.UpdatedAt}, document{&c.Traits},
 	}
 }
 
@@ -55,7 +64,7 @@ func (s *Store) AddCommand(ctx context.Context, command Command, key *Key) error
 		if err := errors.Join(tx.claim(key, command.ID), tx.requireSandbox(command.SandboxID)); err != nil {
 			return err
 		}
-		return tx.exec(`INSERT INTO commands (`+commandColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`, command.columns()...)
+		return tx.exec(`INSERT INTO commands (`+commandColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, command.columns()...)
 	})
 }
 
@@ -63,6 +72,19 @@ func (s *Store) AddCommand(ctx context.Context, command Command, key *Key) error
 func (s *Store) Command(ctx context.Context, id string) (command Command, err error) {
 	err = s.db.QueryRowContext(ctx, `SELECT `+commandColumns+` FROM commands WHERE id = $1`, id).Scan(command.columns()...)
 	return command, found(err, "session", id)
+}
+
+// Commands returns a sandbox's whose IDs sort after one.
+func (s *Store) Commands(ctx context.Context, sandboxID, afterID string, limit int) ([]Command, error) {
+	return query(ctx, s, (*Command).columns,
+		`SELECT `+commandColumns+` FROM commands WHERE sandbox_id = $1 AND id > $2 ORDER BY id LIMIT $3`, sandboxID, afterID, limit)
+}
+
+// RevokeCommand makes a session's token, and any later one, useless.
+func (s *Store) RevokeCommand(ctx context.Context, id string) error {
+	return s.write(ctx, func(tx transaction) error {
+		return tx.exec(`UPDATE commands SET state = $2, progress = '{}', updated_at = $3 WHERE id = $1`, id, CommandRevoked, moment{new(Now())})
+	})
 }
 
 // AdvanceCommand changes a command's state, if that is still from.

@@ -18,6 +18,12 @@ const (
 	Pause   Action = "pause"
 	Suspend Action = "suspend"
 	Wake    Action = "wake"
+	Start   Action = "start"
+	Resume  Action = "resume"
+	Restore Action = "restore"
+	Stop    Action = "stop"
+	Kill    Action = "kill"
+	Update  Action = "update"
 	Delete  Action = "delete"
 )
 
@@ -49,6 +55,16 @@ type OperationOptions struct {
 	DiscardMemory bool `json:"discard_memory,omitempty"`
 	// Cause is set when hutch acts by itself.
 	Cause string `json:"cause,omitempty"`
+	// Changes are an Update's.
+	Changes *Changes `json:"changes,omitempty"`
+}
+
+// Changes replace those settings that they have.
+type Changes struct {
+	Name     *string        `json:"name,omitempty"`
+	Metadata map[string]any `json:"metadata,omitzero"`
+	Deadline time.Time      `json:"deadline,omitzero"`
+	Idle     *Idle          `json:"idle,omitempty"`
 }
 
 // Outcome is how an operation ended. The JSON is a stored format.
@@ -89,10 +105,11 @@ func (s *Store) Operation(ctx context.Context, id string) (op Operation, err err
 	return op, found(err, "operation", id)
 }
 
-// NextOperation returns the first of a sandbox's operations that has not ended, if there is one.
+// NextOperation returns the one of a sandbox's operations that has begun, or else the first that waits, if there is one.
 func (s *Store) NextOperation(ctx context.Context, sandboxID string) (op Operation, pending bool, err error) {
 	err = s.db.QueryRowContext(ctx,
-		`SELECT `+operationColumns+` FROM operations WHERE completed_at = 0 AND sandbox_id = $1 ORDER BY id LIMIT 1`,
+		`SELECT `+operationColumns+` FROM operations WHERE completed_at = 0 AND sandbox_id = $1 
+		ORDER BY started_at = 0, id LIMIT 1`,
 		sandboxID).Scan(op.columns()...)
 	if errors.Is(err, sql.ErrNoRows) {
 		return op, false, nil

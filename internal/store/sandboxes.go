@@ -28,6 +28,7 @@ const (
 	Resuming   State = "resuming"
 	Suspending State = "suspending"
 	Restoring  State = "restoring"
+	Stopping   State = "stopping"
 	Deleting   State = "deleting"
 	Deleted    State = "deleted"
 )
@@ -46,7 +47,7 @@ type Condition struct {
 	Reason, Message string
 }
 
-// Settings are what a sandbox was created with. The JSON is a stored format.
+// Settings are what a sandbox was created or updated with. The JSON is a stored format.
 type Settings struct {
 	Name     string         `json:"name,omitempty"`
 	Metadata map[string]any `json:"metadata,omitempty"`
@@ -69,13 +70,28 @@ type Settings struct {
 
 // Lifetime says when hutch acts on a sandbox by itself. Zero values mean never.
 type Lifetime struct {
-	Deadline    time.Time     `json:"deadline,omitzero"`
-	IdleTimeout time.Duration `json:"idle_timeout_ns,omitempty"`
-	IdleAction  Action        `json:"idle_action,omitempty"`
-	// WakeOnUse holds however the sandbox came to be paused or suspended.
-	WakeOnUse bool `json:"wake_on_use,omitempty"`
+	Deadline time.Time `json:"deadline,omitzero"`
+	Idle
 	// Ephemeral sandboxes belong to one request, and so end with the server.
 	Ephemeral bool `json:"ephemeral,omitempty"`
+}
+
+// Idle is what happens to a sandbox that is left alone: one action after a timeout, or else stages.
+type Idle struct {
+	IdleTimeout time.Duration `json:"idle_timeout_ns,omitempty"`
+	IdleAction  Action        `json:"idle_action,omitempty"`
+	Stages      []Stage       `json:"stages,omitempty"`
+	// WakeOnUse and WakeOnCommand hold however the sandbox came to be paused or suspended.
+	WakeOnUse     bool `json:"wake_on_use,omitempty"`
+	WakeOnCommand bool `json:"wake_on_command,omitempty"`
+}
+
+// Stage is an action after some time without use.
+type Stage struct {
+	After  time.Duration `json:"after_ns"`
+	Action Action        `json:"action"`
+	// OnlyCommands means that no other use counts.
+	OnlyCommands bool `json:"only_commands,omitempty"`
 }
 
 const sandboxColumns = `id, settings, state, reason, message, created_at, updated_at`
@@ -105,24 +121,18 @@ func (s *Store) Sandbox(ctx context.Context, id string) (sandbox Sandbox, err er
 
 // Sandboxes returns those whose IDs sort before one, newest first. With no ID it starts at the newest of all.
 func (s *Store) Sandboxes(ctx context.Context, beforeID string, limit int) ([]Sandbox, error) {
-	query, args := `SELECT `+sandboxColumns+` FROM sandboxes`, []any{limit}
+	statement, args := `SELECT `+sandboxColumns+` FROM sandboxes`, []any{limit}
 	if beforeID != "" {
-		query, args = query+` WHERE id < $2`, append(args, beforeID)
+		statement, args = statement+` WHERE id < $2`, append(args, beforeID)
 	}
-	rows, err := s.db.QueryContext(ctx, query+` ORDER BY id DESC LIMIT $1`, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var page []Sandbox
-	for rows.Next() {
-		var sandbox Sandbox
-		if err := rows.Scan(sandbox.columns()...); err != nil {
-			return nil, err
-		}
-		page = append(page, sandbox)
-	}
-	return page, rows.Err()
+	return query(ctx, s, (*Sandbox).columns, statement+` ORDER BY id DESC LIMIT $1`, args...)
+}
+
+// SetSettings replaces a sandbox's.
+func (s *Store) SetSettings(ctx context.Context, id string, settings Settings) error {
+	return s.write(ctx, func(tx transaction) error {
+		return tx.exec(`UPDATE sandboxes SET settings = $2, updated_at = $3 WHERE id = $1`, id, document{&settings}, moment{new(Now())})
+	})
 }
 
 // SetCondition records a change that no operation made.

@@ -83,12 +83,13 @@ func (s *Store) Close() error { return s.db.Close() }
 // Now is the time, as exactly as the store keeps it.
 func Now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
 
-// Prune forgets the operations that ended, and the commands and idempotency keys that were made, before a time.
+// Prune forgets the operations that ended, and the commands and idempotency keys that were made, before a time. It keeps
+// the commands that may still run.
 func (s *Store) Prune(ctx context.Context, before time.Time) error {
 	return s.write(ctx, func(tx transaction) error {
 		return errors.Join(
 			tx.exec(`DELETE FROM operations WHERE completed_at > 0 AND completed_at < $1`, moment{&before}),
-			tx.exec(`DELETE FROM commands WHERE created_at < $1`, moment{&before}),
+			tx.exec(`DELETE FROM commands WHERE created_at < $1 AND token_expires_at < $1 AND state <> $2`, moment{&before}, CommandOpen),
 			tx.exec(`DELETE FROM idempotency_keys WHERE created_at < $1`, moment{&before}),
 		)
 	})
@@ -118,6 +119,23 @@ func (s *Store) write(ctx context.Context, change func(transaction) error) error
 		return err
 	}
 	return tx.Commit()
+}
+
+func query[Record any](ctx context.Context, s *Store, columns func(*Record) []any, statement string, args ...any) ([]Record, error) {
+	rows, err := s.db.QueryContext(ctx, statement, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var records []Record
+	for rows.Next() {
+		var record Record
+		if err := rows.Scan(columns(&record)...); err != nil {
+			return nil, err
+		}
+		records = append(records, record)
+	}
+	return records, rows.Err()
 }
 
 // found turns a missing row into errs.NotFound.

@@ -25,7 +25,7 @@ var (
 			Template: "base", TemplateDigest: "sha256:00", Runtime: runtime.Kind{Name: "firecracker", Isolation: runtime.IsolationVM},
 			Size: runtime.Size{VCPU: 2, MemoryMiB: 1024, DiskMiB: 64}, Requested: runtime.Size{VCPU: 2},
 			User: "user", WorkDir: "/app", Env: map[string]string{"A": "b"}, NoNewPrivileges: true,
-			Lifetime: Lifetime{Deadline: then, IdleTimeout: time.Minute, IdleAction: Suspend, WakeOnUse: true, Ephemeral: true},
+			Lifetime: Lifetime{Deadline: then, Idle: Idle{IdleTimeout: time.Minute, IdleAction: Suspend, WakeOnUse: true}, Ephemeral: true},
 		},
 	}
 	operation = Operation{

@@ -12,6 +12,9 @@ const (
 	OpStart     Op = "start"
 	OpAttach    Op = "attach" // then output, gaps and heartbeats, up to KindExit
 	OpStdin     Op = "stdin"  // then data from the host, and a second Reply
+	OpResize    Op = "resize"
+	OpConnect   Op = "connect" // then plain bytes, both ways
+	OpStats     Op = "stats"
 	OpProcess   Op = "process"
 	OpProcesses Op = "processes"
 	OpSignal    Op = "signal"
@@ -33,6 +36,10 @@ type Request struct {
 	Files    *FilesRequest   `json:"files,omitempty"`
 	Changes  *ChangesRequest `json:"changes,omitempty"`
 
+	Input    *Input        `json:"input,omitempty"`
+	Terminal *TerminalSize `json:"terminal,omitempty"`
+	Port     uint16        `json:"port,omitempty"`
+
 	// ProcessID is the process to act on. OpProcesses lists the live ones whose IDs sort after it.
 	ProcessID string `json:"process_id,omitempty"`
 	Limit     int    `json:"limit,omitempty"`
@@ -48,6 +55,9 @@ type Reply struct {
 	Failure   *Failure    `json:"failure,omitempty"`
 	Processes []Process   `json:"processes,omitempty"`
 	Files     *FilesReply `json:"files,omitempty"`
+	Stats     *Stats      `json:"stats,omitempty"`
+	// PortClosed says that OpConnect found nothing listening.
+	PortClosed bool `json:"port_closed,omitempty"`
 	// More says that OpProcesses left some out.
 	More bool `json:"more,omitempty"`
 }
@@ -78,6 +88,24 @@ type Command struct {
 	Stdin bool `json:"stdin,omitempty"`
 	// Terminal gives the command one, in place of all three standard files.
 	Terminal *TerminalSize `json:"terminal,omitempty"`
+}
+
+// Input makes OpStdin one piece of a command's input, rather than all. A piece is dropped unless it follows its writer's
+// last, so one whose fate is unknown may be sent again.
+type Input struct {
+	Writer string `json:"writer"`
+	Seq    uint64 `json:"seq"`
+	// Last ends the input.
+	Last bool `json:"last,omitempty"`
+}
+
+// Stats are a guest's own figures.
+type Stats struct {
+	MemoryBytes  uint64        `json:"memory_bytes"`
+	Processes    uint64        `json:"processes"`
+	MaxProcesses uint64        `json:"max_processes"`
+	CPUTime      time.Duration `json:"cpu_time_ns"`
+	DiskBytes    uint64        `json:"disk_bytes"`
 }
 
 // TerminalSize is in characters.

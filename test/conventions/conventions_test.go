@@ -31,14 +31,14 @@ var layers = [][]string{
 	{"internal/guest", "internal/runtime/qemu", "internal/runtime/firecracker", "internal/runtime/gvisor"},
 	{"internal/runtime/microvm"},
 	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent"},
-	{"internal/wire", "internal/datadir", "internal/fsutil", "internal/tree"},
+	{"internal/wire", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel"},
 	{"internal/errs", "apiv1"},
 }
 
 // onlyImports is for code that goes into guests, or into users' programs.
 var onlyImports = map[string][]string{
 	"internal/agent": {"internal/wire", "internal/tree"},
-	"client":         {"apiv1"},
+	"client":         {"apiv1", "internal/tunnel"},
 }
 
 // place returns the most exact entry of layers that holds a package.

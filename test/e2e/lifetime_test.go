@@ -73,7 +73,7 @@ func TestIdleDeleteWaitsForCommands(t *testing.T) {
 
 func TestAnIdleSandboxIsSuspendedAndWakesWhenUsed(t *testing.T) {
 	h := ownHost(t, testhost.Data(t), "--default-idle-timeout", "2s")
-	never := h.create(t, apiv1.CreateSandboxRequest{AutoLifecycle: map[string]any{}})
+	never := h.create(t, apiv1.CreateSandboxRequest{AutoLifecycle: &apiv1.AutoLifecycle{}})
 	paused := h.plain(t)
 	check(t, h.api.Pause(bounded(t), paused.id))
 	s := h.plain(t)

@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/client"
+)
+
+// addTerminal gives a command a terminal like this program's, if that has one.
+func addTerminal(request *apiv1.CreateCommandRequest) {
+	request.Stdin, request.PTY = true, new(terminalSize())
+}
+
+func terminalSize() apiv1.TerminalSize {
+	for _, fd := range []int{unix.Stdout, unix.Stdin} {
+		if cols, rows, err := term.GetSize(fd); err == nil && cols > 0 && rows > 0 {
+			return apiv1.TerminalSize{Cols: cols, Rows: rows}
+		}
+	}
+	return apiv1.TerminalSize{Cols: 80, Rows: 24}
+}
+
+// followSize sends the terminal's size, and then each new one.
+func followSize(ctx context.Context) <-chan apiv1.TerminalSize {
+	sizes, changes := make(chan apiv1.TerminalSize), make(chan os.Signal, 1)
+	changes <- syscall.SIGWINCH
+	signal.Notify(changes, syscall.SIGWINCH)
+	go func() {
+		defer signal.Stop(changes)
+		for ctx.Err() == nil {
+			select {
+			case <-changes:
+				select {
+				case sizes <- terminalSize():
+				case <-ctx.Done():
+				}
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return sizes
+}
+
+// passThrough makes a command's bytes and exit code this program's. It heeds ctx even while stdout is blocked.
+func passThrough(ctx context.Context, command *client.Command, request apiv1.CreateCommandRequest) error {
+	streams := client.Streams{Stdout: os.Stdout, Stderr: os.Stderr}
+	if request.Stdin {
+		streams.Stdin = os.Stdin
+	}
+	if request.PTY != nil {
+		streams.Sizes = followSize(ctx)
+		if cooked, err := term.MakeRaw(unix.Stdin); err == nil {
+			defer term.Restore(unix.Stdin, cooked) //nolint:errcheck // the terminal has gone
+		}
+	}
+	done := make(chan error, 1)
+	go func() {
+		var exit apiv1.Exit
+		var err error
+		if request.Stdin {
+			exit, err = command.Interact(ctx, streams)
+		} else {
+			exit, err = command.Copy(ctx, streams.Stdout, streams.Stderr)
+		}
+		done <- outcome(ctx, exit, err)
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func outcome(ctx context.Context, exit apiv1.Exit, err error) error {
+	refusal, refused := errors.AsType[*apiv1.Error](err)
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case refused && refusal.Detail("reason") == apiv1.ReasonProgramNotFound:
+		return exitError{err, exitNotFound}
+	case refused && refusal.Detail("reason") == apiv1.ReasonProgramNotExecutable:
+		return exitError{err, exitNotExecutable}
+	case errors.Is(err, syscall.EPIPE) && errors.As(err, new(*os.PathError)):
+		return killedBy(syscall.SIGPIPE)
+	case err != nil:
+		return err
+	case exit.OutputTruncated:
+		return fmt.Errorf("the command ended with the exit code %d, but some of its output was lost", exit.ExitCode)
+	case exit.Status == apiv1.ExitTimedOut:
+		return exitError{errors.New("the command timed out"), exit.ExitCode}
+	default:
+		return exitError{code: exit.ExitCode}
+	}
+}

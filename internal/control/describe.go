@@ -1,0 +1,76 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// Sandbox describes one. That does not count as using it.
+func (c *Control) Sandbox(ctx context.Context, id string) (Sandbox, error) {
+	if err := sandboxID.check("sandbox_id", id); err != nil {
+		return Sandbox{}, err
+	}
+	record, err := c.store.Sandbox(ctx, id)
+	return c.describe(record), err
+}
+
+// Filter chooses the sandboxes that are in one of the states, if any are given, and have all of the metadata.
+type Filter struct {
+	States []store.State
+	// Metadata is compared as text, so "1" matches the integer too.
+	Metadata map[string]string
+}
+
+func (f Filter) matches(s store.Sandbox) bool {
+	for key, want := range f.Metadata {
+		if value, has := s.Metadata[key]; !has || fmt.Sprint(value) != want {
+			return false
+		}
+	}
+	return len(f.States) == 0 || slices.Contains(f.States, s.State)
+}
+
+// Sandboxes lists those older than beforeID, or all, newest first.
+func (c *Control) Sandboxes(ctx context.Context, filter Filter, beforeID string, limit int) (page []Sandbox, more bool, err error) {
+	for batch := limit + 1; ; batch = max(batch, loadBatch) {
+		records, err := c.store.Sandboxes(ctx, beforeID, batch)
+		for _, record := range records {
+			if beforeID = record.ID; filter.matches(record) && len(page) == limit {
+				return page, true, nil
+			} else if filter.matches(record) {
+				page = append(page, c.describe(record))
+			}
+		}
+		if len(records) < batch {
+			return page, false, err
+		}
+	}
+}
+
+// Stats returns a running sandbox's own figures. That does not count as using it.
+func (c *Control) Stats(ctx context.Context, id string) (Sandbox, wire.Stats, error) {
+	sandbox, err := c.Sandbox(ctx, id)
+	if err != nil {
+		return Sandbox{}, wire.Stats{}, err
+	}
+	agent, err := c.reach(ctx, id, refuse)
+	if err != nil {
+		return Sandbox{}, wire.Stats{}, err
+	}
+	stats, err := agent.Stats(ctx)
+	return sandbox, stats, err
+}
+
+func (c *Control) describe(record store.Sandbox) Sandbox {
+	sandbox := Sandbox{Sandbox: record}
+	c.withEntry(record.ID, func(e *entry) {
+		_, at := e.nextIdle(time.Now())
+		sandbox.IdleAt = at.UTC().Truncate(time.Microsecond)
+	})
+	return sandbox
+}

@@ -1,0 +1,54 @@
+package control
+
+import (
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// Input gives the command a piece of input, and returns once the guest has it. It waits while the command does not read,
+// and across a pause. Like Resize and Signal, it may be called while Next waits.
+func (s *Stream) Input(piece wire.Input, data []byte) error {
+	return s.steer(func(agent *guest.Client) error { return agent.Input(s.ctx, s.command, piece, data) })
+}
+
+// Resize changes the command's terminal.
+func (s *Stream) Resize(size TerminalSize) error {
+	if err := size.check("resize"); err != nil {
+		return err
+	}
+	return s.steer(func(agent *guest.Client) error { return agent.Resize(s.ctx, s.command, size.onWire()) })
+}
+
+// Signal signals the command, unless it has ended.
+func (s *Stream) Signal(number int, toGroup bool) error {
+	if err := checkRange("signal", &number, 1, maxSignal); err != nil {
+		return err
+	}
+	err := s.steer(func(agent *guest.Client) error { return agent.Signal(s.ctx, s.command, number, toGroup) })
+	if err != nil && errs.From(err).Detail("reason") == string(wire.ReasonProcessExited) {
+		return nil
+	}
+	return err
+}
+
+// Abort makes Next fail.
+func (s *Stream) Abort(cause error) { s.holder.end(cause) }
+
+func (s *Stream) steer(call func(*guest.Client) error) error {
+	return s.control.persist(s.ctx, s.sandbox, keepWaiting, call)
+}
+
+// feed gives the command all of its input, in pieces, which outlast a pause.
+func (s *Stream) feed(input []byte) {
+	const pieceBytes = 256 << 10
+	for piece := (wire.Input{Writer: "run"}); !piece.Last; {
+		data := input[:min(pieceBytes, len(input))]
+		input = input[len(data):]
+		piece.Seq, piece.Last = piece.Seq+1, len(input) == 0
+		if err := s.Input(piece, data); err != nil {
+			s.Abort(err)
+			return
+		}
+	}
+}

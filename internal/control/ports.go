@@ -1,0 +1,85 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+// The protocols of a port's session.
+const (
+	ProtocolHTTP = "http"
+	ProtocolTCP  = "tcp"
+)
+
+const (
+	defaultPortTokenLifetime = time.Hour
+	maxPortTokenLifetime     = 7 * 24 * time.Hour
+)
+
+// PortRequest asks for access to one port of a sandbox. Nothing need listen there yet.
+type PortRequest struct {
+	Port     int
+	Protocol string
+	// ExpiresIn is how long the token opens connections. Those that are open go on.
+	ExpiresIn time.Duration
+}
+
+// CreatePortSession returns a session and its token. key is as for CreateCommand.
+func (c *Control) CreatePortSession(ctx context.Context, key, sandbox string, r PortRequest) (store.Command, string, error) {
+	r.Protocol, r.ExpiresIn = cmp.Or(r.Protocol, ProtocolHTTP), cmp.Or(r.ExpiresIn, defaultPortTokenLifetime)
+	switch err := checkRange("port", &r.Port, 1, math.MaxUint16); {
+	case err != nil:
+		return store.Command{}, "", err
+	case r.Protocol != ProtocolHTTP && r.Protocol != ProtocolTCP:
+		return store.Command{}, "", errs.Field("protocol", "must be http or tcp")
+	case r.ExpiresIn < 0 || r.ExpiresIn > maxPortTokenLifetime:
+		return store.Command{}, "", errs.Field("expires_in", "must be 7 days at most")
+	}
+	return c.createSession(ctx, "port", key, sandbox, r, r.ExpiresIn, func(store.Sandbox) store.Command {
+		return store.Command{ID: portID.new(), Traits: store.Traits{Port: uint16(r.Port), Protocol: r.Protocol}}
+	})
+}
+
+// PortConn is a connection to a sandbox's port, which counts as use until it is closed.
+type PortConn struct {
+	*guest.Conn
+	release func()
+}
+
+// Close may be repeated.
+func (p *PortConn) Close() error {
+	p.release()
+	return p.Conn.Close()
+}
+
+// DialPort connects to a session's port. The connection ends with ctx, and when the session is revoked.
+func (c *Control) DialPort(ctx context.Context, session store.Command) (_ *PortConn, err error) {
+	if session.Traits.Port == 0 {
+		return nil, errs.New(errs.Invalid, "the session is a command's, not a port's")
+	}
+	ctx, _, letGo := c.hold(ctx, session.ID)
+	endUse := c.use(session.SandboxID)
+	conn := &PortConn{release: sync.OnceFunc(func() { letGo(); endUse() })}
+	// Read again now that it is held, so that no revocation falls in between.
+	if session, err = c.store.Command(ctx, session.ID); err == nil && session.State == store.CommandRevoked {
+		err = errRevoked
+	}
+	if err == nil {
+		err = c.persist(ctx, session.SandboxID, wakeOrRefuse, func(agent *guest.Client) (err error) {
+			conn.Conn, err = agent.Dial(ctx, session.Traits.Port)
+			return err
+		})
+	}
+	if err != nil {
+		conn.release()
+		return nil, err
+	}
+	return conn, nil
+}

@@ -1,0 +1,73 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+// UpdateRequest changes the settings that it has.
+type UpdateRequest struct {
+	Name     *string
+	Metadata map[string]any // replaces all of it, unless it is nil
+	// Lifetime counts from the request.
+	Lifetime time.Duration
+	Idle     *IdleRequest
+}
+
+// Update queues a change of a sandbox's settings. key is as for Create.
+func (c *Control) Update(ctx context.Context, key, id string, r UpdateRequest) (store.Operation, error) {
+	if err := firstError(
+		checkText("name", *cmp.Or(r.Name, new("")), maxNameBytes), checkMetadata(r.Metadata),
+		checkDuration("lifetime", r.Lifetime), cmp.Or(r.Idle, &IdleRequest{}).check(),
+	); err != nil {
+		return store.Operation{}, err
+	}
+	changes := &store.Changes{Name: r.Name, Metadata: r.Metadata, Deadline: deadlineAfter(r.Lifetime)}
+	if r.Idle != nil {
+		changes.Idle = new(c.resolveIdle(*r.Idle))
+	}
+	return c.enqueue(ctx, key, id, r, store.Update, store.OperationOptions{Changes: changes})
+}
+
+// SetIdleTimeout changes the timeout and keeps its action, starts the idle clock again, and returns once that is done.
+func (c *Control) SetIdleTimeout(ctx context.Context, key, id string, timeout time.Duration) (Sandbox, error) {
+	sandbox, err := c.Sandbox(ctx, id)
+	switch {
+	case err != nil:
+		return Sandbox{}, err
+	case timeout == 0:
+		return Sandbox{}, errs.Field("timeout", "is required")
+	case len(sandbox.Lifetime.Stages) > 0:
+		return Sandbox{}, errs.New(errs.Precondition, "the sandbox has stages rather than one timeout: change its auto_lifecycle with PATCH")
+	}
+	op, err := c.Update(ctx, key, id, UpdateRequest{Idle: &IdleRequest{Timeout: timeout, Action: sandbox.Lifetime.IdleAction}})
+	if err == nil {
+		err = c.complete(ctx, op)
+	}
+	if err != nil {
+		return Sandbox{}, err
+	}
+	return c.Sandbox(ctx, id)
+}
+
+func (c *Control) apply(ctx context.Context, sandbox store.Sandbox, changes store.Changes) error {
+	s := sandbox.Settings
+	s.Name = *cmp.Or(changes.Name, &s.Name)
+	s.Lifetime.Deadline = cmp.Or(changes.Deadline, s.Lifetime.Deadline)
+	s.Lifetime.Idle = *cmp.Or(changes.Idle, &s.Lifetime.Idle)
+	if changes.Metadata != nil {
+		s.Metadata = changes.Metadata
+	}
+	if err := c.store.SetSettings(ctx, sandbox.ID, s); err != nil {
+		return err
+	}
+	c.withEntry(sandbox.ID, func(e *entry) {
+		e.lifetime = s.Lifetime
+		e.touch()
+	})
+	return nil
+}

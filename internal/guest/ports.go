@@ -1,0 +1,34 @@
+package guest
+
+import (
+	"context"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+// Conn is a connection to a port in a guest. It is a net.Conn, and has CloseWrite.
+type Conn struct {
+	*wire.Stream
+	call *call
+}
+
+// Dial connects to a port on the guest's loopback. The connection ends with ctx.
+func (c *Client) Dial(ctx context.Context, port uint16) (*Conn, error) {
+	k, reply, err := c.begin(ctx, wire.Request{Op: wire.OpConnect, Port: port})
+	if err != nil {
+		return nil, err
+	} else if reply.PortClosed {
+		k.end()
+		return nil, errs.New(errs.Guest, "nothing in the sandbox listens on port %d", port).With("reason", "port_closed")
+	}
+	_ = k.stream.SetDeadline(time.Time{}) // a connection may be quiet for any time
+	return &Conn{k.stream, k}, nil
+}
+
+// Close ends both directions.
+func (c *Conn) Close() error {
+	c.call.end()
+	return nil
+}
