@@ -100,7 +100,10 @@ func (s *Store) ReadLayer(ctx context.Context, digest string, read func(tar io.R
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case errors.As(drainErr, new(*fs.PathError)):
+		return drainErr
 	case drainErr != nil || digestFrom(sum) != digest:
+		_ = os.Remove(file.Name()) // An import skips the layers that are there.
 		return errs.New(errs.Precondition, "the layer %s is damaged: run `hutch setup`, or import its template again",
 			file.Name()).With("layer", digest)
 	}

@@ -7,10 +7,10 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
-const (
-	defaultTag        = "latest"
-	maxReferenceBytes = 384
-)
+// DefaultTag is what a bare name means.
+const DefaultTag = "latest"
+
+const maxReferenceBytes = 384
 
 var (
 	namePattern   = regexp.MustCompile(`^[A-Za-z0-9._-]{1,255}$`)
@@ -41,7 +41,7 @@ func parseReference(text string) (ref, error) {
 		}
 		r = ref{name: name, tag: tag}
 	} else {
-		r = ref{name: text, tag: defaultTag}
+		r = ref{name: text, tag: DefaultTag}
 	}
 	if !namePattern.MatchString(r.name) {
 		return ref{}, errs.Field("template", "%q is not name, name:tag or name@sha256:<hex>, "+
@@ -49,6 +49,9 @@ func parseReference(text string) (ref, error) {
 	}
 	return r, nil
 }
+
+// NameOf returns a valid reference's name.
+func NameOf(reference string) string { return reference[:strings.IndexAny(reference+":", ":@")] }
 
 func (r ref) String() string {
 	if r.prefix != "" {

@@ -3,6 +3,7 @@ package image
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -26,22 +27,59 @@ const (
 // RootImage returns the path of a template's read-only EROFS image, which it builds on first use. However many
 // goroutines or processes ask, one builds. Templates with the same layers share an image.
 func (s *Store) RootImage(ctx context.Context, t Template) (path string, err error) {
-	path = s.imagePath(t)
-	if fsutil.Exists(path) {
+	if path = s.imagePath(t); fsutil.Exists(path) {
 		return path, nil
 	}
-	unlock, err := s.lock(ctx, filepath.Base(path))
-	if err != nil {
+	if err := s.UseRootImage(ctx, t, func(string) error { return nil }); err != nil {
 		return "", err
 	}
-	defer unlock()
-	if fsutil.Exists(path) {
-		return path, nil
-	}
-	if err := s.buildImage(ctx, t, path); err != nil {
-		return "", explainHostError(err)
-	}
 	return path, nil
+}
+
+// UseRootImage is RootImage, and keeps the image from being removed while use runs, which should link to it.
+func (s *Store) UseRootImage(ctx context.Context, t Template, use func(path string) error) error {
+	path := s.imagePath(t)
+	unlock, err := s.lock(ctx, filepath.Base(path))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if !fsutil.Exists(path) {
+		if err := s.buildImage(ctx, t, path); err != nil {
+			return explainHostError(err)
+		}
+	}
+	return use(path)
+}
+
+// RootImages returns the paths of those that are built.
+func (s *Store) RootImages() (paths []string, err error) {
+	entries, err := s.list("images")
+	for _, entry := range entries {
+		paths = append(paths, filepath.Join(s.dir, "images", entry.Name()))
+	}
+	return paths, err
+}
+
+// RemoveRootImage takes one of those paths, and leaves it alone during UseRootImage.
+func (s *Store) RemoveRootImage(path string) error { return s.ifUnused(path, os.Remove) }
+
+func (s *Store) ifUnused(image string, act func(path string) error) error {
+	lock := s.lockPath(filepath.Base(image))
+	if err := makeParent(lock); err != nil {
+		return err
+	}
+	unlock, err := fsutil.TryLock(lock)
+	if errors.Is(err, fsutil.ErrLocked) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := act(image); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // HasRootImage reports whether RootImage would return at once.

@@ -1,8 +1,11 @@
 package image
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -36,6 +39,30 @@ func (s *Store) scratch(ctx context.Context) (dir string, remove func(), err err
 		_ = os.RemoveAll(dir) // The next sweep tries again.
 		disown()
 	}, nil
+}
+
+// Spool uncompresses a tar into a temporary file for use, and checks it as AddLayer does, within MaxTemplateBytes.
+func (s *Store) Spool(ctx context.Context, tar io.Reader, use func(plain *io.SectionReader) error) error {
+	dir, remove, err := s.scratch(ctx)
+	if err != nil {
+		return err
+	}
+	defer remove()
+	file, err := os.Create(filepath.Join(dir, "archive"))
+	if err != nil {
+		return explainHostError(err)
+	}
+	defer file.Close()
+	buffered := bufio.NewWriterSize(file, bufferBytes)
+	checkErr := copyArchive(buffered, contextReader{ctx, tar}, limits{bytes: MaxTemplateBytes, entries: MaxLayerEntries})
+	size, fileErr := int64(0), buffered.Flush()
+	if fileErr == nil {
+		size, fileErr = file.Seek(0, io.SeekCurrent)
+	}
+	if err := cmp.Or(ctx.Err(), fileErr, checkErr); err != nil {
+		return explainHostError(err)
+	}
+	return use(io.NewSectionReader(file, 0, size))
 }
 
 // sweep ignores failures: leftovers waste space, but must not stop new work.

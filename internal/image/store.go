@@ -35,10 +35,11 @@ var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 // Store is a folder of templates. Several goroutines and processes may use it at once.
 type Store struct {
 	dir string
+	now func() time.Time
 }
 
 // NewStore returns the store in dir, without touching the folder.
-func NewStore(dir string) *Store { return &Store{dir: dir} }
+func NewStore(dir string) *Store { return &Store{dir: dir, now: time.Now} }
 
 func (s *Store) pathOf(folder, digest, suffix string) string {
 	return filepath.Join(s.dir, folder, strings.TrimPrefix(digest, digestPrefix)+suffix)
@@ -46,7 +47,7 @@ func (s *Store) pathOf(folder, digest, suffix string) string {
 
 // lock waits for the lock of that name. It polls, because flock cannot be cancelled.
 func (s *Store) lock(ctx context.Context, name string) (unlock func(), err error) {
-	path := filepath.Join(s.dir, "locks", name)
+	path := s.lockPath(name)
 	if err := makeParent(path); err != nil {
 		return nil, err
 	}
@@ -62,6 +63,8 @@ func (s *Store) lock(ctx context.Context, name string) (unlock func(), err error
 		}
 	}
 }
+
+func (s *Store) lockPath(name string) string { return filepath.Join(s.dir, "locks", name) }
 
 // publish moves a finished file to its place, durably.
 func publish(from, to string) error {

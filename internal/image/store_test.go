@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -77,6 +78,7 @@ func TestFormat1Opens(t *testing.T) {
 
 func TestStoreWritesFormat1(t *testing.T) {
 	s := NewStore(filepath.Join(t.TempDir(), "new"))
+	s.now = func() time.Time { return time.Time{} } // A name's times may be absent.
 	bare := addTemplate(t, s)
 	full := must(s.Add(bare.Layers, goldenConfig))
 	must(s.Add(bare.Layers, Config{Env: map[string]string{}}))

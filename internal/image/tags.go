@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -29,20 +30,52 @@ type index struct {
 type history struct {
 	Tags    map[string]string `json:"tags"`
 	Digests []string          `json:"digests"` // all that a tag of this name has pointed to, oldest first
+
+	CreatedAt time.Time `json:"created_at,omitzero"`
+	UpdatedAt time.Time `json:"updated_at,omitzero"`
+}
+
+// CheckTag refuses a reference that Tag would.
+func CheckTag(reference string) error {
+	_, err := parseTag(reference)
+	return err
+}
+
+func parseTag(reference string) (ref, error) {
+	r, err := parseReference(reference)
+	if err == nil && r.tag == "" {
+		err = errs.Field("template", "%q names a digest, which cannot move: give name or name:tag", reference)
+	}
+	return r, err
 }
 
 // Tag points "name" or "name:tag" at a stored template.
 func (s *Store) Tag(reference, digest string) error {
-	r, err := parseReference(reference)
+	r, err := parseTag(reference)
 	if err != nil {
 		return err
-	}
-	if r.tag == "" {
-		return errs.Field("template", "%q names a digest, which cannot move: give name or name:tag", reference)
 	}
 	if _, err := s.Get(digest); err != nil {
 		return err
 	}
+	return s.changeIndex(func(known index) (changed bool, _ error) {
+		named := known.Names[r.name]
+		if named.Tags[r.tag] == digest {
+			return false, nil
+		}
+		if named.UpdatedAt = s.now().UTC(); len(named.Digests) == 0 {
+			named.Tags, named.CreatedAt = map[string]string{}, named.UpdatedAt
+		}
+		named.Tags[r.tag] = digest
+		if !slices.Contains(named.Digests, digest) {
+			named.Digests = append(named.Digests, digest)
+		}
+		known.Names[r.name] = named
+		return true, nil
+	})
+}
+
+func (s *Store) changeIndex(change func(index) (changed bool, err error)) error {
 	unlock, err := s.lock(context.Background(), "tags")
 	if err != nil {
 		return err
@@ -52,18 +85,9 @@ func (s *Store) Tag(reference, digest string) error {
 	if err != nil {
 		return err
 	}
-	named := known.Names[r.name]
-	if named.Tags[r.tag] == digest {
-		return nil
+	if changed, err := change(known); err != nil || !changed {
+		return err
 	}
-	if named.Tags == nil {
-		named.Tags = map[string]string{}
-	}
-	named.Tags[r.tag] = digest
-	if !slices.Contains(named.Digests, digest) {
-		named.Digests = append(named.Digests, digest)
-	}
-	known.Names[r.name] = named
 	return fsutil.WriteJSON(s.indexPath(), known)
 }
 

@@ -8,9 +8,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -23,9 +22,8 @@ import (
 )
 
 const (
-	maxBootSnapshots = 16
-	stagingPrefix    = ".tmp-"
-	warmUpTimeout    = 30 * time.Second
+	stagingPrefix = ".tmp-"
+	warmUpTimeout = 30 * time.Second
 	// settleTime lets the guest's kernel finish the work that it puts off, which every sandbox would otherwise begin with.
 	settleTime = 500 * time.Millisecond
 )
@@ -48,10 +46,14 @@ type bootCache struct {
 
 	// inUse is read-locked during a clone, and locked to remove a snapshot.
 	inUse sync.RWMutex
+
+	budgetBytes atomic.Int64
+	evicting    sync.Mutex
 }
 
 func newBootCache(dir string, templates *image.Store, log *slog.Logger) *bootCache {
 	c := &bootCache{dir: dir, templates: templates, log: log}
+	c.budgetBytes.Store(DefaultCacheMiB << 20)
 	c.lifetime, c.end = context.WithCancel(context.Background())
 	return c
 }
@@ -61,10 +63,11 @@ func (c *bootCache) close() {
 	c.building.Wait()
 }
 
-// path is <what the user asked for>-<today's parts>.
+// path is <what the user asked for>-<today's parts>. The first half starts with what parseSnapshotName reads.
 func (c *bootCache) path(rt runtime.Runtime, spec Spec) (string, error) {
 	parts, err := rt.Inspect()
-	return filepath.Join(c.dir, fmt.Sprintf("%.12x-%s", sha256.Sum256(fmt.Append(nil, spec)), parts.Fingerprint())), err
+	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%d.%.6x-%s", shortDigest(spec.TemplateDigest), spec.Size.VCPU, spec.Size.MemoryMiB,
+		sha256.Sum256(fmt.Append(nil, spec)), parts.Fingerprint())), err
 }
 
 // clone makes dir a running machine. fresh is false only if that was tried from a snapshot that was there before.
@@ -98,6 +101,12 @@ func (c *bootCache) await(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 		if fsutil.Exists(path) {
 			return nil, nil
 		}
+		// A boot that fails may have made a root image, too.
+		defer func() {
+			if err := c.evict(filepath.Base(path)); err != nil {
+				c.log.Warn("cannot remove old boot snapshots", "error", err)
+			}
+		}()
 		return nil, c.build(c.lifetime, rt, spec, path)
 	})
 	outcome := make(chan error, 1)
@@ -119,16 +128,13 @@ func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 	if err != nil {
 		return err
 	}
-	rootImage, err := c.templates.RootImage(ctx, template)
-	if err != nil {
-		return err
-	}
 	staging, err := os.MkdirTemp(c.dir, stagingPrefix)
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(staging) //nolint:errcheck // the next start sweeps it
-	if err := rt.Format(ctx, staging, spec.Size, rootImage); err != nil {
+	err = c.templates.UseRootImage(ctx, template, func(rootImage string) error { return rt.Format(ctx, staging, spec.Size, rootImage) })
+	if err != nil {
 		return err
 	}
 	if err := bootAndSuspend(ctx, rt, staging, template.Config); err != nil {
@@ -139,9 +145,6 @@ func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 	}
 	c.log.Info("booted a template", "template", spec.TemplateDigest, "runtime", spec.Runtime.String(),
 		"vcpu", spec.Size.VCPU, "memory_mib", spec.Size.MemoryMiB, "took", time.Since(start).Round(time.Millisecond))
-	if err := c.evict(filepath.Base(path)); err != nil {
-		c.log.Warn("cannot remove old boot snapshots", "error", err)
-	}
 	return nil
 }
 
@@ -154,6 +157,9 @@ func bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir string, config 
 	r := newResident(machine, "template", false)
 	defer r.disconnect()
 	if err := r.resume(ctx, bootTimeout); err != nil {
+		return err
+	}
+	if err := startTemplate(ctx, r.agent.Load(), config); err != nil {
 		return err
 	}
 	warm(ctx, r.agent.Load(), config)
@@ -174,27 +180,6 @@ func warm(ctx context.Context, agent *guest.Client, config image.Config) {
 	case <-time.After(settleTime):
 	case <-ctx.Done():
 	}
-}
-
-// evict removes the snapshots that newest replaces, and then the least recently used.
-func (c *bootCache) evict(newest string) error {
-	entries, err := os.ReadDir(c.dir)
-	request, _, _ := strings.Cut(newest, "-")
-	var others []os.FileInfo
-	for _, entry := range entries {
-		if name := entry.Name(); name == newest || strings.HasPrefix(name, stagingPrefix) {
-			continue
-		} else if strings.HasPrefix(name, request) {
-			err = errors.Join(err, c.remove(filepath.Join(c.dir, name)))
-		} else if info, err := entry.Info(); err == nil {
-			others = append(others, info)
-		}
-	}
-	slices.SortFunc(others, func(a, b os.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	for _, info := range others[min(len(others), maxBootSnapshots-1):] {
-		err = errors.Join(err, c.remove(filepath.Join(c.dir, info.Name())))
-	}
-	return err
 }
 
 func (c *bootCache) discard(rt runtime.Runtime, spec Spec) error {

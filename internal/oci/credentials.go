@@ -17,22 +17,23 @@ type Credentials struct {
 	RegistryToken string
 }
 
-// FindCredentials looks up a reference's registry in this user's Docker credential files and helpers. It returns nil
-// if they hold nothing for it.
-func FindCredentials(ctx context.Context, reference, defaultRegistry string) (*Credentials, error) {
+// FindCredentials looks up a reference's registry in this user's Docker credential files and helpers. If they hold
+// something, the reference that it returns names that registry, so that a server with another default cannot send the
+// credentials elsewhere.
+func FindCredentials(ctx context.Context, reference, defaultRegistry string) (string, *Credentials, error) {
 	ref, err := parseReference(reference, Options{DefaultRegistry: defaultRegistry})
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	auth, err := authenticator(ctx, ref, nil)
 	if err != nil || auth == authn.Anonymous {
-		return nil, err
+		return reference, nil, err
 	}
 	found, err := authn.Authorization(ctx, auth)
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
-	return &Credentials{found.Username, found.Password, found.IdentityToken, found.RegistryToken}, nil
+	return ref.Name(), &Credentials{found.Username, found.Password, found.IdentityToken, found.RegistryToken}, nil
 }
 
 func authenticator(ctx context.Context, ref name.Reference, given *Credentials) (authn.Authenticator, error) {

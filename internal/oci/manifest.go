@@ -32,26 +32,34 @@ type document struct {
 	Layers    []v1.Descriptor `json:"layers"`
 }
 
-// follow goes from an index or a manifest to the image for this host.
-func follow(ctx context.Context, from blobs, data []byte) (s source, err error) {
-	for range maxIndexDepth {
-		var doc document
-		if err := json.Unmarshal(data, &doc); err != nil {
-			return s, malformed("a manifest cannot be read (%w)", err)
-		}
-		if doc.Config != nil {
-			return s, s.fill(ctx, from, doc)
-		}
-		chosen, err := choose(doc.Manifests)
-		if err != nil {
-			return s, err
-		}
-		if data, err = readDocument(ctx, from.manifest, chosen); err != nil {
-			return s, err
-		}
-		s.inputs = append(s.inputs, image.Input{Kind: image.InputImage, Digest: chosen.Digest.String()})
+// follow goes from an index or a manifest to the image for this host, through at most depth indexes.
+func follow(ctx context.Context, from blobs, data []byte, depth int) (s source, err error) {
+	var doc document
+	if err := json.Unmarshal(data, &doc); err != nil {
+		return s, malformed("a manifest cannot be read (%w)", err)
 	}
-	return s, malformed("its indexes nest over %d deep", maxIndexDepth)
+	if doc.Config == nil {
+		return followIndex(ctx, from, doc.Manifests, depth)
+	}
+	err = s.fill(ctx, from, doc)
+	return s, err
+}
+
+func followIndex(ctx context.Context, from blobs, manifests []v1.Descriptor, depth int) (source, error) {
+	if depth == 0 {
+		return source{}, malformed("its indexes nest over %d deep", maxIndexDepth)
+	}
+	chosen, err := choose(manifests)
+	if err != nil {
+		return source{}, err
+	}
+	data, err := readDocument(ctx, from.manifest, chosen)
+	if err != nil {
+		return source{}, err
+	}
+	s, err := follow(ctx, from, data, depth-1)
+	s.inputs = slices.Insert(s.inputs, 0, image.Input{Kind: image.InputImage, Digest: chosen.Digest.String()})
+	return s, err
 }
 
 func (s *source) fill(ctx context.Context, from blobs, doc document) (err error) {

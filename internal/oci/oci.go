@@ -41,8 +41,6 @@ type Options struct {
 	Credentials *Credentials
 	// Configure, if set, changes the image's settings before they are stored.
 	Configure func(*image.Config)
-	// Progress, if set, gets a line for each layer. Calls may overlap.
-	Progress func(line string)
 }
 
 // source is an image, wherever it is.
@@ -50,6 +48,8 @@ type source struct {
 	config []byte
 	layers []opener
 	inputs []image.Input
+	// local says that the layers are at hand, so that even those that are stored already are worth checking.
+	local bool
 }
 
 // opener opens a layer, which may be compressed.
@@ -78,16 +78,10 @@ func (s source) store(ctx context.Context, store *image.Store, options Options) 
 	group.SetLimit(parallelLayers)
 	for i, open := range s.layers {
 		layers[i] = file.RootFS.DiffIDs[i].String()
-		digest, label := layers[i], fmt.Sprintf("layer %d of %d", i+1, len(layers))
 		group.Go(func() error {
-			if store.KeepLayer(digest) {
-				options.say("%s: already stored", label)
-				return nil
+			if err := s.storeLayer(groupCtx, store, open, layers[i]); err != nil {
+				return within(fmt.Sprintf("layer %d of %d", i+1, len(layers)), err)
 			}
-			if err := storeLayer(groupCtx, store, open, digest); err != nil {
-				return within(label, err)
-			}
-			options.say("%s: stored", label)
 			return nil
 		})
 	}
@@ -97,13 +91,39 @@ func (s source) store(ctx context.Context, store *image.Store, options Options) 
 	return store.Add(layers, config, append(s.inputs, image.Input{Kind: image.InputImageConfig, Digest: digestOf(s.config)})...)
 }
 
-func storeLayer(ctx context.Context, store *image.Store, open opener, digest string) error {
+func (s source) storeLayer(ctx context.Context, store *image.Store, open opener, digest string) error {
+	stored := store.KeepLayer(digest)
+	if stored && !s.local {
+		return nil
+	}
 	packed, err := open(ctx)
 	if err != nil {
 		return err
 	}
 	defer packed.Close()
+	if stored {
+		return checkCopy(ctx, store, open, packed, digest)
+	}
 	return store.AddLayerAs(ctx, packed, digest)
+}
+
+// checkCopy checks an archive's copy of a stored layer, if it can by one of its digests alone, which is far quicker than
+// storing it again.
+func checkCopy(ctx context.Context, store *image.Store, open opener, packed io.Reader, digest string) error {
+	if _, hasDigest := packed.(*checked); hasDigest {
+		_, err := io.Copy(io.Discard, packed)
+		return err
+	}
+	sum := sha256.New()
+	if _, err := io.Copy(sum, packed); err != nil || fmt.Sprintf("sha256:%x", sum.Sum(nil)) == digest {
+		return err
+	}
+	again, err := open(ctx)
+	if err != nil {
+		return err
+	}
+	defer again.Close()
+	return store.AddLayerAs(ctx, again, digest)
 }
 
 // settings reads an image's as Docker does.
@@ -125,12 +145,6 @@ func (o Options) settings(c v1.Config) (image.Config, error) {
 		o.Configure(&config)
 	}
 	return config, config.Validate()
-}
-
-func (o Options) say(format string, args ...any) {
-	if o.Progress != nil {
-		o.Progress(fmt.Sprintf(format, args...))
-	}
 }
 
 // runsHere gives the benefit of the doubt to an image that does not say.

@@ -77,7 +77,7 @@ func (r repository) pull(ctx context.Context, store *image.Store, ref name.Refer
 	if len(top.Manifest) > MaxDocumentBytes {
 		return image.Template{}, documentTooLarge()
 	}
-	s, err := follow(ctx, r, top.Manifest)
+	s, err := follow(ctx, r, top.Manifest, maxIndexDepth)
 	if err != nil {
 		return image.Template{}, err
 	}

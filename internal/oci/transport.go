@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 )
@@ -36,11 +37,15 @@ func newTransport(insecure []string) registryTransport {
 }
 
 func (t registryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	host := r.URL.Hostname()
-	if r.URL.Scheme == "http" && host != "localhost" && !net.ParseIP(host).IsLoopback() && !slices.Contains(t.insecure, r.URL.Host) {
+	if r.URL.Scheme == "http" && !t.allowsHTTP(r.URL.Host) {
 		return nil, fmt.Errorf("plain HTTP needs a server started with --insecure-registry %s", r.URL.Host)
 	}
 	return t.Transport.RoundTrip(r)
+}
+
+func (t registryTransport) allowsHTTP(address string) bool {
+	host := (&url.URL{Host: address}).Hostname()
+	return host == "localhost" || net.ParseIP(host).IsLoopback() || slices.Contains(t.insecure, address)
 }
 
 type impatientConn struct{ net.Conn }

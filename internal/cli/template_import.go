@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/client"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/oci"
+)
+
+// looksLikeFile keeps a mistyped path from being sent to a registry.
+var looksLikeFile = regexp.MustCompile(`^[./~]|/$|\.(tar|tgz|txz|gz|xz|zst)$`)
+
+type importFlags struct {
+	start, ready, image string
+	readyTimeout        time.Duration
+	requirePinned       bool
+}
+
+func templateImportCommand(g *globals) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "import NAME[:TAG] SOURCE",
+		Short: "Make a template from an image, and print its digest",
+		Long: "Make a template from an image, and print its digest.\n\n" +
+			"SOURCE is a registry's reference, an OCI layout (a folder or a tar), an archive of `docker save`, or a tar of a\n" +
+			"root file system. A tar may be compressed, and - reads one from standard input.",
+		Args: takes(2, 2),
+	}
+	var f importFlags
+	flags := command.Flags()
+	flags.StringVar(&f.start, "start", "", "a command to run at boot and keep running: a line for /bin/sh, or a JSON array")
+	flags.StringVar(&f.ready, "ready", "", "a command that succeeds once the template is ready, written likewise")
+	flags.Var(duration{&f.readyTimeout}, "ready-timeout", "how long that may take (default 1m)")
+	flags.StringVar(&f.image, "image", "", "which image to take from an archive or a layout that has several")
+	flags.BoolVar(&f.requirePinned, "require-pinned", false, "refuse a registry's reference that names no digest")
+	asSettings(flags, "require-pinned")
+	asJSON := flags.Bool("json", false, "print JSON")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		api, err := g.connect(command.Context())
+		if err != nil {
+			return err
+		}
+		t, err := f.run(command.Context(), api, args[0], args[1])
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(t)
+		}
+		for _, variant := range t.Variants {
+			fmt.Fprintln(os.Stdout, printable(variant.ContentHash))
+		}
+		return nil
+	}
+	return command
+}
+
+func (f importFlags) run(ctx context.Context, api *client.Client, name, source string) (apiv1.Template, error) {
+	startup := apiv1.TemplateStartup{Start: commandLine(f.start), Ready: commandLine(f.ready), ReadyTimeout: apiv1.Duration(f.readyTimeout)}
+	if source == "-" || fsutil.Exists(source) || looksLikeFile.MatchString(source) {
+		archive, err := openArchive(source)
+		if err != nil {
+			return apiv1.Template{}, err
+		}
+		defer archive.Close()
+		hint("uploading " + source)
+		label := strings.ToValidUTF8(filepath.Base(source), "?")
+		return api.UploadTemplate(ctx, name, archive, apiv1.UploadTemplateOptions{Source: label, Image: f.image, TemplateStartup: startup})
+	}
+	if f.image != "" {
+		return apiv1.Template{}, fmt.Errorf("--image is for an archive or a layout, and there is no file %s", source)
+	}
+	reference, credentials, err := oci.FindCredentials(ctx, source, os.Getenv("HUTCH_DEFAULT_REGISTRY"))
+	if err != nil {
+		return apiv1.Template{}, err
+	}
+	hint("pulling " + source)
+	return api.ImportTemplate(ctx, name, apiv1.ImportTemplateRequest{
+		Image: reference, Credentials: (*apiv1.RegistryCredentials)(credentials), RequirePinned: f.requirePinned, TemplateStartup: startup,
+	})
+}
+
+// commandLine reads a command as a Dockerfile's CMD is read.
+func commandLine(text string) (argv []string) {
+	if text == "" || strings.HasPrefix(text, "[") && json.Unmarshal([]byte(text), &argv) == nil {
+		return argv
+	}
+	return []string{"/bin/sh", "-c", text}
+}
+
+func openArchive(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(os.Stdin), nil
+	}
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+	case !info.IsDir():
+		return os.Open(path)
+	case !fsutil.Exists(filepath.Join(path, "oci-layout")):
+		return nil, fmt.Errorf("the folder %s is not an OCI layout: for a root file system, give a tar (`tar -C %[1]s -c .`); "+
+			"for an image in a registry, name its host", path)
+	}
+	r, w := io.Pipe()
+	go func() { _ = w.CloseWithError(packLayout(w, os.DirFS(path))) }()
+	return r, nil
+}
+
+// packLayout sends only what belongs to a layout, and no times or owners, so that one layout is always the same archive.
+func packLayout(w io.Writer, layout fs.FS) error {
+	blobs, err := fs.Glob(layout, "blobs/sha256/*")
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(w)
+	for _, name := range append([]string{"oci-layout", "index.json"}, blobs...) {
+		if err := packLayoutFile(archive, layout, name); err != nil {
+			return fmt.Errorf("read the layout: %w", err)
+		}
+	}
+	return archive.Close()
+}
+
+func packLayoutFile(archive *tar.Writer, layout fs.FS, name string) error {
+	info, err := fs.Stat(layout, name)
+	if err != nil || !info.Mode().IsRegular() {
+		return err
+	}
+	file, err := layout.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: info.Size()}); err != nil {
+		return err
+	}
+	_, err = io.Copy(archive, file)
+	return err
+}

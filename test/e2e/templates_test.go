@@ -1,0 +1,330 @@
+package e2e
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/testhost"
+)
+
+// layerEntry is one of a test image's files.
+type layerEntry struct {
+	tar.Header
+	content []byte
+}
+
+func layerFile(name, content string) layerEntry {
+	return layerEntry{tar.Header{Name: name, Mode: 0o644}, []byte(content)}
+}
+
+func layerTar(t testing.TB, entries ...layerEntry) []byte {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	for _, e := range entries {
+		e.Size, e.Format = int64(len(e.content)), tar.FormatPAX
+		check(t, w.WriteHeader(&e.Header))
+		_, err := w.Write(e.content)
+		check(t, err)
+	}
+	check(t, w.Close())
+	return archive.Bytes()
+}
+
+var smallRootNames = regexp.MustCompile(`^/(bin|lib|lib64|(usr/)?bin/(sh|dash|cat|env|id|ls|sleep|stat)|` +
+	`(usr/)?lib[^/]*/([^/]+/)?(ld-linux|libc\.|libselinux|libpcre2-8)[^/]*)$`)
+
+// smallRoot is a shell and a few tools, with glibc, out of base.
+var smallRoot = sync.OnceValues(func() (entries []layerEntry, err error) {
+	templates := image.NewStore(filepath.Join(os.Getenv(testhost.EnvData), "templates"))
+	base, err := templates.Resolve("base")
+	if err != nil {
+		return nil, err
+	}
+	err = templates.ReadLayer(context.Background(), base.Layers[0], func(r io.Reader) error {
+		for archive := tar.NewReader(r); ; {
+			header, err := archive.Next()
+			if errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if smallRootNames.MatchString(path.Join("/", header.Name)) {
+				content, _ := io.ReadAll(archive) // Next fails in turn
+				entries = append(entries, layerEntry{*header, content})
+			}
+		}
+	})
+	return entries, err
+})
+
+func smallRootTar(t testing.TB, more ...layerEntry) []byte {
+	entries, err := smallRoot()
+	check(t, err)
+	return layerTar(t, append(entries[:len(entries):len(entries)], more...)...)
+}
+
+func smallRootProgram(t testing.TB, name string) []byte {
+	entries, err := smallRoot()
+	for _, e := range entries {
+		if path.Base(e.Name) == name {
+			return e.content
+		}
+	}
+	t.Fatalf("base has no %s: %v", name, err)
+	return nil
+}
+
+func imageLayer(t testing.TB, content []byte) v1.Layer {
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil },
+		tarball.WithCompressedCaching)
+	check(t, err)
+	return layer
+}
+
+func imageFrom(t testing.TB, config v1.Config, layers ...v1.Layer) v1.Image {
+	made, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config})
+	check(t, err)
+	made, err = mutate.AppendLayers(made, layers...)
+	check(t, err)
+	return made
+}
+
+// loopbackRegistry returns its address. With a password, it lets only the user "me" pull.
+func loopbackRegistry(t testing.TB, password string) (address string, push func(repository string, i v1.Image)) {
+	inner := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, given, _ := r.BasicAuth(); given != password && !strings.HasPrefix(r.UserAgent(), "pusher") {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		inner.ServeHTTP(w, r)
+	}))
+	t.Cleanup(server.Close)
+	address = server.Listener.Addr().String()
+	return address, func(repository string, i v1.Image) {
+		ref, err := name.ParseReference(address + "/" + repository)
+		check(t, err)
+		check(t, remote.Write(ref, i, remote.WithUserAgent("pusher")))
+	}
+}
+
+func (h *host) createFrom(t testing.TB, template string, env map[string]string) sandbox {
+	t.Helper()
+	created, err := h.api.Create(bounded(t), apiv1.CreateSandboxRequest{Template: template, Env: env})
+	check(t, err)
+	t.Cleanup(func() { _ = h.api.Delete(context.Background(), created.ID) }) // the test may have
+	return sandbox{h, created.ID}
+}
+
+func (h *host) template(t testing.TB, args ...string) result {
+	t.Helper()
+	return hutch(t, h.data, append([]string{"template"}, args...)...)
+}
+
+func TestAnImportedImageBehavesAsUnderDocker(t *testing.T) {
+	h := ownHost(t, testhost.Data(t))
+	const netRaw = "\x01\x00\x00\x02\x00\x20\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+	made := imageFrom(t,
+		v1.Config{User: "app", WorkingDir: "/srv/new", Env: []string{"PATH=/opt/bin:/usr/bin:/bin", "A=image", "B=image", "C=image"}},
+		imageLayer(t, smallRootTar(t,
+			layerFile("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1234:77::/data:/bin/sh\n"),
+			layerFile("etc/group", "app:x:77:\nextra:x:78:app\n"),
+			layerFile("w/gone", "old"), layerFile("w/kept", "old"), layerFile("w/opaque/old", "old"))),
+		imageLayer(t, layerTar(t,
+			layerFile("w/opaque/new", "new"), layerFile("w/opaque/.wh..wh..opq", ""),
+			layerEntry{Header: tar.Header{Typeflag: tar.TypeLink, Name: "w/.wh.gone", Linkname: "w/opaque/.wh..wh..opq"}},
+			layerEntry{Header: tar.Header{Typeflag: tar.TypeLink, Name: "w/linked", Linkname: "w/kept"}},
+			layerEntry{Header: tar.Header{Typeflag: tar.TypeDir, Name: "data", Mode: 0o700, Uid: 1234, Gid: 77}},
+			layerEntry{tar.Header{Name: "opt/bin/setuid-id", Mode: 0o4755}, smallRootProgram(t, "id")},
+			layerEntry{
+				tar.Header{Name: "opt/bin/capable-cat", Mode: 0o755, PAXRecords: map[string]string{"SCHILY.xattr.security.capability": netRaw}},
+				smallRootProgram(t, "cat"),
+			})))
+	address, push := loopbackRegistry(t, "secret")
+	push("app:1", made)
+
+	// The credentials are the CLI's: the server has none.
+	folder := t.TempDir()
+	check(t, os.WriteFile(folder+"/config.json", fmt.Appendf(nil, `{"auths":{%q:{"username":"me","password":"secret"}}}`, address), 0o600))
+	contains(t, "a pull without credentials", h.template(t, "import", "app", address+"/app:1").stderr, "docker login")
+	t.Setenv("DOCKER_CONFIG", folder)
+	pulled := h.template(t, "import", "app", address+"/app:1")
+	equal(t, "a pull's errors", pulled.stderr, "")
+	digest := strings.TrimSpace(pulled.stdout)
+
+	written, err := layout.Write(folder+"/layout", empty.Index)
+	check(t, err)
+	check(t, written.AppendImage(made))
+	equal(t, "a layout's import", h.template(t, "import", "app:layout", folder+"/layout"), pulled)
+	manifest, err := made.Digest()
+	check(t, err)
+	contains(t, "the inputs", h.template(t, "inspect", "app:latest").stdout, manifest.String()+" image "+address+"/app:1")
+
+	s := h.createFrom(t, "app", map[string]string{"B": "create", "C": "create"})
+	equal(t, "the sandbox's template", s.describe(t).TemplateDigest, digest)
+	request := script(`id; pwd; echo $HOME $PATH $A $B $C`)
+	request.Env = map[string]string{"C": "command"}
+	stdout, stderr, _ := s.exec(t, request)
+	equal(t, "the settings", stdout+stderr,
+		"uid=1234(app) gid=77(app) groups=77(app),78(extra)\n/srv/new\n/data /opt/bin:/usr/bin:/bin image create command\n")
+	equal(t, "the files", s.sh(t, `echo $(ls -A /w /w/opaque; cat /w/linked)`), "/w: kept linked opaque /w/opaque: new old")
+	equal(t, "an owner", s.sh(t, `stat -c '%u:%g %a' /data`), "1234:77 700")
+	equal(t, "a setuid program's user", s.sh(t, `setuid-id -u`), "0")
+}
+
+func TestTheLifeOfATemplate(t *testing.T) {
+	h := ownHost(t, testhost.Data(t))
+	equal(t, "the first pruning", h.template(t, "prune").code, 0)
+	before := bytesUnder(t, h.data.Templates())
+	// This image has no shell, no libc and no accounts.
+	program, err := os.ReadFile(testhost.Program("hutch"))
+	check(t, err)
+	root := filepath.Join(t.TempDir(), "root.tar")
+	check(t, os.WriteFile(root, layerTar(t, layerEntry{tar.Header{Name: "bin/hutch", Mode: 0o755}, program}), 0o600))
+	first := strings.TrimSpace(h.template(t, "import", "tool", root).stdout)
+	s := h.createFrom(t, "tool", nil)
+	stdout, _, _ := s.exec(t, apiv1.CreateCommandRequest{Command: []string{"hutch", "--version"}})
+	contains(t, "the output", stdout, "hutch version")
+	h.call(t, http.MethodGet, "/v1/templates/tool", "").expect(t, http.StatusOK,
+		"variants.0.reference", "tool:latest", "variants.0.content_hash", first, "variants.0.snapshots.0.memory_mib", "1024")
+
+	// The tag moves, and the digest stays.
+	_, err = h.api.UploadTemplate(bounded(t), "tool", bytes.NewReader(layerTar(t, layerFile("a", "b"))), apiv1.UploadTemplateOptions{})
+	check(t, err)
+	equal(t, "tagging", h.template(t, "tag", "tool@"+first, "alias:v1"), result{})
+	h.call(t, http.MethodGet, "/v1/templates?limit=1", "").expect(t, http.StatusOK, "data.0.variants.0.reference", "alias:v1")
+	contains(t, "the list", strings.Join(strings.Fields(h.template(t, "ls").stdout), " "), "tool - "+first[:19])
+
+	h.call(t, http.MethodDelete, "/v1/templates/tool", "").expect(t, http.StatusConflict)
+	contains(t, "removing what is in use", h.template(t, "rm", "tool@"+first).stderr, s.id)
+	equal(t, "removing another name of it", h.template(t, "rm", "alias"), result{})
+	equal(t, "pruning", h.template(t, "prune").stderr, "hutch: freed 0.0 MiB (templates: 0, layers: 0)\n")
+	check(t, h.api.Delete(bounded(t), s.id))
+	equal(t, "removing", h.template(t, "rm", "tool"), result{})
+	h.call(t, http.MethodGet, "/v1/templates/tool", "").expect(t, http.StatusNotFound)
+	snapshots, _ := filepath.Glob(h.data.BootSnapshots() + "/" + first[7:19] + "*")
+	equal(t, "its boot snapshots", len(snapshots), 0)
+	equal(t, "the bytes left", bytesUnder(t, h.data.Templates()), before)
+}
+
+func TestBadImportsMakeNoTemplate(t *testing.T) {
+	address, push := loopbackRegistry(t, "")
+	h := ownHost(t, testhost.Data(t), "--require-pinned", "--default-registry", address)
+	made := imageFrom(t, v1.Config{}, imageLayer(t, layerTar(t, layerFile("a", "b"))))
+	push("app", made)
+	folder := t.TempDir()
+	check(t, os.WriteFile(folder+"/cut.tar", smallRootTar(t)[:1<<20], 0o600))
+	check(t, os.WriteFile(folder+"/junk.tar", bytes.Repeat([]byte("junk"), 8<<20), 0o600))
+	for args, want := range map[string]string{
+		"new " + address + "/app":                        "names no digest",
+		"new " + folder + "/cut.tar":                     "truncated",
+		"new " + folder + "/junk.tar":                    "not a tar",
+		"new " + folder + "/absent":                      "no such file",
+		"new " + folder:                                  "not an OCI layout",
+		"a/b " + folder + "/junk.tar":                    "is not name",
+		"new --ready-timeout 1s " + folder + "/junk.tar": "needs ready",
+	} {
+		got := h.template(t, append([]string{"import"}, strings.Fields(args)...)...)
+		equal(t, args+": the code", got.code, 1)
+		contains(t, args, got.stderr, want)
+	}
+	// A path in a request is never opened.
+	h.call(t, http.MethodPost, "/v1/templates/new:import", `{"image":"`+folder+`/cut.tar"}`).expect(t, http.StatusBadRequest)
+	h.call(t, http.MethodGet, "/v1/templates/new", "").expect(t, http.StatusNotFound)
+	digest, err := made.Digest()
+	check(t, err)
+	h.call(t, http.MethodPost, "/v1/templates/new%3Av1:import", `{"image":"`+address+`/app@`+digest.String()+`"}`).
+		expect(t, http.StatusOK, "variants.0.reference", "new:v1", "variants.0.inputs.0.digest", digest.String())
+}
+
+func TestStartAndReady(t *testing.T) {
+	h := ownHost(t, testhost.Data(t))
+	upload := func(start, ready string, timeout time.Duration) {
+		_, err := h.api.UploadTemplate(bounded(t), "warm", bytes.NewReader(smallRootTar(t)), apiv1.UploadTemplateOptions{
+			TemplateStartup: apiv1.TemplateStartup{Start: script(start).Command, Ready: script(ready).Command, ReadyTimeout: apiv1.Duration(timeout)},
+		})
+		check(t, err)
+	}
+	upload(`sleep 1; echo $$ $(id -u) >>/started; exec sleep 1d`, `cat /started`, 0)
+	s, other := h.createFrom(t, "warm", nil), h.createFrom(t, "warm", nil)
+	const stillRuns = `read pid user </started; kill -0 $pid; echo $pid $user`
+	equal(t, "the start command of another sandbox", other.sh(t, "set -e; "+stillRuns), s.sh(t, "set -e; "+stillRuns))
+	equal(t, "the user of an image that names none", s.sh(t, `id -u; pwd`), "0\n/")
+
+	for commands, want := range map[[2]string]string{
+		{`echo listening; sleep 1d`, `echo refused; exit 7`}: "exited with code 7.\nThat printed:\nrefused\nThe start command printed:\nlistening",
+		{`echo no port >&2; exit 3`, `sleep 1; false`}:       "start command exited with code 3: correct it.\nIt printed:\nno port",
+	} {
+		upload(commands[0], commands[1], time.Second)
+		_, err := h.api.Create(bounded(t), apiv1.CreateSandboxRequest{Template: "warm"})
+		contains(t, "the error", refusal(err).Message, want)
+		h.call(t, http.MethodGet, "/v1/templates/warm%3Alatest", "").expect(t, http.StatusOK, "variants.0.has_base_snapshot", "false")
+	}
+}
+
+// BenchmarkHundredImages reports the space that 100 images take, which each add 5 MB to one base of 200 MB. Their
+// content is random, so compression saves nothing.
+func BenchmarkHundredImages(b *testing.B) {
+	h := ownHost(b, testhost.Data(b))
+	address, push := loopbackRegistry(b, "")
+	randomLayer := func(size int) v1.Layer {
+		content := make([]byte, size)
+		rand.Read(content)
+		return imageLayer(b, layerTar(b, layerEntry{tar.Header{Name: rand.Text()}, content}))
+	}
+	for b.Loop() {
+		before, base := bytesUnder(b, string(h.data)), randomLayer(200e6)
+		for i := range 100 {
+			name := fmt.Sprint("image", i)
+			push(name, imageFrom(b, v1.Config{}, base, randomLayer(5e6)))
+			_, err := h.api.ImportTemplate(bounded(b), name, apiv1.ImportTemplateRequest{Image: address + "/" + name})
+			check(b, err)
+		}
+		grown := bytesUnder(b, string(h.data)) - before
+		if b.ReportMetric(float64(grown)/1e6, "MB"); grown >= 1.5e9 {
+			b.Error("they take 1.5 GB or more")
+		}
+	}
+}
+
+// bytesUnder adds up the disk space of a folder's files.
+func bytesUnder(t testing.TB, folder string) (total int64) {
+	check(t, filepath.Walk(folder, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && !info.IsDir() {
+			total += info.Sys().(*syscall.Stat_t).Blocks * 512
+		}
+		return err
+	}))
+	return total
+}
