@@ -122,3 +122,101 @@ type RenameFileRequest struct {
 	NewPath string `json:"new_path"`
 	FileAccess
 }
+
+// The headers that hutch adds to a download.
+const (
+	// HeaderFileMode has a file's permission bits, in octal.
+	HeaderFileMode = "Hutch-File-Mode"
+	// HeaderEstimatedLength has about the size of a tree's archive, in bytes.
+	HeaderEstimatedLength = "Hutch-Estimated-Length"
+)
+
+// ReasonNotAFile is the detail "reason" for a path that is of the wrong type, such as a directory in place of a file.
+const ReasonNotAFile = "not_a_file"
+
+// UploadTreeResponse says that all of an archive was unpacked.
+type UploadTreeResponse struct {
+	EntriesWritten int   `json:"entries_written" doc:"Files, directories and links."`
+	EntriesSkipped int   `json:"entries_skipped" doc:"Devices and FIFOs."`
+	BytesWritten   int64 `json:"bytes_written"`
+}
+
+// WatchFilesRequest asks for the changes to a file, or to what is in a directory.
+type WatchFilesRequest struct {
+	Path      string `json:"path"`
+	Recursive bool   `json:"recursive,omitempty"`
+	FileAccess
+}
+
+// EventFile is the type of a WatchEvent that reports a change.
+const EventFile EventType = "file_event"
+
+// WatchEvent is the data of one server-sent event of a watch: EventAttached, EventFile, EventResync, EventError or EventClosed.
+type WatchEvent struct {
+	Type EventType `json:"type"`
+
+	Seq    uint64     `json:"seq,omitempty"`    // EventFile
+	Path   string     `json:"path,omitempty"`   // EventFile
+	Kind   ChangeKind `json:"kind,omitempty"`   // EventFile
+	Reason string     `json:"reason,omitempty"` // EventResync, EventClosed
+
+	*StreamError // EventError
+}
+
+// ChangeKind says what happened to a path.
+type ChangeKind string
+
+// The kinds of change.
+const (
+	ChangeCreated  ChangeKind = "created" // also by a move to the path
+	ChangeModified ChangeKind = "modified"
+	ChangeRemoved  ChangeKind = "removed"
+	ChangeRenamed  ChangeKind = "renamed" // away from the path
+	ChangeChmod    ChangeKind = "chmod"   // its mode, owner or times
+	ChangeUnknown  ChangeKind = "unknown" // changes at or below the path were lost
+)
+
+// Values lists the kinds.
+func (ChangeKind) Values() []ChangeKind {
+	return []ChangeKind{ChangeCreated, ChangeModified, ChangeRemoved, ChangeRenamed, ChangeChmod, ChangeUnknown}
+}
+
+// TrackChangesRequest asks a sandbox to remember which files change.
+type TrackChangesRequest struct {
+	Roots              []string `json:"roots,omitempty" doc:"Directories. The default is cwd."`
+	IncludeGlobs       []string `json:"include_globs,omitempty" doc:"Below a root, as in .gitignore. The default is everything."`
+	ExcludeGlobs       []string `json:"exclude_globs,omitempty"`
+	UseDefaultExcludes *bool    `json:"use_default_excludes,omitempty" doc:"Leaves out .git, node_modules, __pycache__, .venv and .cache. The default is true."`
+	FileAccess
+}
+
+// ChangeTracking says whether changes are tracked.
+type ChangeTracking struct {
+	MonitoringEnabled bool       `json:"monitoring_enabled"`
+	ObservedSince     *time.Time `json:"observed_since"`
+}
+
+// ModifiedFilesRequest asks for the tracked changes. Each limit that is given applies.
+type ModifiedFilesRequest struct {
+	WindowSeconds *int       `json:"window_seconds,omitempty"`
+	Since         *time.Time `json:"since,omitempty"`
+	Cursor        string     `json:"cursor,omitempty" doc:"An earlier reply's, for the changes after it."`
+	FileAccess
+}
+
+// ModifiedFiles has the oldest change first.
+type ModifiedFiles struct {
+	Files []ModifiedFile `json:"files"`
+	ChangeTracking
+	RetainedSince *time.Time `json:"retained_since" doc:"No change after this has been forgotten."`
+	Cursor        *string    `json:"cursor"`
+	Overflowed    bool       `json:"overflowed" doc:"Some of the changes that were asked for may be missing."`
+}
+
+// ModifiedFile sums up the changes to a path since the tracking began.
+type ModifiedFile struct {
+	Path           string       `json:"path"`
+	Root           string       `json:"root"`
+	LastModifiedAt *time.Time   `json:"last_modified_at"`
+	Kinds          []ChangeKind `json:"kinds"`
+}

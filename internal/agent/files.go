@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutch-sandbox/hutch/internal/agent/account"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -27,12 +28,21 @@ var fileCalls = map[wire.Op]handler{
 	wire.OpMkdir:  beating(makeDirectory),
 	wire.OpRemove: beating(removeFile),
 	wire.OpRename: beating(renameFile),
+
+	wire.OpPutTree: beating(putTree),
+	wire.OpGetTree: beating(getTree),
+
+	wire.OpWatch:    beating(watchFiles),
+	wire.OpTrack:    beating(trackChanges),
+	wire.OpUntrack:  beating(untrackChanges),
+	wire.OpModified: beating(listModified),
 }
 
 // fileCall is a call that runs with its user's permissions. Those belong to one thread, so another goroutine has root's.
 type fileCall struct {
 	wire.FilesRequest
 	file wire.File
+	user account.Account
 	// dir is where relative paths start, and path is the whole of the call's own.
 	dir, path string
 
@@ -53,7 +63,7 @@ func asUser(c call, serve fileHandler) (reply *wire.Reply, err error) {
 	if err != nil {
 		return nil, err
 	}
-	f.dir, f.path = dir, within(dir, f.file.Path)
+	f.user, f.dir, f.path = user, dir, within(dir, f.file.Path)
 	err = user.Do(func() (err error) {
 		reply, err = serve(f)
 		return err

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutch-sandbox/hutch/internal/tree"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -20,7 +21,6 @@ const (
 	newFileMode      = 0o644
 	newDirectoryMode = 0o755
 	maxLinkHops      = 40 // as in Linux
-	partialPrefix    = ".hutch-partial-"
 )
 
 // appending keeps the parts of two appends apart. The host holds all of an append's data, so none waits on a client.
@@ -96,7 +96,7 @@ func (f *fileCall) replace(path string, old fs.FileInfo) error {
 		}
 	}
 	dir, _ := filepath.Split(path)
-	partial, err := os.OpenFile(dir+partialPrefix+rand.Text(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	partial, err := os.OpenFile(dir+tree.PartialPrefix+rand.Text(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return blame(path, err)
 	}

@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 	"path"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,7 +17,9 @@ const (
 	octetStream = "application/octet-stream"
 )
 
-var fileRoutes = []route{
+var fileRoutes = slices.Concat(fileVerbRoutes, transferRoutes, fileWatchRoutes)
+
+var fileVerbRoutes = []route{
 	fileVerb("stat", "statFile", "Describe a file, and a symbolic link rather than its target.", 0, statFile),
 	fileVerb("list", "listFiles", "List a directory.", 0, listFiles),
 	fileVerb("read", "readFile", "Read a part of a file.", 0, readFile).answering(octetStream),
@@ -33,14 +36,6 @@ func fileVerb[Request, Response any](verb, operationID, summary string, traits t
 
 func (c *call) place(access apiv1.FileAccess) control.Place {
 	return control.Place{Sandbox: c.parameters["sandbox_id"], User: access.User, Dir: access.Cwd}
-}
-
-// presentGuestTime is null for 0.
-func presentGuestTime(unixNano int64) *time.Time {
-	if unixNano == 0 {
-		return nil
-	}
-	return new(time.Unix(0, unixNano).UTC())
 }
 
 func presentFile(info wire.FileInfo) apiv1.FileInfo {
@@ -71,16 +66,8 @@ func readFile(c *call, r apiv1.ReadFileRequest) ([]byte, error) {
 		return nil, err
 	}
 	c.w.Header().Set("Content-Length", strconv.Itoa(len(content)))
-	c.beginRaw(http.StatusOK, octetStream)
-	_, _ = c.w.Write(content) // a client that has left needs no more
-	return nil, nil
-}
-
-func (c *call) beginRaw(status int, mediaType string) {
-	c.streamed = true
-	c.w.Header().Set("Content-Type", mediaType)
-	c.w.Header().Set("Cache-Control", "no-store")
-	c.w.WriteHeader(status)
+	_, err = c.beginRaw(http.StatusOK, octetStream).Write(content)
+	return nil, c.endRaw(err)
 }
 
 func fileWrite(w apiv1.FileWrite) control.FileWrite {

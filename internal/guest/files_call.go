@@ -126,7 +126,7 @@ func (f *fileCall) nextData() ([]byte, error) {
 
 // upload sends the data that the call waits for, reads the reply to it, and ends the call. The reply may come first, as a
 // refusal. Data that can block must be Interruptible.
-func (f *fileCall) upload(data io.Reader) error {
+func (f *fileCall) upload(data io.Reader) (wire.FilesReply, error) {
 	from := &source{data: data}
 	sent := make(chan error, 1)
 	go func() {
@@ -136,13 +136,13 @@ func (f *fileCall) upload(data io.Reader) error {
 			_ = f.stream.CloseWrite() // the agent then removes the part that it has, and says so
 		}
 	}()
-	_, err := f.nextReply()
+	reply, err := f.nextReply()
 	var sendErr error
 	select {
 	case sendErr = <-sent:
 		f.end()
 		if from.err != nil && f.ctx.Err() == nil {
-			return from.err
+			return reply, from.err
 		}
 	default:
 		f.end()
@@ -152,9 +152,9 @@ func (f *fileCall) upload(data io.Reader) error {
 		sendErr = <-sent
 	}
 	if err == nil && sendErr != nil {
-		return violation("it confirmed data that it never got")
+		return reply, violation("it confirmed data that it never got")
 	}
-	return err
+	return reply, err
 }
 
 // eachLine decodes the call's data as lines of JSON, until it ends or visit fails.

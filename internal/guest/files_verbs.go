@@ -50,7 +50,7 @@ func (c *Client) List(ctx context.Context, dir wire.File, depth int) (entries []
 	return readList(f, checkFileInfo)
 }
 
-// ChangeFile makes a call that has no data either way: wire.OpMkdir, wire.OpRemove or wire.OpRename.
+// ChangeFile makes a call that has no data either way: wire.OpMkdir, wire.OpRemove, wire.OpRename or wire.OpUntrack.
 func (c *Client) ChangeFile(ctx context.Context, op wire.Op, file wire.File, options wire.FilesRequest) error {
 	_, err := c.askOnFile(ctx, op, file, options)
 	return err
@@ -62,7 +62,8 @@ func (c *Client) Put(ctx context.Context, file wire.File, options wire.FilesRequ
 	if err != nil {
 		return err
 	}
-	return f.upload(content)
+	_, err = f.upload(content)
+	return err
 }
 
 // Get passes consume a span of a file. The content has exactly the length that the file's size implies, or else fails.

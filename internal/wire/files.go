@@ -52,9 +52,13 @@ type FilesRequest struct {
 // FilesReply answers one.
 type FilesReply struct {
 	Entry FileInfo `json:"entry,omitzero"` // OpStat, OpGet
-	// ContentBytes is the size of a tree's files, as it was before OpGetTree began to send them.
-	ContentBytes int64        `json:"content_bytes,omitempty"`
-	Tracker      TrackerState `json:"tracker,omitzero"` // OpTrack, OpUntrack, OpModified
+	// Bytes is about the size of OpGetTree's archive, and exactly that of the files which OpPutTree wrote.
+	Bytes int64 `json:"bytes,omitempty"`
+	// Entries and Skipped count what OpPutTree made, and what it left out.
+	Entries int `json:"entries,omitempty"`
+	Skipped int `json:"skipped,omitempty"`
+
+	Tracker TrackerState `json:"tracker,omitzero"` // OpTrack, OpUntrack, OpModified
 }
 
 // Span is a part of a file. The zero value is all of it.

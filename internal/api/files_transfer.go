@@ -1,0 +1,141 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+const tarArchive = "application/x-tar"
+
+var transferRoutes = []route{
+	transfer(http.MethodPut, "upload", "uploadFile", "Replace a file with the body, which may have any size.", uploadFile,
+		queryParameter{name: "mode", kind: "string", description: "In octal. By default a file keeps its mode, and a new one gets 644."},
+		queryParameter{name: "parents", kind: "boolean", description: "Makes missing directories."},
+	).sending(octetStream),
+	transfer(http.MethodGet, "download", "downloadFile", "Read a file of any size, or with a Range header a part of it.", downloadFile).
+		answering(octetStream),
+	transfer(http.MethodPut, "upload_tree", "uploadTree", "Unpack a tar archive into a directory.", uploadTree).sending(tarArchive),
+	transfer(http.MethodGet, "download_tree", "downloadTree", "Read a directory as a tar archive.", downloadTree).answering(tarArchive),
+}
+
+// target is what a transfer's query says.
+type target struct {
+	place control.Place
+	path  string
+	query url.Values
+}
+
+func transfer[Response any](method, verb, operationID, summary string, handle func(*call, target) (Response, error), more ...queryParameter) route {
+	return manage(method, filesPath+":"+verb, operationID, summary, 0, http.StatusOK, func(c *call, _ none) (response Response, err error) {
+		// URL.Query would drop a pair that it cannot read, and the call would run as another user.
+		query, err := url.ParseQuery(c.r.URL.RawQuery)
+		if err != nil {
+			return response, errs.New(errs.Invalid, "the query cannot be read (%v): percent-encode its values", err)
+		}
+		return handle(c, target{c.place(apiv1.FileAccess{User: query.Get("user"), Cwd: query.Get("cwd")}), query.Get("path"), query})
+	}).withQuery(append([]queryParameter{
+		{name: "path", kind: "string", description: "Absolute, or relative to cwd.", required: true},
+		{name: "user", kind: "string", description: "Whose permissions apply. The default is the sandbox's."},
+		{name: "cwd", kind: "string", description: "The default is a command's."},
+	}, more...)...)
+}
+
+func uploadFile(c *call, t target) (response apiv1.WriteFileResponse, err error) {
+	var mode *int
+	if t.query.Has("mode") {
+		bits, err := strconv.ParseUint(t.query.Get("mode"), 8, 9)
+		if err != nil {
+			return response, errs.Field("mode", "must be in octal, from 0 to 777")
+		}
+		mode = new(int(bits))
+	}
+	parents, err := strconv.ParseBool(t.query.Get("parents"))
+	if err != nil && t.query.Has("parents") {
+		return response, errs.Field("parents", "must be true or false")
+	}
+	body, err := c.uploadBody()
+	if err != nil {
+		return response, err
+	}
+	err = c.Control.Upload(c.ctx, t.place, t.path, mode, parents, body)
+	return apiv1.WriteFileResponse{BytesWritten: body.bytes}, err
+}
+
+func uploadTree(c *call, t target) (apiv1.UploadTreeResponse, error) {
+	body, err := c.uploadBody()
+	if err != nil {
+		return apiv1.UploadTreeResponse{}, err
+	}
+	made, err := c.Control.UploadTree(c.ctx, t.place, t.path, body)
+	return apiv1.UploadTreeResponse{EntriesWritten: made.Entries, EntriesSkipped: made.Skipped, BytesWritten: made.Bytes}, err
+}
+
+var errOtherVersion = errors.New("the file is not the one that If-Range names")
+
+func downloadFile(c *call, t target) (none, error) {
+	span, ranged := parseRange(c.r.Header.Get("Range"))
+	send := func(info wire.FileInfo, content io.Reader) error {
+		header, status := c.w.Header(), http.StatusOK
+		version := fmt.Sprintf(`"%x-%x"`, uint64(info.ModifiedUnixNano), info.SizeBytes)
+		offset, length := span.Within(info.SizeBytes)
+		switch wanted := c.r.Header.Get("If-Range"); {
+		case !ranged:
+		case wanted != "" && wanted != version:
+			return errOtherVersion
+		case length == 0:
+			header.Set("Content-Range", fmt.Sprintf("bytes */%d", info.SizeBytes))
+			return withStatus(http.StatusRequestedRangeNotSatisfiable, errs.Field("Range", "is outside the file's %d bytes", info.SizeBytes))
+		default:
+			status = http.StatusPartialContent
+			header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", offset, offset+length-1, info.SizeBytes))
+		}
+		header.Set("Accept-Ranges", "bytes")
+		header.Set("ETag", version)
+		header.Set("Content-Length", strconv.FormatInt(length, 10))
+		header.Set(apiv1.HeaderFileMode, fmt.Sprintf("%03o", info.Mode&uint32(fs.ModePerm)))
+		_, err := io.CopyBuffer(c.beginRaw(status, octetStream), content, make([]byte, wire.MaxDataBytes))
+		return err
+	}
+	err := c.Control.Download(c.ctx, t.place, t.path, span, send)
+	if errors.Is(err, errOtherVersion) {
+		span, ranged = wire.Span{}, false
+		err = c.Control.Download(c.ctx, t.place, t.path, span, send)
+	}
+	return none{}, c.endRaw(err)
+}
+
+// parseRange reads one range of bytes. Anything else means the whole file, as RFC 9110 allows.
+func parseRange(header string) (span wire.Span, ranged bool) {
+	spec, inBytes := strings.CutPrefix(header, "bytes=")
+	from, to, dashed := strings.Cut(strings.TrimSpace(spec), "-")
+	first, badFirst := strconv.ParseUint(from, 10, 63)
+	last, badLast := strconv.ParseUint(to, 10, 63)
+	switch {
+	case !inBytes || !dashed:
+	case from == "" && badLast == nil:
+		return wire.Span{Offset: -int64(last), Length: new(int64(last))}, true
+	case badFirst == nil && to == "":
+		return wire.Span{Offset: int64(first)}, true
+	case badFirst == nil && badLast == nil && first <= last:
+		return wire.Span{Offset: int64(first), Length: new(int64(min(last-first+1, 1<<63-1)))}, true
+	}
+	return wire.Span{}, false
+}
+
+func downloadTree(c *call, t target) (none, error) {
+	return none{}, c.endRaw(c.Control.DownloadTree(c.ctx, t.place, t.path, func(aboutBytes int64) io.Writer {
+		c.w.Header().Set(apiv1.HeaderEstimatedLength, strconv.FormatInt(aboutBytes, 10))
+		return c.beginRaw(http.StatusOK, tarArchive)
+	}))
+}
