@@ -21,7 +21,7 @@ build: ## Static programs, in bin/.
 	@$(NEED) go
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
 
-demo: build ## Python in a microVM.
+demo: build ## Python in a sandbox.
 	@$(NEED) guests
 	@scripts/as-root.sh scripts/demo.sh
 
@@ -50,7 +50,7 @@ test-data: build
 test-go: test-data
 	@$(NEED) race
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
-	cp bin/hutch-agent $(RACE_BIN)/
+	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
 	go test -race -count=1 -p 1 -timeout 20m -exec '$(call WITH_GUESTS,$(RACE_BIN))' -json ./... | go run ./test/summary
 
 test-firecracker: test-data ## The conformance suite and an API lifecycle, on the real Firecracker.

@@ -31,8 +31,10 @@ func Run() error {
 	// `kill 1` must not end the guest. Ignoring the signals instead would be inherited by commands.
 	signal.Notify(make(chan os.Signal, 1))
 
-	if err := startKernel(); err != nil {
-		return err
+	if !onGVisor {
+		if err := startKernel(); err != nil {
+			return err
+		}
 	}
 	port, err := openChannel(os.Getenv(wire.EnvChannel))
 	if err != nil {
@@ -41,18 +43,26 @@ func Run() error {
 	if os.Getenv(wire.EnvProbe) != "" {
 		return wire.Serve(port, func(*wire.Session) {})
 	}
-	if err := enterRoot(); err != nil {
-		return err
+	calls := &server{}
+	if onGVisor {
+		var upper *os.File
+		upper, err = enterGVisorRoot()
+		changeCalls[wire.OpSaveFiles] = calls.saveFilesCall(upper)
+	} else {
+		err = enterRoot()
 	}
-	identity, err := newIdentity()
 	if err != nil {
 		return err
 	}
-	processes, err := newProcessTable()
-	if err != nil {
+	if err := applyImageAttributes(); err != nil {
 		return err
 	}
-	calls := &server{identity: identity, processes: processes}
+	if calls.identity, err = newIdentity(); err != nil {
+		return err
+	}
+	if calls.processes, err = newProcessTable(); err != nil {
+		return err
+	}
 	// Off the main thread: a goroutine that is locked to one costs two thread switches each time that it wakes.
 	failed := make(chan error)
 	go func() { failed <- wire.Serve(port, calls.serveSession) }()

@@ -95,22 +95,21 @@ func enterRoot() error {
 	if err := errors.Join(os.Chdir("/sandbox"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot(".")); err != nil {
 		return fmt.Errorf("switch root: %w", err)
 	}
-	return furnishRoot()
+	return furnishRoot("", mount{"cgroup", cgroupRoot, "cgroup2", inert, ""})
 }
 
 // furnishRoot adds what programs expect of a running Linux system.
-func furnishRoot() error {
-	if err := mountAll(
-		mount{"proc", "/proc", "proc", inert, ""},
-		mount{"sys", "/sys", "sysfs", inert, ""},
-		mount{"cgroup", cgroupRoot, "cgroup2", inert, ""},
-		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-		mount{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"},
-	); err != nil {
+func furnishRoot(shmOptions string, cgroupMounts ...mount) error {
+	if err := mountAll(append([]mount{
+		{"proc", "/proc", "proc", inert, ""},
+		{"sys", "/sys", "sysfs", inert, ""},
+		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
+		{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777" + shmOptions},
+	}, cgroupMounts...)...); err != nil {
 		return err
 	}
 	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
-		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); err != nil {
+		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}

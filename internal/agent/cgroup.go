@@ -23,7 +23,8 @@ type cgroup string
 
 // cgroups hands out a cgroup for each command. Its owner serializes calls.
 type cgroups struct {
-	made int
+	parent string
+	made   int
 	// spare is made ahead, so that a command does not wait for one.
 	spare cgroup
 	// retired belong to finished commands, whose background children may live on.
@@ -31,6 +32,9 @@ type cgroups struct {
 }
 
 func newCgroups() (*cgroups, error) {
+	if onGVisor {
+		return newGVisorCgroups()
+	}
 	if err := os.Mkdir(commandsCgroup, 0o755); err != nil {
 		return nil, err
 	}
@@ -47,7 +51,7 @@ func newCgroups() (*cgroups, error) {
 	); err != nil {
 		return nil, fmt.Errorf("the guest kernel needs the cpu, memory and pids cgroup controllers: %w", err)
 	}
-	return &cgroups{}, nil
+	return &cgroups{parent: commandsCgroup}, nil
 }
 
 func (c *cgroups) take() (cgroup, error) {
@@ -56,7 +60,7 @@ func (c *cgroups) take() (cgroup, error) {
 		return spare, nil
 	}
 	c.made++
-	path := commandsCgroup + "/" + strconv.Itoa(c.made)
+	path := c.parent + "/" + strconv.Itoa(c.made)
 	return cgroup(path), os.Mkdir(path, 0o755)
 }
 
@@ -91,9 +95,18 @@ func (g cgroup) populated() bool {
 }
 
 // kill ends every process in the group. A group that is gone has none.
-func (g cgroup) kill() { _ = g.write("cgroup.kill", "1") }
+func (g cgroup) kill() {
+	if onGVisor {
+		g.killMembers()
+	} else {
+		_ = g.write("cgroup.kill", "1")
+	}
+}
 
 func (g cgroup) cpuTime() (time.Duration, bool) {
+	if onGVisor {
+		return g.accountedTime()
+	}
 	stat := g.fields("cpu.stat")
 	if len(stat) < 2 || stat[0] != "usage_usec" {
 		return 0, false
@@ -102,7 +115,7 @@ func (g cgroup) cpuTime() (time.Duration, bool) {
 	return time.Duration(microseconds) * time.Microsecond, err == nil
 }
 
-// peakMemoryBytes is unknown before Linux 5.19.
+// peakMemoryBytes is unknown before Linux 5.19, and on gVisor.
 func (g cgroup) peakMemoryBytes() (int64, bool) {
 	bytes, err := strconv.ParseInt(strings.Join(g.fields("memory.peak"), ""), 10, 64)
 	return bytes, err == nil

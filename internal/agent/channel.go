@@ -20,6 +20,8 @@ func openChannel(kind string) (io.ReadWriter, error) {
 		return openSerialPort()
 	case wire.ChannelVsock:
 		return openVsockPort()
+	case wire.ChannelStdio:
+		return openStdioPort()
 	default:
 		return nil, fmt.Errorf("unknown channel %q", kind)
 	}

@@ -12,11 +12,13 @@ import (
 type freezer struct {
 	mu     sync.Mutex
 	frozen bool
+	// stopped are the processes that stopCommands signalled, on gVisor.
+	stopped []int
 }
 
 func (f *freezer) freeze(flush bool) error {
-	// A template has no commands, and so its sandboxes need no thaw.
-	if cgroup(commandsCgroup).populated() {
+	// A template has no commands, and so its sandboxes need no thaw. gVisor's clock and randomness are never stale.
+	if !onGVisor && cgroup(commandsCgroup).populated() {
 		if err := f.set(true, "1"); err != nil {
 			return err
 		}
@@ -28,7 +30,10 @@ func (f *freezer) freeze(flush bool) error {
 	return nil
 }
 
-func (f *freezer) thaw() error { return f.set(false, "0") }
+func (f *freezer) thaw() error {
+	f.continueCommands()
+	return f.set(false, "0")
+}
 
 func (f *freezer) set(frozen bool, value string) error {
 	f.mu.Lock()

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -38,6 +39,11 @@ func newIdentity() (*identity, error) {
 			return nil, fmt.Errorf("provide /etc/%s: %w", name, err)
 		}
 	}
+	if onGVisor {
+		// gVisor draws one at the boot, which all copies of a snapshot would share.
+		return &identity{}, errors.Join(writeIdentityFile("boot_id", ""),
+			unix.Mount(identityDir+"/boot_id", "/proc/sys/kernel/random/boot_id", "", unix.MS_BIND, ""))
+	}
 	if _, err := raiseLink("lo"); err != nil {
 		return nil, err
 	}
@@ -74,6 +80,28 @@ func writeIdentityFile(name, content string) error {
 func (i *identity) apply(s wire.Settings) error {
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if err := i.refresh(s); err != nil {
+		return err
+	}
+	if s.Hostname != i.applied.Hostname {
+		if err := setHostname(s.Hostname); err != nil {
+			return fmt.Errorf("set the hostname: %w", err)
+		}
+	}
+	// runsc gives the card its address, and at each restore takes its routes away.
+	if onGVisor && s.Gateway != "" || s.Gateway != i.applied.Gateway || !onGVisor && s.Address != i.applied.Address {
+		if err := setNetwork(s.Address, s.Gateway); err != nil {
+			return fmt.Errorf("set up the network: %w", err)
+		}
+	}
+	i.applied = s
+	return nil
+}
+
+func (i *identity) refresh(s wire.Settings) error {
+	if onGVisor {
+		return nil
+	}
 	now := unix.NsecToTimespec(s.UnixNano)
 	if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
 		return fmt.Errorf("set the clock: %w", err)
@@ -81,17 +109,6 @@ func (i *identity) apply(s wire.Settings) error {
 	if err := i.reseed(s.Entropy); err != nil {
 		return fmt.Errorf("reseed the kernel: %w", err)
 	}
-	if s.Hostname != i.applied.Hostname {
-		if err := setHostname(s.Hostname); err != nil {
-			return fmt.Errorf("set the hostname: %w", err)
-		}
-	}
-	if s.Address != i.applied.Address || s.Gateway != i.applied.Gateway {
-		if err := setNetwork(s.Address, s.Gateway); err != nil {
-			return fmt.Errorf("set up the network: %w", err)
-		}
-	}
-	i.applied = s
 	return nil
 }
 
@@ -110,6 +127,13 @@ func (i *identity) reseed(entropy []byte) error {
 }
 
 func setHostname(name string) error {
+	if onGVisor {
+		var id [16]byte
+		_, _ = rand.Read(id[:]) // never fails
+		if err := writeIdentityFile("boot_id", fmt.Sprintf("%x-%x-%x-%x-%x\n", id[:4], id[4:6], id[6:8], id[8:10], id[10:])); err != nil {
+			return err
+		}
+	}
 	return errors.Join(
 		unix.Sethostname([]byte(name)),
 		writeIdentityFile("hostname", name+"\n"),

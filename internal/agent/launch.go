@@ -102,27 +102,34 @@ func findProgram(name, searchPath, dir string) (string, error) {
 
 // start runs the program in a session of its own, in group, with stdio as its standard files.
 func (l *launch) start(group cgroup, stdio [3]*os.File) (pid int, err error) {
-	groupFD, err := unix.Open(string(group), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = unix.Close(groupFD) }()
 	attributes := &syscall.ProcAttr{
 		Dir:   l.dir,
 		Env:   l.environ,
 		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
 		Sys: &syscall.SysProcAttr{
-			Setsid:      true,
-			Setctty:     l.Terminal != nil,
-			Credential:  &syscall.Credential{Uid: l.account.UID, Gid: l.account.GID, Groups: l.account.Groups},
-			UseCgroupFD: true,
-			CgroupFD:    groupFD,
+			Setsid:     true,
+			Setctty:    l.Terminal != nil,
+			Credential: &syscall.Credential{Uid: l.account.UID, Gid: l.account.GID, Groups: l.account.Groups},
 		},
 	}
+	var inherited []func() error
+	if onGVisor {
+		inherited = append(inherited, group.adoptThread)
+	} else {
+		groupFD, err := unix.Open(string(group), unix.O_PATH|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return 0, err
+		}
+		defer func() { _ = unix.Close(groupFD) }()
+		attributes.Sys.UseCgroupFD, attributes.Sys.CgroupFD = true, groupFD
+	}
+	if l.NoNewPrivileges {
+		inherited = append(inherited, func() error { return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) })
+	}
 	forkExec := func() { pid, err = syscall.ForkExec(l.program, l.Argv, attributes) }
-	if !l.NoNewPrivileges {
+	if len(inherited) == 0 {
 		forkExec()
-	} else if err := withNoNewPrivileges(forkExec); err != nil {
+	} else if err := onChangedThread(inherited, forkExec); err != nil {
 		return 0, err
 	}
 	if err != nil {
@@ -131,17 +138,20 @@ func (l *launch) start(group cgroup, stdio [3]*os.File) (pid int, err error) {
 	return pid, nil
 }
 
-// withNoNewPrivileges runs fn on a thread whose children gain nothing from setuid programs.
-func withNoNewPrivileges(fn func()) error {
+// onChangedThread runs fn on a thread of its own, after changes that the thread's children are to inherit.
+func onChangedThread(changes []func() error, fn func()) error {
 	result := make(chan error)
 	go func() {
-		// Never unlocked: the flag cannot be cleared, so the thread must end with the goroutine.
+		// Never unlocked: the changes cannot be undone, so the thread must end with the goroutine.
 		runtime.LockOSThread()
-		err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-		if err == nil {
-			fn()
+		for _, change := range changes {
+			if err := change(); err != nil {
+				result <- err
+				return
+			}
 		}
-		result <- err
+		fn()
+		result <- nil
 	}()
 	return <-result
 }

@@ -42,6 +42,8 @@ type process struct {
 // processTable starts commands and reaps every child of PID 1.
 type processTable struct {
 	outputs *output.Pool
+	// started wakes guardMemory.
+	started chan struct{}
 
 	// mu is held from fork until the child is in running, so that the reaper neither misses it nor frees its PID for
 	// another process to be signalled under.
@@ -59,9 +61,13 @@ func newProcessTable() (*processTable, error) {
 	}
 	t := &processTable{
 		outputs: output.NewPool(outputLimits),
+		started: make(chan struct{}, 1),
 		cgroups: groups,
 		byID:    map[string]*process{},
 		running: map[int]*process{},
+	}
+	if onGVisor {
+		go guardMemory(t.started)
 	}
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, unix.SIGCHLD)
@@ -98,6 +104,10 @@ func (t *processTable) start(command wire.Command) (wire.Process, error) {
 	t.byID[p.ID], t.running[int(p.PID)] = p, p
 	if command.Timeout > 0 {
 		p.timer = time.AfterFunc(command.Timeout, func() { t.timeOut(p) })
+	}
+	select {
+	case t.started <- struct{}{}:
+	default:
 	}
 	go t.collectOutput(p)
 	return p.Process, nil

@@ -19,6 +19,7 @@ func doctorCommand(g *globals) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		options.Log = nil // a row says the same
 		runtimes, err := catalog.New(options)
 		if err != nil {
 			return err

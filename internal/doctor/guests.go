@@ -66,12 +66,12 @@ func kvm(verdicts []catalog.Verdict) Finding {
 
 // DefaultRuntime checks the runtime that requests get unless they name one. It probes only what is not known yet.
 func DefaultRuntime(ctx context.Context, runtimes *catalog.Catalog) Finding {
-	chosen, err := runtimes.Choose(ctx, "")
+	chosen, why, err := runtimes.Explain(ctx, "", "")
 	if err != nil {
 		return problem("runtime", Failure, err.Error())
 	} else if chosen.Kind().Isolation == runtime.IsolationEmulatedVM {
-		return Finding{"runtime", Warning, "sandboxes run on emulated QEMU, which is slow and is not a security boundary",
-			"run hostile code only on a host where KVM works"}
+		return Finding{"runtime", Warning, why + ". Emulation is slow, and is not a security boundary",
+			"run hostile code only on a host where KVM or gVisor works"}
 	}
-	return fine("runtime", "sandboxes run on %s", chosen.Kind())
+	return fine("runtime", "%s", why)
 }

@@ -65,7 +65,8 @@ type Runtime interface {
 	// Format makes an empty folder a stopped machine with a blank disk. It works only with what Inspect accepts.
 	Format(ctx context.Context, dir string, size Size, rootImage string) error
 
-	// Boot starts a machine from its disk alone, with today's parts. It discards any saved memory.
+	// Boot starts a machine from its disk alone, with today's parts. It discards any saved memory. A runtime that
+	// keeps files only through Stop and Suspend refuses a machine that ended otherwise.
 	Boot(ctx context.Context, dir string) (Machine, error)
 
 	// Clone makes an empty folder a running copy of a suspended machine, which may be removed afterwards.
@@ -118,7 +119,9 @@ const (
 	CausePanic    Cause = "guest_panic"
 	CausePowerOff Cause = "guest_powered_off"
 	CauseCrash    Cause = "runtime_crashed"
-	CauseKilled   Cause = "killed" // by Kill or Suspend
+	// CauseOutOfMemory is the host's doing. Within a VM, the guest's kernel ends a process instead.
+	CauseOutOfMemory Cause = "out_of_memory"
+	CauseKilled      Cause = "killed" // by Kill, Stop or Suspend
 )
 
 // Ending is how a machine ended.
@@ -130,10 +133,11 @@ type Ending struct {
 
 func (e Ending) Error() string {
 	summary := map[Cause]string{
-		CausePanic:    "the guest's kernel panicked",
-		CausePowerOff: "the guest powered off",
-		CauseCrash:    "the runtime ended unexpectedly",
-		CauseKilled:   "the guest was stopped",
+		CausePanic:       "the guest's kernel panicked",
+		CausePowerOff:    "the guest powered off",
+		CauseCrash:       "the runtime ended unexpectedly",
+		CauseOutOfMemory: "the sandbox outgrew its memory",
+		CauseKilled:      "the guest was stopped",
 	}[e.Cause]
 	if e.Detail == "" {
 		return summary

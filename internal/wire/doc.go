@@ -14,7 +14,7 @@ const Version = 1
 
 // Kernel arguments, which reach the agent as its environment.
 const (
-	// EnvChannel names the device that leads to the host: ChannelSerial or ChannelVsock.
+	// EnvChannel names the device that leads to the host: ChannelSerial, ChannelVsock or ChannelStdio.
 	EnvChannel = "HUTCH_CHANNEL"
 	// EnvProbe, when set, makes the agent answer without mounting any disk.
 	EnvProbe = "HUTCH_PROBE"
@@ -24,7 +24,17 @@ const (
 const (
 	ChannelSerial = "serial"
 	ChannelVsock  = "vsock"
+	// ChannelStdio also says that the kernel is gVisor.
+	ChannelStdio = "stdio"
 
 	// VsockPort is where the agent listens on ChannelVsock.
 	VsockPort = 52
+)
+
+// gVisor has no disk that outlasts it, so there the agent hands its files to the host, and gets them back at a boot.
+const (
+	// OpSaveFiles stops all commands until the next OpConfigure. Data from the guest follows at once, and then the Reply.
+	OpSaveFiles Op = "save_files"
+	// SavedFilesPath is where a booting agent finds that data. An empty file is a blank disk.
+	SavedFilesPath = "/files"
 )

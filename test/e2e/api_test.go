@@ -203,7 +203,7 @@ func TestRun(t *testing.T) {
 
 	h.call(t, http.MethodPost, "/v1/run", `{"command":["sh","-c","echo x; sleep 600"],"timeout":"3s"}`).expect(t, http.StatusOK,
 		"status", "timed_out", "exit_code", "124", "stdout_base64", base64.StdEncoding.EncodeToString([]byte("x\n")))
-	panicked := h.call(t, http.MethodPost, "/v1/run", `{"command":["sh","-c","echo c > /proc/sysrq-trigger"],"user":"root"}`)
+	panicked := h.call(t, http.MethodPost, "/v1/run", `{"command":["sh","-c","echo c > /proc/sysrq-trigger"],"user":"root","runtime":"qemu"}`)
 	contains(t, "a run whose guest panics", panicked.expect(t, http.StatusConflict).get("message"), "panicked")
 	h.expectEmpty(t)
 }

@@ -41,6 +41,9 @@ var breakages = []struct {
 	{"template", doctor.Failure, `mount -t tmpfs none "$HUTCH_DATA/templates"`},
 	{"runtime", doctor.Failure, `hide "$(command -v qemu-system-x86_64)"; export HUTCH_RUNTIME=qemu`},
 	{"runtime", doctor.Failure, `hide /dev/kvm; export HUTCH_RUNTIME=qemu HUTCH_QEMU_ACCEL=kvm`},
+	{"runtime", doctor.Failure, `hide "$BIN/hutch-runsc"; export HUTCH_RUNTIME=gv`},
+	{"runtime", doctor.Failure, `mount -t tmpfs none /sys/fs/cgroup; export HUTCH_RUNTIME=gvisor`},
+	{"runtime", doctor.Failure, `hide /dev/kvm; export HUTCH_REQUIRE_ISOLATION=vm`},
 	{"runtime", doctor.Failure, `export HUTCH_RUNTIME=firecracker HUTCH_FIRECRACKER=/bin/false`},
 }
 
@@ -56,7 +59,7 @@ func TestDoctorAndServeNameEachBrokenPrerequisite(t *testing.T) {
 	check(t, err)
 	t.Cleanup(func() { check(t, os.RemoveAll(bin)) })
 	check(t, os.Chmod(bin, 0o755))
-	check(t, exec.Command("install", testhost.Program("hutch"), testhost.Program("hutch-agent"), bin).Run())
+	check(t, exec.Command("install", testhost.Program("hutch"), testhost.Program("hutch-agent"), testhost.Program("hutch-runsc"), bin).Run())
 	data := testhost.Data(t)
 
 	for _, b := range breakages {
@@ -69,7 +72,7 @@ func TestDoctorAndServeNameEachBrokenPrerequisite(t *testing.T) {
 			}
 			// Every other case would wait for the same probe guests.
 			args := []string{"doctor", "--json"}
-			if b.check != "runtime" {
+			if b.check != "runtime" || strings.Contains(b.script, "HUTCH_RUNTIME=gv") {
 				args = append(args, "--qemu", "/no/qemu", "--firecracker", "/no/firecracker")
 			}
 			findings, _ := diagnose(t, broken(args...))
@@ -107,7 +110,7 @@ func diagnose(t *testing.T, command *exec.Cmd) (byCheck map[string]doctor.Findin
 	for _, finding := range findings {
 		byCheck[finding.Check] = finding
 	}
-	equal(t, "the checks that were made", len(byCheck), 18)
+	equal(t, "the checks that were made", len(byCheck), 19)
 	equal(t, "whether doctor fails", got.code != 0, doctor.Verdict(findings) != nil)
 	return byCheck, got.code
 }
@@ -117,6 +120,10 @@ func TestDoctorBootsGuestsToJudgeKVM(t *testing.T) {
 	findings, code := diagnose(t, prepare(t, data, testhost.Program("hutch"), "doctor", "--json"))
 	equal(t, "the exit code on a host that works", code, 0)
 	contains(t, "qemu-emulated", findings["qemu-emulated"].Summary, "booted a guest")
+	contains(t, "gvisor", findings["gvisor"].Summary, "booted a guest")
+	if findings["kvm"].Status != doctor.OK {
+		contains(t, "the choice", findings["runtime"].Summary, "gvisor (application-kernel), because firecracker (vm): ")
+	}
 	equal(t, "whether KVM is said to work", findings["kvm"].Status == doctor.OK, findings["qemu"].Status == doctor.OK || findings["firecracker"].Status == doctor.OK)
 
 	// A program that starts well and never runs a guest is what a useless KVM looks like.

@@ -42,6 +42,17 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
+// eachRuntime runs a test on an application kernel and on a VM, or only on the runtime that HUTCH_TEST_RUNTIME names.
+func eachRuntime(t *testing.T, test func(t *testing.T, runtimeName string)) {
+	names := []string{"gvisor", "qemu"}
+	if only := os.Getenv(testhost.EnvRuntime); only != "" {
+		names = []string{only}
+	}
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) { test(t, name) })
+	}
+}
+
 // host is a running `hutch serve`.
 type host struct {
 	data    datadir.Dir
@@ -176,6 +187,12 @@ func (h *host) plain(t testing.TB) sandbox {
 	return h.create(t, apiv1.CreateSandboxRequest{})
 }
 
+// on is plain, on that runtime.
+func (h *host) on(t testing.TB, runtimeName string) sandbox {
+	t.Helper()
+	return h.create(t, apiv1.CreateSandboxRequest{Runtime: runtimeName})
+}
+
 func script(text string) apiv1.CreateCommandRequest {
 	return apiv1.CreateCommandRequest{Command: []string{"sh", "-c", text}}
 }
@@ -243,15 +260,24 @@ func (s sandbox) awaitState(t testing.TB, want apiv1.SandboxState) (described ap
 	return described
 }
 
-// machines counts the processes that live in a folder, or below it.
-func machines(folder string) (count int) {
+// bundle is how gVisor's processes, which leave their folder, name it.
+var bundle = regexp.MustCompile(`--bundle[=\x00]([^\x00]*)/run\x00`)
+
+// machines counts the machines that have a process in a folder, or below it.
+func machines(folder string) int {
+	live := map[string]bool{}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		if dir, _ := os.Readlink("/proc/" + entry.Name() + "/cwd"); strings.HasPrefix(dir, folder) {
-			count++
+		dir, _ := os.Readlink("/proc/" + entry.Name() + "/cwd")
+		args, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
+		if match := bundle.FindSubmatch(args); match != nil {
+			dir = string(match[1])
+		}
+		if strings.HasPrefix(dir, folder) {
+			live[dir] = true
 		}
 	}
-	return count
+	return len(live)
 }
 
 func (s sandbox) folder() string { return s.data.Sandboxes() + "/" + s.id }

@@ -2,15 +2,16 @@ package e2e
 
 import (
 	"net/http"
-	"os"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
 // TestLifecycle uses all 14 core operations as SPACE's clients do, and then /v1/run. It also runs on Firecracker.
-func TestLifecycle(t *testing.T) {
-	h := ownHost(t, testhost.Data(t))
+func TestLifecycle(t *testing.T) { eachRuntime(t, lifecycle) }
+
+func lifecycle(t *testing.T, runtimeName string) {
+	h := ownHost(t, testhost.Data(t), "--runtime", runtimeName)
 	accepted := h.call(t, http.MethodPost, "/v1/sandboxes",
 		`{"template":"seed:latest","name":"first","resources":null,"env":{"GREETING":"hello"},"future_key":1,
 		"metadata":{"flag":true,"text":"é","big":9007199254740993}}`,
@@ -25,8 +26,9 @@ func TestLifecycle(t *testing.T) {
 		"state", "running", "name", "first", "template", "seed:latest", "resources.vcpu", "<nil>", "size.vcpu", "1",
 		"metadata.flag", "true", "metadata.text", "é", "conditions.0.status", "true", "idle_timeout", "21600s", "idle_action", "suspend")
 	contains(t, "the metadata", described.text, `"big":9007199254740993`)
-	if want := os.Getenv(testhost.EnvRuntime); want != "" {
-		described.expect(t, http.StatusOK, "runtime", want, "isolation", "vm")
+	described.expect(t, http.StatusOK, "runtime", runtimeName)
+	if want, fixed := map[string]string{"firecracker": "vm", "gvisor": "application-kernel"}[runtimeName]; fixed {
+		described.expect(t, http.StatusOK, "isolation", want)
 	}
 	h.call(t, http.MethodGet, "/v1/sandboxes", "").expect(t, http.StatusOK, "data.0.id", s.id, "next_cursor", "<nil>")
 	h.call(t, http.MethodGet, s.path()+"/processes?limit=1", "").expect(t, http.StatusOK, "data", "[]")

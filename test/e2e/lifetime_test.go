@@ -35,7 +35,7 @@ func TestAGuestThatEndsIsReported(t *testing.T) {
 		{"o", "guest_powered_off", "powered off", apiv1.StateStopped},
 	} {
 		t.Run(c.reason, func(t *testing.T) {
-			s := sharedHost(t).plain(t)
+			s := sharedHost(t).on(t, "qemu")
 			bystander := s.begin(t, "echo kept > note; sync; echo ready; sleep 600")
 			_, err := s.api.Exec(bounded(t), s.id, script("echo "+c.key+" | sudo tee /proc/sysrq-trigger; sleep 600"), nil, nil)
 			_, otherErr := bystander.wait()
@@ -111,11 +111,17 @@ func TestOperationsRunInOrder(t *testing.T) {
 	s.call(t, http.MethodGet, "/v1/operations/"+ids[3], "").expect(t, http.StatusOK, "state", "failed", "terminal_error_code", "conflict")
 }
 
-func TestMemoryThatCannotBeRestored(t *testing.T) {
-	s := sharedHost(t).plain(t)
+func TestMemoryThatCannotBeRestored(t *testing.T) { eachRuntime(t, memoryThatCannotBeRestored) }
+
+func memoryThatCannotBeRestored(t *testing.T, runtimeName string) {
+	s := sharedHost(t).on(t, runtimeName)
 	s.sh(t, "echo kept > note")
 	check(t, s.api.Suspend(bounded(t), s.id))
-	check(t, os.Truncate(filepath.Join(s.folder(), "snapshot", "memory"), 4096))
+	memory := "memory"
+	if runtimeName == "gvisor" {
+		memory = "pages.img"
+	}
+	check(t, os.Truncate(filepath.Join(s.folder(), "snapshot", memory), 4096))
 	contains(t, "the error", refusal(s.api.Wake(bounded(t), s.id, apiv1.WakeRequest{})).Message, "discard_memory")
 	equal(t, "the state", s.describe(t).State, apiv1.StateSuspended)
 	check(t, s.api.Wake(bounded(t), s.id, apiv1.WakeRequest{DiscardMemory: true}))

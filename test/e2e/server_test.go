@@ -29,7 +29,7 @@ func (h *host) again(t *testing.T) *host {
 
 func TestSandboxesAndStreamsOutliveTheServer(t *testing.T) {
 	h := ownHost(t, testhost.Data(t))
-	s, paused, suspended, lost := h.plain(t), h.plain(t), h.plain(t), h.plain(t)
+	s, paused, suspended, lost := h.plain(t), h.plain(t), h.plain(t), h.on(t, "qemu")
 	check(t, h.api.Pause(bounded(t), paused.id))
 	check(t, h.api.Suspend(bounded(t), suspended.id))
 	counting := s.begin(t, "i=0; until [ -e enough ]; do echo $((i += 1)); sleep .05; done; exit 5")
@@ -66,7 +66,13 @@ func TestSandboxesAndStreamsOutliveTheServer(t *testing.T) {
 }
 
 func TestAnUpgradeRebuildsTheCacheAndKeepsSuspendedSandboxes(t *testing.T) {
-	h := ownHost(t, testhost.Data(t))
+	eachRuntime(t, upgrade)
+}
+
+func upgrade(t *testing.T, runtimeName string) {
+	data := testhost.Data(t)
+	check(t, os.RemoveAll(data.BootSnapshots()))
+	h := ownHost(t, data, "--runtime", runtimeName)
 	s := h.plain(t)
 	s.sh(t, "echo in memory > /dev/shm/note")
 	check(t, h.api.Suspend(bounded(t), s.id))
@@ -76,11 +82,15 @@ func TestAnUpgradeRebuildsTheCacheAndKeepsSuspendedSandboxes(t *testing.T) {
 	agent, err := os.ReadFile(testhost.Program("hutch-agent"))
 	check(t, err)
 	check(t, os.WriteFile(filepath.Join(upgraded, "hutch-agent"), append(agent, "newer"...), 0o700))
-	h = ownHostOf(t, copyOfHutch(t, upgraded), h.data, "--listen", strings.TrimPrefix(h.url, "http://"))
+	h = ownHostOf(t, copyOfHutch(t, upgraded), h.data, "--runtime", runtimeName, "--listen", strings.TrimPrefix(h.url, "http://"))
 	h.plain(t)
 	h.plain(t)
 	equal(t, "boots", strings.Count(h.log.String(), "booted a template"), 1)
-	snapshots, _ := filepath.Glob(h.data.BootSnapshots() + "/*/snapshot/state")
+	state := "state"
+	if runtimeName == "gvisor" {
+		state = "checkpoint.img"
+	}
+	snapshots, _ := filepath.Glob(h.data.BootSnapshots() + "/*/snapshot/" + state)
 	equal(t, "boot snapshots", len(snapshots), 1)
 	check(t, h.api.Wake(bounded(t), s.id, apiv1.WakeRequest{}))
 	equal(t, "the old sandbox's memory", s.sh(t, "cat /dev/shm/note"), "in memory")
@@ -94,10 +104,13 @@ func copyOfHutch(t *testing.T, folder string) string {
 	t.Helper()
 	program := filepath.Join(folder, "hutch")
 	check(t, fsutil.Clone(testhost.Program("hutch"), program))
+	check(t, fsutil.Share(testhost.Program("hutch-runsc"), filepath.Join(folder, "hutch-runsc")))
 	return program
 }
 
-func TestAFailedCreateLeavesNothing(t *testing.T) {
+func TestAFailedCreateLeavesNothing(t *testing.T) { eachRuntime(t, failedCreate) }
+
+func failedCreate(t *testing.T, runtimeName string) {
 	data := testhost.Data(t)
 	templates := image.NewStore(data.Templates())
 	template, err := templates.Resolve("base")
@@ -108,8 +121,8 @@ func TestAFailedCreateLeavesNothing(t *testing.T) {
 	check(t, os.RemoveAll(data.BootSnapshots()))
 
 	h := ownHost(t, data)
-	_, err = h.api.Create(bounded(t), apiv1.CreateSandboxRequest{Template: "base"})
-	contains(t, "the error", refusal(err).Message, "mount /dev/vda")
+	_, err = h.api.Create(bounded(t), apiv1.CreateSandboxRequest{Template: "base", Runtime: runtimeName})
+	contains(t, "the error", refusal(err).Message, "mount")
 	h.expectEmpty(t)
 	left, _ := os.ReadDir(data.BootSnapshots())
 	equal(t, "boot snapshots", len(left), 0)
@@ -117,7 +130,8 @@ func TestAFailedCreateLeavesNothing(t *testing.T) {
 
 func TestFilesOfUnrecordedSandboxesAreKept(t *testing.T) {
 	h := ownHost(t, testhost.Data(t))
-	s := h.plain(t)
+	s := h.on(t, "qemu")
+	h.plain(t)
 	check(t, h.stop())
 	check(t, os.Remove(h.data.Database()))
 	h.again(t).expectEmpty(t)

@@ -5,15 +5,18 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/firecracker"
+	"github.com/hutch-sandbox/hutch/internal/runtime/gvisor"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 	"github.com/hutch-sandbox/hutch/internal/runtime/qemu"
 )
@@ -34,14 +37,14 @@ const DefaultProbeTimeout = 5 * time.Second
 var canonicalNames = map[string]string{
 	Auto: Auto, qemu.Name: qemu.Name,
 	firecracker.Name: firecracker.Name, "fc": firecracker.Name,
-	"gvisor": "gvisor", "gv": "gvisor",
+	gvisor.Name: gvisor.Name, "gv": gvisor.Name,
 	"cloud-hypervisor": "cloud-hypervisor", "ch": "cloud-hypervisor",
 }
 
 // Options are the operator's settings. Only Data and Agent are required.
 type Options struct {
 	Data  datadir.Dir
-	Agent string // the path of hutch-agent
+	Agent string // the path of hutch-agent, which has hutch-runsc beside it
 
 	Default string            // for requests that name no runtime
 	Aliases map[string]string // from a name in a request to the runtime that serves it
@@ -53,6 +56,9 @@ type Options struct {
 	QEMU         string
 	QEMUAccel    string
 	ProbeTimeout time.Duration
+
+	// Log, if set, is told what auto chose, and why.
+	Log *slog.Logger
 }
 
 // Catalog is safe for concurrent use.
@@ -61,6 +67,10 @@ type Catalog struct {
 	all     []runtime.Runtime // best first
 
 	probing sync.Mutex
+	// announced holds the choices that are in the log.
+	announced sync.Map
+	// quickBoots counts the probe guests that booted well within their deadline, which shows that the host was not busy.
+	quickBoots atomic.Int64
 }
 
 // New checks the settings, and touches nothing.
@@ -80,22 +90,19 @@ func New(o Options) (*Catalog, error) {
 	if o.Aliases, err = canonicalAliases(o.Aliases); err != nil {
 		return nil, err
 	}
-	c := &Catalog{options: o}
-	for _, driver := range []microvm.Driver{
-		firecracker.Driver{Program: o.Firecracker, Installed: o.Data.Firecracker()},
-		&qemu.Driver{Program: o.QEMU},
-		&qemu.Driver{Program: o.QEMU, Emulated: true},
-	} {
-		c.all = append(c.all, microvm.New(driver, o.Data, o.Agent))
-	}
-	return c, nil
+	return &Catalog{options: o, all: []runtime.Runtime{
+		microvm.New(firecracker.Driver{Program: o.Firecracker, Installed: o.Data.Firecracker()}, o.Data, o.Agent),
+		microvm.New(&qemu.Driver{Program: o.QEMU}, o.Data, o.Agent),
+		gvisor.New(o.Data, o.Agent),
+		microvm.New(&qemu.Driver{Program: o.QEMU, Emulated: true}, o.Data, o.Agent),
+	}}, nil
 }
 
 func canonical(field, name string) (string, error) {
 	if canonical, known := canonicalNames[name]; known {
 		return canonical, nil
 	}
-	return "", errs.Field(field, "%.64q is not a runtime: use auto, firecracker or qemu", name)
+	return "", errs.Field(field, "%.64q is not a runtime: use auto, firecracker, qemu or gvisor", name)
 }
 
 func checkIsolation(field, name string) error {
@@ -145,9 +152,15 @@ func (c *Catalog) Choose(ctx context.Context, name string) (runtime.Runtime, err
 
 // ChooseAtLeast is Choose, among the runtimes with at least that isolation, and the one that the operator requires.
 func (c *Catalog) ChooseAtLeast(ctx context.Context, name, isolation string) (runtime.Runtime, error) {
+	chosen, _, err := c.Explain(ctx, name, isolation)
+	return chosen, err
+}
+
+// Explain is ChooseAtLeast, and also says in one line what it chose and why.
+func (c *Catalog) Explain(ctx context.Context, name, isolation string) (_ runtime.Runtime, why string, _ error) {
 	name, err := canonical("runtime", cmp.Or(name, c.options.Default))
 	if err = cmp.Or(err, checkIsolation("require_isolation", isolation)); err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	required := runtime.Isolation(isolation)
 	if operators := runtime.Isolation(c.options.RequireIsolation); operators.AtLeast(required) {
@@ -159,16 +172,41 @@ func (c *Catalog) ChooseAtLeast(ctx context.Context, name, isolation string) (ru
 		name += " with the isolation " + string(required)
 	}
 	if len(candidates) == 0 && len(named) > 0 {
-		return nil, errs.New(errs.Precondition, "the isolation %s is required, and %s has less: choose another runtime",
+		return nil, "", errs.New(errs.Precondition, "the isolation %s is required, and %s has less: choose another runtime",
 			required, named[0].Kind()).With("reason", "runtime_unavailable")
 	}
 	verdicts, settled := c.recall(candidates)
 	if !settled {
 		if verdicts, err = c.probeUntilOneWorks(ctx, candidates); err != nil {
-			return nil, err
+			return nil, "", err
 		}
 	}
-	return best(name, candidates, verdicts)
+	chosen, err := best(name, candidates, verdicts)
+	if err != nil {
+		return nil, "", err
+	}
+	why = explain(name, verdicts)
+	if _, told := c.announced.LoadOrStore(why, true); !told && c.options.Log != nil && strings.HasPrefix(name, Auto) {
+		c.options.Log.Info(why)
+	}
+	return chosen, why, nil
+}
+
+// explain takes the verdicts up to the first that works. It leaves out the fixes, which come after each problem's last colon.
+func explain(name string, verdicts []Verdict) string {
+	choice := fmt.Sprintf("%s chose %s", name, verdicts[len(verdicts)-1].Kind)
+	var reasons []string
+	for _, verdict := range verdicts[:len(verdicts)-1] {
+		problem := verdict.Problem
+		if at := strings.LastIndex(problem, ": "); at >= 0 {
+			problem = problem[:at]
+		}
+		reasons = append(reasons, fmt.Sprintf("%s: %s", verdict.Kind, problem))
+	}
+	if len(reasons) == 0 {
+		return choice + ", the first choice, which boots a guest here"
+	}
+	return choice + ", because " + strings.Join(reasons, "; ")
 }
 
 // Survey probes every runtime afresh, best first, and remembers the answers.

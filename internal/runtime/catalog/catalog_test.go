@@ -6,18 +6,20 @@ import (
 )
 
 func TestCandidates(t *testing.T) {
-	const fc, kvm, emulated = "firecracker (vm);", "qemu (vm);", "qemu (emulated-vm);"
+	const fc, kvm, gv, emulated = "firecracker (vm);", "qemu (vm);", "gvisor (application-kernel);", "qemu (emulated-vm);"
 	for _, c := range []struct {
 		options    Options
 		name, want string
 	}{
-		{Options{}, Auto, fc + kvm + emulated},
+		{Options{}, Auto, fc + kvm + gv + emulated},
 		{Options{}, "firecracker", fc},
+		{Options{}, "gvisor", gv},
+		{Options{Aliases: map[string]string{"gv": "qemu"}}, "gvisor", kvm + emulated},
 		{Options{}, "cloud-hypervisor", ""},
-		{Options{QEMUAccel: AccelKVM}, Auto, fc + kvm},
+		{Options{QEMUAccel: AccelKVM}, Auto, fc + kvm + gv},
 		{Options{QEMUAccel: AccelEmulated}, "qemu", emulated},
 		{Options{Aliases: map[string]string{"fc": "qemu"}}, "firecracker", kvm + emulated},
-		{Options{Aliases: map[string]string{"ch": "auto"}}, "cloud-hypervisor", fc + kvm + emulated},
+		{Options{Aliases: map[string]string{"ch": "auto"}}, "cloud-hypervisor", fc + kvm + gv + emulated},
 	} {
 		runtimes, err := New(c.options)
 		if err != nil {

@@ -17,7 +17,8 @@ import (
 const (
 	// emulationSlowdown stretches the probe's deadline for an emulated guest.
 	emulationSlowdown = 12
-	// timeoutMemory is short, because a busy host also misses a deadline.
+	// timeoutMemory is short, because a busy host also misses a deadline. It does not apply to a second miss, or to one while
+	// another runtime booted quickly.
 	timeoutMemory = 10 * time.Minute
 	// abandonedAge is when a probe's folder can no longer be in use.
 	abandonedAge = time.Hour
@@ -77,12 +78,20 @@ func (c *Catalog) recallOne(r runtime.Runtime) (verdict Verdict, known bool) {
 	if err != nil {
 		return Verdict{Kind: r.Kind(), Problem: err.Error()}, true
 	}
-	var m memory
-	known = fsutil.ReadJSON(c.memoryPath(r.Kind()), &m) == nil && m.Parts == parts && m.BootID == bootID()
+	m, known := c.readMemory(parts)
 	if m.MissedDeadline != 0 {
-		known = known && time.Now().Before(m.Expires) && c.options.ProbeTimeout <= m.MissedDeadline
+		known = known && (m.Expires.IsZero() || time.Now().Before(m.Expires)) && c.options.ProbeTimeout <= m.MissedDeadline
 	}
 	return m.Verdict, known
+}
+
+// readMemory returns the last verdict on those parts since the host booted.
+func (c *Catalog) readMemory(parts runtime.Parts) (m memory, found bool) {
+	err := fsutil.ReadJSON(c.memoryPath(parts.Runtime), &m)
+	if m.MissedDeadline != 0 && parts.Runtime.Isolation == runtime.IsolationVM {
+		m.Parts.AgentDigest = parts.AgentDigest // a new agent does not mend KVM
+	}
+	return m, err == nil && m.Parts == parts && m.BootID == bootID()
 }
 
 // probeUntilOneWorks runs the probes side by side, so that a host with a useless KVM waits out one deadline in all.
@@ -129,15 +138,21 @@ func (c *Catalog) probe(ctx context.Context, r runtime.Runtime) Verdict {
 	}
 	probeCtx, cancel := context.WithTimeoutCause(ctx, timeout, errProbeTimeout)
 	defer cancel()
-	start := time.Now()
+	start, quickBoots := time.Now(), c.quickBoots.Load()
 	err = c.bootProbe(probeCtx, r)
 	m := memory{Verdict: Verdict{Kind: r.Kind(), Parts: parts, Took: time.Since(start)}, BootID: bootID()}
 	_, guestDied := errors.AsType[runtime.Ending](err)
 	switch {
 	case err == nil:
+		if m.Took < c.options.ProbeTimeout/5 {
+			c.quickBoots.Add(1)
+		}
 	case errors.Is(context.Cause(probeCtx), errProbeTimeout):
 		m.Problem = fmt.Sprintf("a probe guest did not boot within %s: %s, or on a busy host raise --probe-timeout", timeout, advice(r))
-		m.MissedDeadline, m.Expires = c.options.ProbeTimeout, time.Now().Add(timeoutMemory)
+		m.MissedDeadline = c.options.ProbeTimeout
+		if last, found := c.readMemory(parts); (!found || last.MissedDeadline == 0) && c.quickBoots.Load() == quickBoots {
+			m.Expires = time.Now().Add(timeoutMemory)
+		}
 	case guestDied:
 		m.Problem = fmt.Sprintf("a probe guest did not boot (%v): %s", err, advice(r))
 	default:
@@ -153,6 +168,9 @@ func advice(r runtime.Runtime) string {
 	if r.Kind().Isolation == runtime.IsolationEmulatedVM {
 		return "run `hutch setup --rebuild`, or try another kernel"
 	}
+	if r.Kind().Isolation == runtime.IsolationAppKernel {
+		return "allow user namespaces, ptrace and seccomp, and run a container with --privileged"
+	}
 	return "if this host is itself a VM, turn on nested virtualization for it"
 }
 
@@ -160,7 +178,7 @@ func (c *Catalog) bootProbe(ctx context.Context, r runtime.Runtime) error {
 	if err := os.MkdirAll(c.options.Data.Probes(), 0o700); err != nil {
 		return err
 	}
-	c.sweepProbes(ctx, r)
+	c.sweepProbes(ctx)
 	dir, err := os.MkdirTemp(c.options.Data.Probes(), "guest-")
 	if err != nil {
 		return err
@@ -180,11 +198,12 @@ func (c *Catalog) bootProbe(ctx context.Context, r runtime.Runtime) error {
 }
 
 // sweepProbes ends the guests of programs that were killed while they probed.
-func (c *Catalog) sweepProbes(ctx context.Context, r runtime.Runtime) {
+func (c *Catalog) sweepProbes(ctx context.Context) {
 	entries, _ := os.ReadDir(c.options.Data.Probes())
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && info.IsDir() && time.Since(info.ModTime()) > abandonedAge {
-			_ = runtime.Destroy(ctx, r, filepath.Join(c.options.Data.Probes(), entry.Name())) // the next probe tries again
+			dir := filepath.Join(c.options.Data.Probes(), entry.Name())
+			_ = runtime.Destroy(ctx, c.Sweeper(dir), dir) // the next probe tries again
 		}
 	}
 }

@@ -38,7 +38,7 @@ func readConsole(console io.Reader) runtime.Ending {
 	var agentLine string
 	for atLineStart := true; ; {
 		chunk, err := in.ReadSlice('\n')
-		if line := printable(string(chunk)); atLineStart && line != "" {
+		if line := Printable(string(chunk)); atLineStart && line != "" {
 			for _, words := range lastWords {
 				match := words.pattern.FindStringSubmatch(line)
 				if match != nil && words.cause == runtime.CausePanic && agentLine != "" {
@@ -58,8 +58,8 @@ func readConsole(console io.Reader) runtime.Ending {
 	}
 }
 
-// printable makes text that a guest or a tool wrote fit for one line of a message.
-func printable(text string) string {
+// Printable makes text that a guest or a tool wrote fit for one line of a message.
+func Printable(text string) string {
 	text = text[:min(len(text), maxLineBytes)]
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }), " ")
 }

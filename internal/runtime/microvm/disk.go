@@ -30,7 +30,7 @@ func createDisk(ctx context.Context, path string, sizeMiB int) error {
 		err = syscall.ENOSPC
 	}
 	if err != nil {
-		return fmt.Errorf("mkfs.ext4: %w: %s", err, printable(string(output)))
+		return fmt.Errorf("mkfs.ext4: %w: %s", err, Printable(string(output)))
 	}
 	return nil
 }

@@ -67,8 +67,8 @@ func createVolumeSlots(dir string) error {
 	return nil
 }
 
-// shareFolder makes a new folder of links to the files of another.
-func shareFolder(from, to string) error {
+// ShareFolder makes a new folder of links to the files of another.
+func ShareFolder(from, to string) error {
 	entries, err := os.ReadDir(from)
 	if err != nil {
 		return err

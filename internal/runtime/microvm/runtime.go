@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -33,16 +32,13 @@ type Runtime struct {
 	driver    Driver
 	kernels   *kernel.Store
 	agentPath string
-	keptVMMs  string
+	keeper    *Keeper
 	digests   fsutil.Digests
-
-	mu   sync.Mutex
-	kept keptVMM
 }
 
 // New returns a runtime whose guests boot the data folder's kernel with the agent at agentPath.
 func New(driver Driver, data datadir.Dir, agentPath string) *Runtime {
-	return &Runtime{driver: driver, kernels: kernel.NewStore(data.Kernels()), agentPath: agentPath, keptVMMs: data.Runtimes()}
+	return &Runtime{driver: driver, kernels: kernel.NewStore(data.Kernels()), agentPath: agentPath, keeper: NewKeeper(driver.Kind().Name, data.Runtimes())}
 }
 
 // Kind implements runtime.Runtime.
@@ -66,10 +62,11 @@ func (r *Runtime) Format(ctx context.Context, dir string, size runtime.Size, roo
 	if err := errors.Join(createDisk(ctx, filepath.Join(dir, diskFile), size.DiskMiB), createVolumeSlots(dir)); err != nil {
 		return err
 	}
-	return describe(dir, size, runtime.Parts{Runtime: r.Kind()})
+	return Describe(dir, size, runtime.Parts{Runtime: r.Kind()})
 }
 
-func describe(dir string, size runtime.Size, parts runtime.Parts) error {
+// Describe records what the machine in dir is.
+func Describe(dir string, size runtime.Size, parts runtime.Parts) error {
 	description := runtime.Description{Format: runtime.Format, Size: size, Parts: parts}
 	return fsutil.WriteJSON(filepath.Join(dir, runtime.DescriptionFile), description)
 }
@@ -85,10 +82,10 @@ func (r *Runtime) Boot(ctx context.Context, dir string) (runtime.Machine, error)
 		return nil, err
 	}
 	return launch(vm, func() error {
-		if err := errors.Join(discardSnapshot(dir), removeAll(dir, vmmFolder)); err != nil {
+		if err := errors.Join(DiscardSnapshot(dir), removeAll(dir, vmmFolder)); err != nil {
 			return err
 		}
-		if err := errors.Join(shareFolder(found.vmmFolder, vm.Path(vmmFolder)), describe(dir, vm.Size, found.Parts)); err != nil {
+		if err := errors.Join(ShareFolder(found.vmmFolder, vm.Path(vmmFolder)), Describe(dir, vm.Size, found.Parts)); err != nil {
 			return err
 		}
 		return r.bootKernel(ctx, vm, found.kernel)
@@ -124,8 +121,8 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machin
 		if err := errors.Join(
 			fsutil.Share(filepath.Join(source, runtime.DescriptionFile), vm.Path(runtime.DescriptionFile)),
 			fsutil.Share(filepath.Join(source, rootFile), vm.Path(rootFile)),
-			shareFolder(filepath.Join(source, vmmFolder), vm.Path(vmmFolder)),
-			shareFolder(snapshot, vm.Path(originFolder)),
+			ShareFolder(filepath.Join(source, vmmFolder), vm.Path(vmmFolder)),
+			ShareFolder(snapshot, vm.Path(originFolder)),
 			fsutil.Clone(filepath.Join(source, diskFile), vm.Path(diskFile)),
 			createVolumeSlots(dir),
 		); err != nil {
@@ -140,7 +137,7 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machin
 
 // Forget implements runtime.Runtime.
 func (r *Runtime) Forget(_ context.Context, dir string) error {
-	return errors.Join(os.MkdirAll(filepath.Join(dir, RunFolder), 0o700), discardSnapshot(dir), tidy(dir))
+	return errors.Join(os.MkdirAll(filepath.Join(dir, RunFolder), 0o700), DiscardSnapshot(dir), tidy(dir))
 }
 
 // Wake implements runtime.Runtime.
@@ -150,9 +147,9 @@ func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error)
 		return nil, err
 	}
 	// An emulated processor is the same on every host.
-	if r.Kind().Isolation != runtime.IsolationEmulatedVM && manifest.Parts.CPU != hostCPU() {
+	if r.Kind().Isolation != runtime.IsolationEmulatedVM && manifest.Parts.CPU != HostCPU() {
 		return nil, errs.New(errs.Precondition, "it was saved on another processor (%s; this is %s)",
-			manifest.Parts.CPU, hostCPU())
+			manifest.Parts.CPU, HostCPU())
 	}
 	machine, err := r.wake(ctx, r.newVM(dir, manifest.Size))
 	if err == nil || !runtime.Suspended(dir) {

@@ -61,7 +61,7 @@ func (vm *VM) Paused(ctx context.Context) (bool, error) {
 func (vm *VM) Suspend(ctx context.Context) error {
 	if err := vm.save(ctx); err != nil {
 		// The guest may run on, which a snapshot must not outlast.
-		return errors.Join(vm.explain(err), removeAll(vm.dir, savingFolder), discardSnapshot(vm.dir))
+		return errors.Join(vm.explain(err), removeAll(vm.dir, savingFolder), DiscardSnapshot(vm.dir))
 	}
 	vm.Kill()
 	return nil
@@ -140,8 +140,8 @@ func (vm *VM) explain(err error) error {
 // tidy removes what only a live machine needs.
 func tidy(dir string) error { return removeAll(dir, RunFolder, originFolder) }
 
-// discardSnapshot removes the snapshot in one step, so that a crash cannot leave a part of it.
-func discardSnapshot(dir string) error {
+// DiscardSnapshot removes the snapshot in one step, so that a crash cannot leave a part of it.
+func DiscardSnapshot(dir string) error {
 	if !runtime.Suspended(dir) {
 		return nil
 	}

@@ -24,6 +24,9 @@ var cases = []struct {
 	{"wake brings back files and processes", suspendAndWake},
 	{"a suspended machine can be moved, and outlives its source", moved},
 	{"damaged memory is refused, and the disk still boots", damagedMemory},
+	{"a stop keeps every kind of file, and no process", stopAndBoot},
+	{"forgetting the memory keeps the files", forget},
+	{"a guest is held to its size", limits},
 	{"another owner adopts a machine with its output", adopt},
 	{"the channel recovers from stale bytes", staleBytes},
 	{"endings are told apart", endings},
@@ -45,7 +48,9 @@ func devices(t *testing.T, s *suite) {
 	m.expect(t, `awk '/MemTotal/ { print ($2 > 400 * 1024 && $2 <= 512 * 1024) }' /proc/meminfo`, "1")
 	m.expect(t, `df -m --output=size / | awk 'NR == 2 { print ($1 > 200 && $1 <= 256) }'`, "1")
 	m.expect(t, "ip -o -4 address show eth0 | awk '{ print $4 }'", "192.0.0.2/30")
-	m.expect(t, "cd /sys/block; echo vd*; cat vda/ro vdb/ro", "vda vdb vdc vdd vde vdf\n1\n0")
+	if s.isVM() {
+		m.expect(t, "cd /sys/block; echo vd*; cat vda/ro vdb/ro", "vda vdb vdc vdd vde vdf\n1\n0")
+	}
 }
 
 func freshClones(t *testing.T, s *suite) {
@@ -61,7 +66,7 @@ func freshClones(t *testing.T, s *suite) {
 		m.expectClock(t, before)
 	}
 	a.sh(t, "echo changed > /inherited; echo new > /dev/shm/new; sync")
-	b.expect(t, "echo 3 > /proc/sys/vm/drop_caches; cat /inherited; ls /dev/shm", "from the source")
+	b.expect(t, s.dropCaches()+"cat /inherited; ls /dev/shm", "from the source")
 }
 
 // expectClock allows a second either way for rounding.
@@ -99,7 +104,7 @@ func pauseAndResume(t *testing.T, s *suite) {
 func suspendAndWake(t *testing.T, s *suite) {
 	m := s.clone(t)
 	waiting := m.begin(t, "echo before; until [ -e /go ]; do sleep .1; done; echo after")
-	const digests = "echo 3 > /proc/sys/vm/drop_caches; md5sum /file* /dev/shm/file*"
+	digests := s.dropCaches() + "md5sum /file* /dev/shm/file*"
 	// Twice, since the second snapshot is made over the first.
 	for _, round := range []string{"1", "2"} {
 		want := m.sh(t, "head -c 2M /dev/urandom | tee /file"+round+" > /dev/shm/file"+round+"; md5sum /file* /dev/shm/file*")
@@ -191,6 +196,10 @@ func staleBytes(t *testing.T, s *suite) {
 }
 
 func endings(t *testing.T, s *suite) {
+	if !s.isVM() {
+		endingWithoutDisk(t, s)
+		return
+	}
 	for key, want := range map[string]runtime.Cause{"c": runtime.CausePanic, "o": runtime.CausePowerOff} {
 		m := s.clone(t)
 		// The guest may be gone before it replies.

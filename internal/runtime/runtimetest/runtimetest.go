@@ -56,6 +56,17 @@ func (s *suite) bootSource(t *testing.T) string {
 	return dir
 }
 
+// isVM says whether the guest has a kernel of its own, with block devices, a page cache and a power switch.
+func (s *suite) isVM() bool { return s.rt.Kind().Isolation != runtime.IsolationAppKernel }
+
+// dropCaches starts a script that must read files from the disk.
+func (s *suite) dropCaches() string {
+	if s.isVM() {
+		return "echo 3 > /proc/sys/vm/drop_caches; "
+	}
+	return ""
+}
+
 func (s *suite) newDir(t *testing.T) string {
 	dir := filepath.Join(s.data.Sandboxes(), uuid.NewString())
 	check(t, os.MkdirAll(dir, 0o700))
