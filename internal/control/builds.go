@@ -1,4 +1,183 @@
 package control
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/build"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+// The limits of builds. docs/builds.md lists them.
+const (
+	maxBuilds           = 4
+	defaultBuildTimeout = time.Hour
+	// MaxBuildStall is how long a client may leave a build's events unread.
+	MaxBuildStall = 10 * time.Minute
+)
+
+var errBuildStopped = errs.New(errs.Unavailable, "the server is stopping: build again, which takes the finished steps from the cache")
+
 // buildState is what Control keeps in memory about builds.
-type buildState struct{}
+type buildState struct {
+	once  sync.Once
+	turns chan struct{}
+}
+
+// takeTurn waits until fewer than maxBuilds are under way, since each holds an index of files and a sandbox.
+func (s *buildState) takeTurn(ctx context.Context) (release func(), err error) {
+	s.once.Do(func() { s.turns = make(chan struct{}, maxBuilds) })
+	select {
+	case s.turns <- struct{}{}:
+		return func() { <-s.turns }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// BuildRequest asks for a template. Only Name is required.
+type BuildRequest struct {
+	build.Request
+	Name    string
+	Timeout time.Duration
+	// Sandbox has the runtime and the size of those that run the steps.
+	Sandbox SandboxRequest
+}
+
+func (r BuildRequest) check() error {
+	if r.Name == "" {
+		return errs.Field("name", "is required")
+	}
+	r.Sandbox.Template = r.Name
+	return firstError(
+		image.CheckTag(r.Name), r.Sandbox.check(), envLimits.check("arg", r.Args),
+		checkText("dockerfile", r.Dockerfile, maxPathBytes), checkDuration("timeout", r.Timeout),
+		image.Config{Start: r.Start, Ready: r.Ready, ReadyTimeout: r.ReadyTimeout}.Validate(),
+	)
+}
+
+// Build is one that is ready to run.
+type Build struct {
+	control *Control
+	request BuildRequest
+	steps   *build.Build
+	endTurn func()
+}
+
+// PrepareBuild reads a context, which is a tar, and checks its Dockerfile. Unless it fails, the caller must close the build.
+func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archive io.Reader) (*Build, error) {
+	if err := request.check(); err != nil {
+		return nil, err
+	}
+	// A build that happens to need no sandbox must not make a wrong runtime look right.
+	if asked := request.Sandbox; asked.Runtime != "" || asked.RequireIsolation != "" {
+		if _, err := c.node.ChooseRuntime(ctx, asked.Runtime, asked.RequireIsolation); err != nil {
+			return nil, err
+		}
+	}
+	endTurn, err := c.builds.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b := &Build{control: c, request: request, endTurn: endTurn}
+	host := build.Host{Store: c.node.Templates(), Dir: c.node.BuildFolder(), Base: c.resolveBase, Start: b.startSandbox}
+	if b.steps, err = build.Prepare(ctx, host, request.Request, archive); err != nil {
+		endTurn()
+		return nil, err
+	}
+	return b, nil
+}
+
+// Close frees the context, and lets another build begin.
+func (b *Build) Close() {
+	_ = b.steps.Close() // nothing in it is kept
+	b.endTurn()
+}
+
+// Run performs the steps. The name is given last, so a build that fails, or whose ctx ends, changes no template.
+func (b *Build) Run(ctx context.Context, report func(build.Event)) (image.Template, error) {
+	c, began := b.control, time.Now()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer context.AfterFunc(c.lifetime, func() { stop(errBuildStopped) })()
+	timeout := cmp.Or(b.request.Timeout, defaultBuildTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout,
+		errs.New(errs.Invalid, "the build did not finish within %s: give it a longer timeout", timeout).With("reason", "timeout"))
+	defer cancel()
+	defer c.holdTemplates()()
+	t, err := b.steps.Run(ctx, report)
+	if err == nil && len(t.Config.Start)+len(t.Config.Ready) > 0 {
+		report(build.Event{Kind: build.EventNote, Text: "booting the template, to see that it becomes ready"})
+		var sandbox build.Sandbox
+		if sandbox, err = b.startSandbox(ctx, t); err == nil {
+			sandbox.Discard()
+		}
+	}
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+		return image.Template{}, err
+	}
+	c.log.Info("built a template", "name", b.request.Name, "template", t.Digest, "took", time.Since(began).Round(time.Millisecond))
+	return t, c.node.Templates().Tag(b.request.Name, t.Digest)
+}
+
+func (b *Build) startSandbox(ctx context.Context, t image.Template) (_ build.Sandbox, err error) {
+	c := b.control
+	create, err := b.recordSandbox(ctx, t)
+	if err != nil {
+		return build.Sandbox{}, err
+	}
+	release := c.use(create.SandboxID)
+	sandbox := build.Sandbox{Discard: func() {
+		release()
+		c.discard(ctx, create.SandboxID)
+	}}
+	if err = c.complete(ctx, create); err == nil {
+		sandbox.Agent, err = c.reach(ctx, create.SandboxID, keepWaiting)
+	}
+	if err != nil {
+		sandbox.Discard()
+		if errors.Is(err, ErrClosing) {
+			err = errBuildStopped
+		}
+	}
+	return sandbox, err
+}
+
+// recordSandbox is create, for a template that has no name. The sandbox has no network, and is never idle.
+func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Operation, error) {
+	c, r := b.control, b.request.Sandbox
+	kind, err := c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
+	if err != nil {
+		return store.Operation{}, err
+	}
+	asked := runtime.Size{VCPU: orZero(r.VCPU), MemoryMiB: orZero(r.MemoryMiB), DiskMiB: orZero(r.DiskMiB)}
+	op := newOperation(sandboxID.new(), store.Create, store.OperationOptions{})
+	op.State, op.StartedAt = store.OperationRunning, op.CreatedAt
+	sandbox := store.Sandbox{
+		ID: op.SandboxID, Condition: store.Condition{State: store.Creating}, CreatedAt: op.CreatedAt, UpdatedAt: op.CreatedAt,
+		Settings: store.Settings{
+			Metadata: map[string]any{"hutch.build": b.request.Name},
+			Template: t.Digest, TemplateDigest: t.Digest, Runtime: kind, Requested: asked,
+			Size: runtime.Size{
+				VCPU:      cmp.Or(asked.VCPU, defaultSize.VCPU),
+				MemoryMiB: cmp.Or(asked.MemoryMiB, defaultSize.MemoryMiB),
+				DiskMiB:   cmp.Or(asked.DiskMiB, defaultSize.DiskMiB),
+			},
+			Lifetime: store.Lifetime{Ephemeral: true},
+		},
+	}
+	c.track(sandbox)
+	if err := c.store.AddSandbox(ctx, sandbox, op, nil); err != nil {
+		c.withEntry(sandbox.ID, c.forget)
+		return op, err
+	}
+	c.kick(sandbox.ID)
+	return op, nil
+}
