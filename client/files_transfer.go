@@ -68,7 +68,7 @@ type Download struct {
 
 func (d *Download) Read(p []byte) (int, error) {
 	n, err := d.body.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = cutShort(err)
 	}
 	return n, err

@@ -76,11 +76,7 @@ func (w *watcher) add(dir string, isRoot, isNew bool) error {
 	if len(w.dirs) >= maxWatchedDirectories {
 		return errTooManyWatches
 	}
-	mask := uint32(watchedEvents)
-	if !isRoot {
-		mask |= unix.IN_DONT_FOLLOW
-	}
-	descriptor, err := unix.InotifyAddWatch(w.fd, dir, mask)
+	descriptor, err := w.watch(dir, isRoot)
 	switch {
 	case errors.Is(err, unix.ENOSPC):
 		return errTooManyWatches
@@ -108,6 +104,20 @@ func (w *watcher) add(dir string, isRoot, isNew bool) error {
 		}
 	}
 	return nil
+}
+
+// watch opens the directory first, since gVisor's inotify does not ask whether the user may read it.
+func (w *watcher) watch(dir string, followLink bool) (descriptor int, err error) {
+	flags, mask := unix.O_RDONLY|unix.O_DIRECTORY, uint32(watchedEvents)
+	if !followLink {
+		flags, mask = flags|unix.O_NOFOLLOW, mask|unix.IN_DONT_FOLLOW
+	}
+	probe, err := os.OpenFile(dir, flags, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer probe.Close()
+	return unix.InotifyAddWatch(w.fd, dir, mask)
 }
 
 // drop stops watching a directory that has moved, and those below it, as their paths are no longer true.

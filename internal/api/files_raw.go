@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -46,7 +47,7 @@ func (b *uploadBody) Read(p []byte) (int, error) {
 	b.setDeadline(time.Now().Add(stallLimit), false)
 	n, err := b.body.Read(p)
 	b.bytes += int64(n)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		// A deadline that stayed would also end the request's context.
 		b.setDeadline(time.Time{}, true)
 	} else if err != nil {

@@ -164,9 +164,9 @@ func eachLine[T any](f *fileCall, visit func(item T, bytes int) error) error {
 		var item T
 		line, err := lines.ReadSlice('\n')
 		switch {
-		case err == io.EOF && len(line) == 0: //nolint:errorlint // one that is wrapped is a failure
+		case err == io.EOF && len(line) == 0:
 			return nil
-		case err == io.EOF, errors.Is(err, bufio.ErrBufferFull), err == nil && json.Unmarshal(line, &item) != nil: //nolint:errorlint // likewise
+		case err == io.EOF, errors.Is(err, bufio.ErrBufferFull), err == nil && json.Unmarshal(line, &item) != nil:
 			return violation("a line that cannot be read")
 		case err != nil:
 			return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -175,7 +176,7 @@ func FuzzRelayTree(f *testing.F) {
 			must(t, err)
 			name := path.Clean(h.Name)
 			inPlace := kinds[name] == 0 && path.Base(name) != ".." && (name == "." || kinds[path.Dir(name)] == tar.TypeDir)
-			if !inPlace || h.Mode > 0o777 || h.Uid != 0 || !strings.Contains("025", string(h.Typeflag)) {
+			if !inPlace || h.Mode > 0o777 || h.Uid != 0 || !slices.Contains([]byte{tar.TypeReg, tar.TypeSymlink, tar.TypeDir}, h.Typeflag) {
 				t.Fatalf("it passed on %+v", h)
 			}
 			kinds[name] = h.Typeflag
