@@ -23,10 +23,18 @@ type Conn interface {
 func Join(ctx context.Context, socket *websocket.Conn, conn Conn) error {
 	defer socket.CloseNow() //nolint:errcheck // it has been closed in good order, or cannot be
 	socket.SetReadLimit(-1) // messages are copied, not held
-	directions, ctx := errgroup.WithContext(ctx)
-	context.AfterFunc(ctx, func() { _ = conn.Close() }) // Wait ends ctx too
-	directions.Go(func() error { return send(ctx, socket, conn) })
-	directions.Go(func() error { return receive(ctx, socket, conn) })
+	directions, both := errgroup.WithContext(ctx)
+	abort := func() { _ = conn.Close() }
+	context.AfterFunc(both, abort) // Wait ends it too
+	directions.Go(func() error { return send(both, socket, conn) })
+	directions.Go(func() error {
+		err := receive(both, socket, conn)
+		if err == nil {
+			// Only a read shows that the other end has gone, and conn may stay silent for ever.
+			context.AfterFunc(socket.CloseRead(ctx), abort)
+		}
+		return err
+	})
 	if err := directions.Wait(); err != nil {
 		return err
 	}
