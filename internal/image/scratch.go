@@ -41,7 +41,7 @@ func (s *Store) scratch(ctx context.Context) (dir string, remove func(), err err
 	}, nil
 }
 
-// Spool uncompresses a tar into a temporary file for use, and checks it as AddLayer does, within MaxTemplateBytes.
+// Spool uncompresses a tar into a temporary file for use, and checks it as AddLayer does.
 func (s *Store) Spool(ctx context.Context, tar io.Reader, use func(plain *io.SectionReader) error) error {
 	dir, remove, err := s.scratch(ctx)
 	if err != nil {
@@ -53,16 +53,27 @@ func (s *Store) Spool(ctx context.Context, tar io.Reader, use func(plain *io.Sec
 		return explainHostError(err)
 	}
 	defer file.Close()
-	buffered := bufio.NewWriterSize(file, bufferBytes)
-	checkErr := copyArchive(buffered, contextReader{ctx, tar}, limits{bytes: MaxTemplateBytes, entries: MaxLayerEntries})
-	size, fileErr := int64(0), buffered.Flush()
-	if fileErr == nil {
-		size, fileErr = file.Seek(0, io.SeekCurrent)
-	}
-	if err := cmp.Or(ctx.Err(), fileErr, checkErr); err != nil {
+	plain := &sparseWriter{file: file}
+	buffered := bufio.NewWriterSize(plain, bufferBytes)
+	checkErr := copyArchive(buffered, contextReader{ctx, tar}, limits{bytes: MaxLayerBytes, entries: MaxLayerEntries})
+	if err := cmp.Or(ctx.Err(), buffered.Flush(), checkErr, file.Truncate(plain.size)); err != nil {
 		return explainHostError(err)
 	}
-	return use(io.NewSectionReader(file, 0, size))
+	return use(io.NewSectionReader(file, 0, plain.size))
+}
+
+// sparseWriter keeps a small archive of a great many zeros from filling the disk on its way to the limit.
+type sparseWriter struct {
+	file *os.File
+	size int64
+}
+
+func (w *sparseWriter) Write(p []byte) (int, error) {
+	if err := fsutil.WriteSparse(w.file, p, w.size); err != nil {
+		return 0, err
+	}
+	w.size += int64(len(p))
+	return len(p), nil
 }
 
 // sweep ignores failures: leftovers waste space, but must not stop new work.

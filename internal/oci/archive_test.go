@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"archive/tar"
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
@@ -138,6 +139,8 @@ func badArchives(t testing.TB) map[string]badArchive {
 	of := func(i v1.Image) []byte {
 		return layoutOf(t, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: i})).tar()
 	}
+	var hugeHeader bytes.Buffer
+	must(0, tar.NewWriter(&hugeHeader).WriteHeader(&tar.Header{Name: "a", Size: image.MaxLayerBytes + 1}))
 	invalid := func(archive []byte, want string) badArchive { return badArchive{archive, errs.Invalid, want} }
 	return map[string]badArchive{
 		"empty":             invalid(nil, "not a tar"),
@@ -158,6 +161,7 @@ func badArchives(t testing.TB) map[string]badArchive {
 		"saved, link out":   invalid(old.with("2/layer.tar", "->../../../outside").tar(), "the archive lacks"),
 		"saved, link loop":  invalid(old.with("2/layer.tar", "->layer.tar").tar(), "the archive lacks"),
 		"saved, too few":    invalid(old.with("manifest.json", `[{"Config":"`+oldConfig+`"}]`).tar(), "lists 0 layers"),
+		"huge file":         {gzipped(hugeHeader.Bytes()), errs.TooLarge, "expands past 32768 MiB"},
 		"huge index":        {good.with("index.json", strings.Repeat(" ", MaxDocumentBytes+1)).tar(), errs.TooLarge, "over 8 MiB"},
 	}
 }

@@ -268,8 +268,36 @@ func TestBadImportsMakeNoTemplate(t *testing.T) {
 		expect(t, http.StatusOK, "variants.0.reference", "new:v1", "variants.0.inputs.0.digest", digest.String())
 }
 
-func TestStartAndReady(t *testing.T) {
+func TestCollectionWaitsForAnImport(t *testing.T) {
 	h := ownHost(t, testhost.Data(t))
+	old, err := h.api.UploadTemplate(bounded(t), "old", bytes.NewReader(layerTar(t, layerFile("a", "b"))), apiv1.UploadTemplateOptions{})
+	check(t, err)
+	body, sender := io.Pipe()
+	failed := make(chan error, 1)
+	go func() {
+		_, err := h.api.UploadTemplate(bounded(t), "new", body, apiv1.UploadTemplateOptions{})
+		failed <- err
+	}()
+	spooled := func() bool {
+		found, _ := filepath.Glob(h.data.Templates() + "/tmp/*/archive")
+		return found != nil
+	}
+	_, err = sender.Write(smallRootTar(t)[:1<<20])
+	check(t, err)
+	eventually(t, "the upload's start", spooled)
+	cleanup, err := h.api.DeleteTemplate(bounded(t), "old")
+	check(t, err)
+	templates, layer := image.NewStore(h.data.Templates()), old.Variants[0].Layers[0].Digest
+	equal(t, "whether the data stays meanwhile", cleanup.Deferred && templates.HasLayer(layer), true)
+
+	check(t, sender.CloseWithError(errors.New("given up")))
+	contains(t, "the upload's error", fmt.Sprint(<-failed), "given up")
+	eventually(t, "the collection", func() bool { return !templates.HasLayer(layer) && !spooled() })
+	h.call(t, http.MethodGet, "/v1/templates/new", "").expect(t, http.StatusNotFound)
+}
+
+func TestStartAndReady(t *testing.T) {
+	h := ownHost(t, testhost.Data(t), "--template-cache-mib", "1")
 	upload := func(start, ready string, timeout time.Duration) {
 		_, err := h.api.UploadTemplate(bounded(t), "warm", bytes.NewReader(smallRootTar(t)), apiv1.UploadTemplateOptions{
 			TemplateStartup: apiv1.TemplateStartup{Start: script(start).Command, Ready: script(ready).Command, ReadyTimeout: apiv1.Duration(timeout)},
@@ -280,7 +308,8 @@ func TestStartAndReady(t *testing.T) {
 	s, other := h.createFrom(t, "warm", nil), h.createFrom(t, "warm", nil)
 	const stillRuns = `read pid user </started; kill -0 $pid; echo $pid $user`
 	equal(t, "the start command of another sandbox", other.sh(t, "set -e; "+stillRuns), s.sh(t, "set -e; "+stillRuns))
-	equal(t, "the user of an image that names none", s.sh(t, `id -u; pwd`), "0\n/")
+	snapshots, _ := os.ReadDir(h.data.BootSnapshots())
+	equal(t, "the boot snapshots that so small a budget leaves", len(snapshots), 1)
 
 	for commands, want := range map[[2]string]string{
 		{`echo listening; sleep 1d`, `echo refused; exit 7`}: "exited with code 7.\nThat printed:\nrefused\nThe start command printed:\nlistening",
@@ -291,6 +320,8 @@ func TestStartAndReady(t *testing.T) {
 		contains(t, "the error", refusal(err).Message, want)
 		h.call(t, http.MethodGet, "/v1/templates/warm%3Alatest", "").expect(t, http.StatusOK, "variants.0.has_base_snapshot", "false")
 	}
+	// By now its snapshot has been evicted, which a sandbox does not notice.
+	equal(t, "the user and the folder of an image that names none", s.sh(t, `id -u; pwd`), "0\n/")
 }
 
 // BenchmarkHundredImages reports the space that 100 images take, which each add 5 MB to one base of 200 MB. Their
