@@ -56,7 +56,7 @@ func shortDigest(digest string) string {
 	return fmt.Sprintf("%.*s", shortDigestDigits, strings.TrimPrefix(digest, "sha256:"))
 }
 
-// parseSnapshotName gives a name of another form a template that nobody has.
+// parseSnapshotName gives a name of another form no size, and a template that nobody has.
 func parseSnapshotName(name string) BootSnapshot {
 	s := BootSnapshot{Name: name}
 	_, _ = fmt.Sscan(strings.ReplaceAll(name, ".", " "), &s.template, &s.VCPU, &s.MemoryMiB)
@@ -83,15 +83,15 @@ type cached struct {
 	spared bool
 }
 
-// evict removes the snapshots that newest replaces, and then the least recently used of all until the rest fits.
+// evict removes the snapshots that newest replaces or that no create would look for, and then the least recently used of
+// all, until the rest fits.
 func (c *bootCache) evict(newest string) (err error) {
 	c.evicting.Lock()
 	defer c.evicting.Unlock()
-	if request, _, found := strings.Cut(newest, "-"); found {
-		for _, name := range c.names() {
-			if name != newest && strings.HasPrefix(name, request+"-") {
-				err = errors.Join(err, c.remove(filepath.Join(c.dir, name)))
-			}
+	request, _, _ := strings.Cut(newest, "-")
+	for _, name := range c.names() {
+		if name != newest && strings.HasPrefix(name, request+"-") || parseSnapshotName(name).VCPU == 0 {
+			err = errors.Join(err, c.remove(filepath.Join(c.dir, name)))
 		}
 	}
 	items, listErr := c.measure(newest)
