@@ -109,7 +109,7 @@ type archiveBody struct {
 func (a archiveBody) Read(p []byte) (int, error) {
 	_ = a.connection.SetReadDeadline(time.Now().Add(bodyTimeout))
 	n, err := a.body.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a broken connection
+	if err != nil && err != io.EOF {
 		return n, errs.New(errs.Invalid, "the archive did not arrive whole: %v", err)
 	}
 	_ = a.connection.SetReadDeadline(time.Time{})

@@ -48,7 +48,7 @@ type Cleanup struct {
 }
 
 // openTemplates is called once the sandboxes are recovered.
-func (c *Control) openTemplates(context.Context) error {
+func (c *Control) openTemplates(context.Context) error { //nolint:unparam // Open treats all its parts alike
 	c.templates.imports, c.templates.overdue = make(chan struct{}, maxImports), make(chan struct{}, 1)
 	c.node.SetCacheBudget(int64(cmp.Or(c.options.Templates.CacheMiB, node.DefaultCacheMiB)) << 20)
 	c.chores.Go(c.collectInTime)

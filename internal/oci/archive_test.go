@@ -114,7 +114,7 @@ func TestSelectingAnImage(t *testing.T) {
 		store := newStore(t)
 		_, err := store.upload(t, archive, "")
 		store.refused(t, err, errs.Invalid, "holds several")
-		_, err = store.upload(t, archive, "ther")
+		_, err = store.upload(t, archive, "pp:1")
 		store.refused(t, err, errs.Invalid, "app:1")
 		for selected, user := range map[string]string{"app:1": "1234:5", "other": "other"} {
 			if got, err := store.upload(t, archive, selected); err != nil || got.Config.User != user {

@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -90,7 +91,7 @@ var smallRoot = sync.OnceValues(func() (entries []layerEntry, err error) {
 func smallRootTar(t testing.TB, more ...layerEntry) []byte {
 	entries, err := smallRoot()
 	check(t, err)
-	return layerTar(t, append(entries[:len(entries):len(entries)], more...)...)
+	return layerTar(t, append(slices.Clip(entries), more...)...)
 }
 
 func smallRootProgram(t testing.TB, name string) []byte {
@@ -119,7 +120,7 @@ func imageFrom(t testing.TB, config v1.Config, layers ...v1.Layer) v1.Image {
 	return made
 }
 
-// loopbackRegistry returns its address. With a password, it lets only the user "me" pull.
+// loopbackRegistry returns its address. A pull needs the password, if there is one.
 func loopbackRegistry(t testing.TB, password string) (address string, push func(repository string, i v1.Image)) {
 	inner := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -201,6 +202,7 @@ func TestAnImportedImageBehavesAsUnderDocker(t *testing.T) {
 	equal(t, "the files", s.sh(t, `echo $(ls -A /w /w/opaque; cat /w/linked)`), "/w: kept linked opaque /w/opaque: new old")
 	equal(t, "an owner", s.sh(t, `stat -c '%u:%g %a' /data`), "1234:77 700")
 	equal(t, "a setuid program's user", s.sh(t, `setuid-id -u`), "0")
+	contains(t, "a program with a capability", s.sh(t, `capable-cat /proc/self/status`), "CapEff:\t0000000000002000")
 }
 
 func TestTheLifeOfATemplate(t *testing.T) {
