@@ -153,8 +153,10 @@ func (h *host) template(t testing.TB, args ...string) result {
 	return hutch(t, h.data, append([]string{"template"}, args...)...)
 }
 
-func TestAnImportedImageBehavesAsUnderDocker(t *testing.T) {
-	h := ownHost(t, testhost.Data(t))
+func TestAnImportedImageBehavesAsUnderDocker(t *testing.T) { eachRuntime(t, asUnderDocker) }
+
+func asUnderDocker(t *testing.T, runtimeName string) {
+	h := ownHost(t, testhost.Data(t), "--runtime", runtimeName)
 	const netRaw = "\x01\x00\x00\x02\x00\x20\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
 	made := imageFrom(t,
 		v1.Config{User: "app", WorkingDir: "/srv/new", Env: []string{"PATH=/opt/bin:/usr/bin:/bin", "A=image", "B=image", "C=image"}},
@@ -326,28 +328,28 @@ func TestStartAndReady(t *testing.T) {
 	equal(t, "the user and the folder of an image that names none", s.sh(t, `id -u; pwd`), "0\n/")
 }
 
-// BenchmarkHundredImages reports the space that 100 images take, which each add 5 MB to one base of 200 MB. Their
-// content is random, so compression saves nothing.
-func BenchmarkHundredImages(b *testing.B) {
-	h := ownHost(b, testhost.Data(b))
-	address, push := loopbackRegistry(b, "")
+// Each image adds 5 MB to one base of 200 MB. Their content is random, so compression saves nothing.
+func TestAHundredImagesShareTheirBase(t *testing.T) {
+	if os.Getenv("HUTCH_TEST_SCALE") == "" {
+		t.Skip("SKIPPED: it writes 700 MB; set HUTCH_TEST_SCALE=1")
+	}
+	h := ownHost(t, testhost.Data(t))
+	address, push := loopbackRegistry(t, "")
 	randomLayer := func(size int) v1.Layer {
 		content := make([]byte, size)
 		rand.Read(content)
-		return imageLayer(b, layerTar(b, layerEntry{tar.Header{Name: rand.Text()}, content}))
+		return imageLayer(t, layerTar(t, layerEntry{tar.Header{Name: rand.Text()}, content}))
 	}
-	for b.Loop() {
-		before, base := bytesUnder(b, string(h.data)), randomLayer(200e6)
-		for i := range 100 {
-			name := fmt.Sprint("image", i)
-			push(name, imageFrom(b, v1.Config{}, base, randomLayer(5e6)))
-			_, err := h.api.ImportTemplate(bounded(b), name, apiv1.ImportTemplateRequest{Image: address + "/" + name})
-			check(b, err)
-		}
-		grown := bytesUnder(b, string(h.data)) - before
-		if b.ReportMetric(float64(grown)/1e6, "MB"); grown >= 1.5e9 {
-			b.Error("they take 1.5 GB or more")
-		}
+	before, base := bytesUnder(t, string(h.data)), randomLayer(200e6)
+	for i := range 100 {
+		name := fmt.Sprint("image", i)
+		push(name, imageFrom(t, v1.Config{}, base, randomLayer(5e6)))
+		_, err := h.api.ImportTemplate(bounded(t), name, apiv1.ImportTemplateRequest{Image: address + "/" + name})
+		check(t, err)
+	}
+	grown := bytesUnder(t, string(h.data)) - before
+	if t.Logf("they take %.0f MB", float64(grown)/1e6); grown >= 1.5e9 {
+		t.Error("that is not under 1.5 GB")
 	}
 }
 
