@@ -111,12 +111,29 @@ func (f *fileCall) replace(path string, old fs.FileInfo) error {
 	}
 	err = cmp.Or(f.receiveInto(partial), partial.Chmod(mode), partial.Close())
 	if err == nil {
-		err = unix.Rename(partial.Name(), path)
+		if err = unix.Rename(partial.Name(), path); err == nil {
+			return nil
+		} else if errors.Is(err, unix.EBUSY) {
+			err = copyOver(path, partial.Name())
+		}
 	}
-	if err != nil {
-		_ = os.Remove(partial.Name())
-	}
+	_ = os.Remove(partial.Name())
 	return blame(path, err)
+}
+
+// copyOver is for a file that is a mount point, as /etc/hosts is, and so cannot be replaced.
+func copyOver(path, source string) error {
+	from, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	return cmp.Or(err, to.Close())
 }
 
 // blame names path in place of a partial file, which the user has never heard of.

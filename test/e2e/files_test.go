@@ -94,6 +94,11 @@ func TestFileVerbs(t *testing.T) {
 		s.files(t, "stat", `{"path": "link"}`).expect(t, 200, "entry.file_type", "symlink", "entry.symlink_target", "script")
 	})
 
+	t.Run("a file that is a mount point", func(t *testing.T) {
+		s.files(t, "write", `{"path": "/etc/hostname", "data_base64": "bmV3", "user": "root"}`).expect(t, 200)
+		equal(t, "the file, and what is beside it", s.sh(t, "cat /etc/hostname; find /etc -maxdepth 1 -name '.hutch*'"), "new")
+	})
+
 	t.Run("permissions", func(t *testing.T) {
 		s.files(t, "write", `{"path": "/root/secret", "data_base64": "", "user": "root"}`).expect(t, 200)
 		s.files(t, "stat", `{"path": "/root/secret", "user": "root"}`).expect(t, 200, "entry.owner_uid", "0")
