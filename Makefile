@@ -43,10 +43,12 @@ test: lint test-go test-firecracker ## Everything.
 test-data: build
 	@$(NEED) guests
 	@scripts/as-root.sh bin/hutch setup --data $(TEST_DATA)
-	@# Boots the template once for all tests.
-	scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) -- true
+	@# Probes the runtimes, and boots the template on each, once for all tests.
+	for runtime in auto gvisor qemu; do \
+		scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime $$runtime -- true || exit; \
+	done
 
-# One package at a time, since emulated guests each want a core.
+# One package at a time, since emulated guests each want a core. The agent and runsc must be static, so they have no -race.
 test-go: test-data
 	@$(NEED) race
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch

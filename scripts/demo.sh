@@ -1,5 +1,5 @@
 #!/bin/sh
-# Prepares the data folder, and runs Python in a microVM. It needs root.
+# Prepares the data folder, and runs Python in a sandbox. It needs root.
 set -eu
 hutch=$(dirname "$0")/../bin/hutch
 unset HUTCH_URL
@@ -29,4 +29,4 @@ start=$(date +%s%N)
 "$hutch" run -- python -c "$program"
 end=$(date +%s%N)
 echo "host kernel:  $(uname -r)"
-echo "Creating the microVM, running Python and deleting the microVM took $(((end - start) / 1000000)) ms."
+echo "Creating the sandbox, running Python and deleting the sandbox took $(((end - start) / 1000000)) ms."

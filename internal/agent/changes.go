@@ -16,7 +16,9 @@ import (
 var rootChanges = changes.NewTracker("/", changes.Mounts)
 
 var changeCalls = map[wire.Op]handler{
-	wire.OpMarkRoot:   func(c call) (*wire.Reply, error) { return nil, c.produce(func(io.Writer) error { return rootChanges.Mark() }) },
+	wire.OpMarkRoot: func(c call) (*wire.Reply, error) {
+		return nil, c.produce(func(io.Writer) error { return rootChanges.Mark() })
+	},
 	wire.OpChanges:    func(c call) (*wire.Reply, error) { return nil, c.produce(rootChanges.Export) },
 	wire.OpApplyLayer: func(c call) (*wire.Reply, error) { return done, applyLayer(c) },
 }

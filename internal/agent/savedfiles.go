@@ -65,7 +65,8 @@ func saveFiles(w io.Writer, root *os.File) error {
 }
 
 func (s *saver) save(folder *os.File, name, fullName string) error {
-	entry, err := s.describe(folder, name, fullName)
+	entry, file, err := s.open(folder, name, fullName)
+	defer file.Close() // safe on nil
 	if err != nil {
 		return &os.PathError{Op: "save", Path: fullName, Err: err}
 	}
@@ -73,16 +74,11 @@ func (s *saver) save(folder *os.File, name, fullName string) error {
 	if kind == unix.S_IFSOCK {
 		return nil // nothing will listen there, and gVisor cannot make one without binding it
 	}
-	if err := s.out.Encode(entry); err != nil || entry.SameAs != "" || kind != unix.S_IFREG && kind != unix.S_IFDIR {
+	if err := s.out.Encode(entry); err != nil || file == nil {
 		return err
 	}
-	file, err := openAt(folder, name, unix.O_RDONLY)
-	if err != nil {
-		return &os.PathError{Op: "save", Path: fullName, Err: err}
-	}
-	defer file.Close()
 	if kind == unix.S_IFREG {
-		return s.saveContent(file)
+		return s.saveContent(file, entry.SizeBytes)
 	}
 	names, err := file.Readdirnames(0)
 	for i := 0; i < len(names) && err == nil; i++ {
@@ -94,39 +90,44 @@ func (s *saver) save(folder *os.File, name, fullName string) error {
 	return s.out.Encode(savedEntry{})
 }
 
-func (s *saver) describe(folder *os.File, name, fullName string) (entry savedEntry, err error) {
+// open describes a name, and opens it if it has content to save.
+func (s *saver) open(folder *os.File, name, fullName string) (entry savedEntry, file *os.File, err error) {
 	var stat unix.Stat_t
 	if err := unix.Fstatat(int(folder.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return entry, err
+		return entry, nil, err
 	}
 	entry = savedEntry{
 		Name: name, Mode: stat.Mode, UID: stat.Uid, GID: stat.Gid, Device: stat.Rdev, SizeBytes: stat.Size,
 		AccessedNano: stat.Atim.Nano(), ModifiedNano: stat.Mtim.Nano(),
 	}
-	kind := stat.Mode & unix.S_IFMT
-	if kind == unix.S_IFREG && stat.Nlink > 1 {
-		if entry.SameAs = s.linked[stat.Ino]; entry.SameAs == "" {
-			s.linked[stat.Ino] = fullName
+	switch kind := stat.Mode & unix.S_IFMT; {
+	case kind == unix.S_IFLNK:
+		n, err := unix.Readlinkat(int(folder.Fd()), name, s.buffer[:unix.PathMax])
+		entry.Target = string(s.buffer[:max(n, 0)])
+		return entry, nil, err
+	case kind == unix.S_IFREG && stat.Nlink > 1:
+		if entry.SameAs = s.linked[stat.Ino]; entry.SameAs != "" {
+			return entry, nil, nil
 		}
+		s.linked[stat.Ino] = fullName
+	case kind != unix.S_IFREG && kind != unix.S_IFDIR:
+		return entry, nil, nil
 	}
-	switch kind {
-	case unix.S_IFLNK:
-		entry.Target, err = os.Readlink(at(folder, name))
-	case unix.S_IFREG, unix.S_IFDIR:
-		entry.Attributes, err = s.attributes(at(folder, name))
+	if file, err = openAt(folder, name, unix.O_RDONLY); err == nil {
+		entry.Attributes, err = s.attributes(int(file.Fd()))
 	}
-	return entry, err
+	return entry, file, err
 }
 
-func (s *saver) attributes(path string) (map[string][]byte, error) {
+func (s *saver) attributes(fd int) (map[string][]byte, error) {
 	const maxBytes = 64 << 10
-	n, err := unix.Llistxattr(path, s.buffer[:maxBytes])
+	n, err := unix.Flistxattr(fd, s.buffer[:maxBytes])
 	if err != nil || n == 0 {
 		return nil, err
 	}
 	attributes := map[string][]byte{}
 	for name := range strings.SplitSeq(string(s.buffer[:n-1]), "\x00") {
-		if n, err = unix.Lgetxattr(path, name, s.buffer[:maxBytes]); err != nil {
+		if n, err = unix.Fgetxattr(fd, name, s.buffer[:maxBytes]); err != nil {
 			return nil, err
 		}
 		attributes[name] = bytes.Clone(s.buffer[:n])
@@ -135,12 +136,12 @@ func (s *saver) attributes(path string) (map[string][]byte, error) {
 }
 
 // saveContent leaves out pages of zeros, so that the files never need more of the disk than they had.
-func (s *saver) saveContent(file *os.File) error {
+func (s *saver) saveContent(file *os.File, sizeBytes int64) error {
 	var zeros [pageBytes]byte
-	for offset := int64(0); ; offset += chunkBytes {
-		n, readErr := file.ReadAt(s.buffer, offset)
-		if readErr != nil && readErr != io.EOF {
-			return readErr
+	for offset := int64(0); offset < sizeBytes; offset += chunkBytes {
+		n, err := file.ReadAt(s.buffer[:min(chunkBytes, sizeBytes-offset)], offset)
+		if err != nil && err != io.EOF {
+			return err
 		}
 		for start, end := 0, 0; start < n; start = end + pageBytes {
 			for end = start; end < n && !bytes.HasPrefix(zeros[:], s.buffer[end:min(n, end+pageBytes)]); {
@@ -153,10 +154,8 @@ func (s *saver) saveContent(file *os.File) error {
 				return err
 			}
 		}
-		if readErr == io.EOF {
-			return s.out.Encode(savedChunk{})
-		}
 	}
+	return s.out.Encode(savedChunk{})
 }
 
 type loader struct {

@@ -1,6 +1,7 @@
 package gvisor
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -28,7 +29,10 @@ const (
 	cpuPeriodMicroseconds = 100_000
 	// overheadMiB is for gVisor's own memory, and for what a command takes before the agent sees that and ends it.
 	overheadMiB = 192
-	killTimeout = time.Minute
+	// checkpointStretch multiplies the memory while a checkpoint is written or read. That takes gVisor three times what its
+	// records of files do, and must not be what ends a sandbox.
+	checkpointStretch = 4
+	killTimeout       = time.Minute
 )
 
 var controllers = []string{"memory", "cpu", "pids"}
@@ -89,14 +93,13 @@ func (g cgroups) create(size runtime.Size) error {
 			return err
 		}
 	}
-	memoryBytes := (size.MemoryMiB + size.MemoryMiB/16 + overheadMiB) << 20
 	quota := size.VCPU * cpuPeriodMicroseconds
 	// The agent stops commands at one thread for each MiB, and each may take a few on the host.
 	threads := 1024 + 4*size.MemoryMiB
 	if len(g) == 1 {
 		return errors.Join(
 			set(cgroupRoot, "cgroup.subtree_control", "+memory +cpu +pids"),
-			set(g[0], "memory.max", memoryBytes), set(g[0], "memory.oom.group", 1), setIfThere(g[0], "memory.swap.max", 0),
+			g.limitMemory(memoryBytes(size)), set(g[0], "memory.oom.group", 1), setIfThere(g[0], "memory.swap.max", 0),
 			set(g[0], "cpu.max", fmt.Sprint(quota, cpuPeriodMicroseconds)),
 			set(g[0], "pids.max", threads),
 		)
@@ -105,10 +108,41 @@ func (g cgroups) create(size runtime.Size) error {
 	if errors.Is(quotaErr, unix.EINVAL) {
 		quotaErr = nil // a parent's quota is lower still
 	}
-	return errors.Join(
-		set(g[0], "memory.limit_in_bytes", memoryBytes), setIfThere(g[0], "memory.memsw.limit_in_bytes", memoryBytes),
-		quotaErr, set(g[2], "pids.max", threads),
-	)
+	return errors.Join(g.limitMemory(memoryBytes(size)), set(g[0], "memory.swappiness", 0), quotaErr, set(g[2], "pids.max", threads))
+}
+
+func memoryBytes(size runtime.Size) int {
+	return (size.MemoryMiB + size.MemoryMiB/16 + overheadMiB) << 20
+}
+
+func (g cgroups) limitMemory(bytes int) error {
+	if len(g) == 1 {
+		return set(g[0], "memory.max", bytes)
+	}
+	return set(g[0], "memory.limit_in_bytes", bytes)
+}
+
+// withRoomForCheckpoint runs fn under a higher limit. gVisor is slow to give memory back, so the limit that follows is no
+// lower than what it then holds.
+func (g cgroups) withRoomForCheckpoint(size runtime.Size, fn func() error) error {
+	stretched := checkpointStretch * memoryBytes(size)
+	if len(g) == 0 {
+		return errors.New("the record of the sandbox's cgroups is missing")
+	} else if err := g.limitMemory(stretched); err != nil {
+		return err
+	}
+	err := fn()
+	stat := readFields(filepath.Join(g[0], "memory.stat"))
+	held := figure(stat, "anon") + figure(stat, "rss") + figure(stat, "shmem") + overheadMiB<<20/2
+	return cmp.Or(err, g.limitMemory(min(max(memoryBytes(size), held), stretched)))
+}
+
+// figure returns the number that follows a name, or 0.
+func figure(fields []string, name string) (number int) {
+	if at := slices.Index(fields, name); at >= 0 && at+1 < len(fields) {
+		number, _ = strconv.Atoi(fields[at+1])
+	}
+	return number
 }
 
 func set(folder, file string, value any) error {
@@ -152,8 +186,7 @@ func (g cgroups) ranOutOfMemory() bool {
 		return false
 	}
 	events := append(readFields(filepath.Join(g[0], "memory.events")), readFields(filepath.Join(g[0], "memory.oom_control"))...)
-	at := slices.Index(events, "oom_kill")
-	return at >= 0 && at+1 < len(events) && events[at+1] != "0"
+	return figure(events, "oom_kill") > 0
 }
 
 // kill ends every process, and waits for that.

@@ -90,7 +90,7 @@ func (s *sandbox) start(ctx context.Context, verb string, args ...string) error 
 		goruntime.LockOSThread() // and never unlocked, so that the thread ends with its namespace
 		err := enterNewNetwork()
 		if err == nil {
-			err = cmd.Run()
+			err = groups.withRoomForCheckpoint(s.size, cmd.Run)
 		}
 		outcome <- err
 	}()

@@ -169,7 +169,7 @@ func (*Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machine,
 
 // Forget implements runtime.Runtime.
 func (*Runtime) Forget(_ context.Context, dir string) error {
-	if err := checkFiles(dir); err != nil {
+	if err := checkFiles(dir); err != nil && runtime.Suspended(dir) {
 		return err
 	}
 	return errors.Join(os.MkdirAll(filepath.Join(dir, runFolder), 0o700), microvm.DiscardSnapshot(dir), tidy(dir))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -22,6 +23,7 @@ type sandbox struct {
 	size    runtime.Size
 	probe   bool
 	console *console
+	killing sync.Once
 }
 
 func (s *sandbox) path(names ...string) string { return filepath.Join(s.dir, filepath.Join(names...)) }
@@ -80,10 +82,13 @@ func (s *sandbox) Paused(ctx context.Context) (bool, error) {
 
 // Kill implements runtime.Machine.
 func (s *sandbox) Kill() {
-	if s.console != nil {
-		s.console.kill()
-	}
-	_ = tidy(s.dir) // the next start tries again
+	// Only once, since the folder may by now hold a later run of the machine.
+	s.killing.Do(func() {
+		if s.console != nil {
+			s.console.kill()
+		}
+		_ = tidy(s.dir) // the next start tries again
+	})
 }
 
 // Release implements runtime.Machine.

@@ -81,9 +81,12 @@ func (s *sandbox) save(ctx context.Context) error {
 	if err := errors.Join(s.remove(savingFolder), os.Mkdir(s.path(savingFolder), 0o700)); err != nil {
 		return err
 	}
-	// Without --leave-running, a failure would end the sandbox. It stays paused.
-	if _, err := s.control(ctx, "checkpoint", "--leave-running", "--compression=none", "--exclude-committed-zero-pages",
-		"--image-path", savingFolder); err != nil {
+	if err := s.console.groups.withRoomForCheckpoint(s.size, func() error {
+		// Without --leave-running, a failure would end the sandbox. It stays paused.
+		_, err := s.control(ctx, "checkpoint", "--leave-running", "--compression=none", "--exclude-committed-zero-pages",
+			"--image-path", savingFolder)
+		return err
+	}); err != nil {
 		return err
 	}
 	written, err := os.ReadDir(s.path(savingFolder))

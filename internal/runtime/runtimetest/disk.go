@@ -3,10 +3,7 @@ package runtimetest
 import (
 	"testing"
 
-	"github.com/google/uuid"
-
 	"github.com/hutch-sandbox/hutch/internal/errs"
-	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -61,20 +58,15 @@ func endingWithoutDisk(t *testing.T, s *suite) {
 	m := s.clone(t)
 	m.suspend(t)
 	m = s.start(t, m.dir, s.rt.Wake)
-	// No process holds this memory, so the guest has none to end for it. The guest may be gone before it replies.
-	const fill = "mount -t tmpfs -o size=4g none /mnt; while :; do head -c 64M /dev/zero >> /mnt/fill; done"
-	for range 1000 {
-		command := wire.Command{ID: uuid.NewString(), Argv: []string{"sh", "-c", fill}}
-		if m.agent.Start(bounded(t), command) != nil {
-			break
-		} else if _, err := m.agent.Drain(bounded(t), command.ID, func(guest.Event) {}); err != nil {
-			break
-		}
-	}
+	// Outside the commands' cgroup the agent does not watch a process, so the host's limit must hold. The guest
+	// may be gone before it replies.
+	const fill = `mount -t tmpfs none /mnt; echo $$ > /sys/fs/cgroup/pids/cgroup.procs; exec dd if=/dev/zero of=/mnt/fill bs=1M count=2000`
+	_ = m.agent.Start(bounded(t), wire.Command{ID: "fill", Argv: []string{"sh", "-c", fill}})
 	if ending := m.awaitEnding(t); ending.Cause != runtime.CauseOutOfMemory {
 		t.Errorf("the machine ended with %+v", ending)
 	}
 	m.Kill()
+	check(t, s.rt.Forget(bounded(t), m.dir))
 	if live, err := s.rt.Boot(bounded(t), m.dir); err == nil {
 		live.Kill()
 		t.Error("Boot took a machine whose files were lost")
