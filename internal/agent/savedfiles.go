@@ -66,7 +66,9 @@ func saveFiles(w io.Writer, root *os.File) error {
 
 func (s *saver) save(folder *os.File, name, fullName string) error {
 	entry, file, err := s.open(folder, name, fullName)
-	defer file.Close() // safe on nil
+	if file != nil {
+		defer file.Close()
+	}
 	if err != nil {
 		return &os.PathError{Op: "save", Path: fullName, Err: err}
 	}

@@ -16,7 +16,11 @@ import (
 	"net"
 	"os"
 	"slices"
+	"time"
 )
+
+// stopTimeout is how long a machine that nobody owns may hold up its own end.
+const stopTimeout = time.Minute
 
 // Isolation says what stands between a guest and the host.
 type Isolation string
@@ -145,18 +149,28 @@ func (e Ending) Error() string {
 	return summary + ": " + e.Detail
 }
 
-// Stop ends the machine in dir, if it is live and nobody watches it.
+// Stop ends the machine in dir, if it is live and nobody watches it, and keeps its files if it can.
 func Stop(ctx context.Context, r Runtime, dir string) error {
 	machine, err := r.Adopt(ctx, dir)
-	if machine != nil {
-		machine.Kill()
+	if machine == nil {
+		return err
+	}
+	defer machine.Kill()
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	if machine.Pause(ctx) == nil {
+		_ = machine.Stop(ctx) // it must end either way
 	}
 	return err
 }
 
-// Destroy is Stop, and then removes the folder.
+// Destroy ends the machine in dir, if it is live and nobody watches it, and removes the folder.
 func Destroy(ctx context.Context, r Runtime, dir string) error {
-	if err := Stop(ctx, r, dir); err != nil {
+	machine, err := r.Adopt(ctx, dir)
+	if machine != nil {
+		machine.Kill()
+	}
+	if err != nil {
 		return err
 	}
 	return os.RemoveAll(dir)

@@ -78,7 +78,7 @@ func RemoveData(data datadir.Dir) error {
 		entries, _ := os.ReadDir(folder)
 		for _, entry := range entries {
 			if dir := filepath.Join(folder, entry.Name()); entry.IsDir() {
-				err = errors.Join(err, runtime.Stop(context.Background(), runtimes.Sweeper(dir), dir))
+				err = errors.Join(err, runtime.Destroy(context.Background(), runtimes.Sweeper(dir), dir))
 			}
 		}
 	}

@@ -123,8 +123,11 @@ func TestTheOneRequestForm(t *testing.T) {
 	equal(t, "the handle", last(events, "command", "command.process_id"), last(events, "process_exited", "process_id"))
 }
 
-func TestChildren(t *testing.T) {
-	s := sharedHost(t).plain(t)
+// The agent keeps track of a command's children differently on each runtime.
+func TestChildren(t *testing.T) { eachRuntime(t, children) }
+
+func children(t *testing.T, runtimeName string) {
+	s := sharedHost(t).on(t, runtimeName)
 	t.Run("one in the background lives on, and holds nothing open", func(t *testing.T) {
 		equal(t, "the output", s.sh(t, "sleep 3000 & echo hi"), "hi")
 		equal(t, "the children", s.sh(t, "pgrep -cfx 'sleep 3000'"), "1")
@@ -189,8 +192,10 @@ func TestCommandsThatCannotStart(t *testing.T) {
 	}
 }
 
-func TestUsageCoversChildren(t *testing.T) {
-	s := sharedHost(t).plain(t)
+func TestUsageCoversChildren(t *testing.T) { eachRuntime(t, usageCoversChildren) }
+
+func usageCoversChildren(t *testing.T, runtimeName string) {
+	s := sharedHost(t).on(t, runtimeName)
 	_, _, exit := s.exec(t, script(`sleep 1; python -c '
 import time
 held = b"x" * (100 << 20)

@@ -128,9 +128,11 @@ func memoryThatCannotBeRestored(t *testing.T, runtimeName string) {
 	equal(t, "the file", s.sh(t, "cat note"), "kept")
 }
 
-func TestSandboxesAreFreshAndApart(t *testing.T) {
+func TestSandboxesAreFreshAndApart(t *testing.T) { eachRuntime(t, freshAndApart) }
+
+func freshAndApart(t *testing.T, runtimeName string) {
 	h := sharedHost(t)
-	a, b := h.plain(t), h.plain(t)
+	a, b := h.on(t, runtimeName), h.on(t, runtimeName)
 	for _, draw := range []string{"uname -n", "od -An -N16 -tx1 /dev/urandom", "cat /proc/sys/kernel/random/boot_id"} {
 		if first := a.sh(t, draw); first == b.sh(t, draw) {
 			t.Errorf("`%s` gives both %q", draw, first)
@@ -140,8 +142,11 @@ func TestSandboxesAreFreshAndApart(t *testing.T) {
 	b.sh(t, "[ ! -e mine ]")
 }
 
-func TestTheSmallestSandboxWorks(t *testing.T) {
-	s := sharedHost(t).create(t, apiv1.CreateSandboxRequest{Resources: &apiv1.Resources{MemoryMiB: new(128), DiskMiB: new(1)}})
+func TestTheSmallestSandboxWorks(t *testing.T) { eachRuntime(t, smallestSandbox) }
+
+func smallestSandbox(t *testing.T, runtimeName string) {
+	smallest := &apiv1.Resources{MemoryMiB: new(128), DiskMiB: new(1)}
+	s := sharedHost(t).create(t, apiv1.CreateSandboxRequest{Runtime: runtimeName, Resources: smallest})
 	_, stderr, _ := s.exec(t, script("head -c 2M /dev/zero > big"))
 	contains(t, "a write beyond the disk", stderr, "No space left")
 	_, _, exit := s.exec(t, script(`exec python -c 'held = [b"x" * (10 << 20) for _ in range(30)]'`))

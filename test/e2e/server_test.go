@@ -130,12 +130,15 @@ func failedCreate(t *testing.T, runtimeName string) {
 
 func TestFilesOfUnrecordedSandboxesAreKept(t *testing.T) {
 	h := ownHost(t, testhost.Data(t))
-	s := h.on(t, "qemu")
-	h.plain(t)
+	vm, s := h.on(t, "qemu"), h.on(t, "gvisor")
+	s.sh(t, "echo worth keeping > note")
 	check(t, h.stop())
 	check(t, os.Remove(h.data.Database()))
 	h.again(t).expectEmpty(t)
-	equal(t, "whether its disk is kept", fsutil.Exists(filepath.Join(h.data.Unclaimed(), s.id, "disk.img")), true)
+	equal(t, "whether its disk is kept", fsutil.Exists(filepath.Join(h.data.Unclaimed(), vm.id, "disk.img")), true)
+	files, err := os.ReadFile(filepath.Join(h.data.Unclaimed(), s.id, "files"))
+	check(t, err)
+	equal(t, "whether gVisor's files are kept", strings.Contains(string(files), "worth keeping"), true)
 }
 
 func TestTokensAreStoredHashed(t *testing.T) {

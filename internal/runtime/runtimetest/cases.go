@@ -26,7 +26,6 @@ var cases = []struct {
 	{"damaged memory is refused, and the disk still boots", damagedMemory},
 	{"a stop keeps every kind of file, and no process", stopAndBoot},
 	{"forgetting the memory keeps the files", forget},
-	{"a guest is held to its size", limits},
 	{"another owner adopts a machine with its output", adopt},
 	{"the channel recovers from stale bytes", staleBytes},
 	{"endings are told apart", endings},

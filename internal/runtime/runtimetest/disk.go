@@ -47,12 +47,6 @@ func forget(t *testing.T, s *suite) {
 	s.start(t, m.dir, s.rt.Boot).expect(t, "cat /note; ls /dev/shm", "on disk")
 }
 
-func limits(t *testing.T, s *suite) {
-	m := s.clone(t)
-	m.expect(t, "fallocate -l 300M /big 2>&1 | grep -o 'No space left'; rm /big", "No space left")
-	m.expect(t, `sleep 600 & { python3 -c 'held = [b"x" * (10 << 20) for _ in range(100)]' || echo $?; } 2>/dev/null; kill $!`, "137")
-}
-
 // endingWithoutDisk is for a runtime whose files end with it: a boot must not pass older ones off as the latest.
 func endingWithoutDisk(t *testing.T, s *suite) {
 	m := s.clone(t)

@@ -1,4 +1,5 @@
-// Package runtimetest is the suite that every runtime passes unchanged, with real guests.
+// Package runtimetest is the suite that every runtime passes, with real guests. Only what concerns a VM's devices is
+// asked by isolation.
 package runtimetest
 
 import (
