@@ -79,6 +79,7 @@ type Build struct {
 	step, steps int
 	stages      map[*dockerfile.Stage]*stage
 	bases       map[string]*stage
+	lastSource  *stage
 }
 
 // Prepare reads a context, which is a tar. Unless it fails, the caller must close the build.
@@ -122,7 +123,7 @@ func (b *Build) Run(ctx context.Context, report func(Event)) (_ image.Template, 
 		if last, err = b.stage(ctx, planned); err != nil {
 			return image.Template{}, err
 		}
-		last.tree, last.indexed = nil, 0 // most are not copied from, and one can be large
+		last.forgetFiles() // most are not copied from, and one can be large
 	}
 	config := last.state.Config
 	if len(b.request.Start) > 0 {

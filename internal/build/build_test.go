@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -144,6 +145,25 @@ func TestCache(t *testing.T) {
 	inputs, err := host.Store.Inputs(first.Template)
 	must(t, err)
 	equal(t, "the inputs", inputs[0].Kind+inputs[1].Kind+inputs[2].Name, image.InputDockerfile+image.InputContext+"local")
+}
+
+func TestALayerIsStoredOnlyIfItIsSound(t *testing.T) {
+	host, whole := newHost(t), tarOf(t, "a=1")
+	lost := errs.New(errs.Unavailable, "lost")
+	for want, fill := range map[string]func(io.Writer) error{
+		"lost":      func(w io.Writer) error { _, _ = w.Write(whole); return lost },
+		"truncated": func(w io.Writer) error { _, err := w.Write(whole[:1024]); return err },
+		`".."`: func(w io.Writer) (err error) {
+			for err == nil { // for as long as it is read
+				_, err = w.Write(tarOf(t, "../a=1"))
+			}
+			return err
+		},
+	} {
+		if made, err := storeLayer(t.Context(), host.Store, fill); made != (layer{}) || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, %v; want %q", made, err, want)
+		}
+	}
 }
 
 func TestStartAndReady(t *testing.T) {

@@ -137,10 +137,16 @@ func (t *tree) glob(pattern string) ([]string, error) {
 
 // digestOf covers all that a COPY keeps of files in the spool but their times, so a fresh checkout has the same one.
 func digestOf(sources ...source) string {
-	sum := sha256.New()
+	sum, numbers := sha256.New(), map[*node]int{}
 	var describe func(name string, n *node)
 	describe = func(name string, n *node) {
-		fmt.Fprintf(sum, "%q %c %o %q %d %d %q %t %d", name, n.kind, n.mode, n.target, n.major, n.minor, n.xattrs, n.implied, len(n.children))
+		// Links can lead many sources to one folder.
+		if number, seen := numbers[n]; seen {
+			fmt.Fprintf(sum, "%q = %d;", name, number)
+			return
+		}
+		numbers[n] = len(numbers)
+		fmt.Fprintf(sum, "%q %c %o %q %d %d %q %t %d;", name, n.kind, n.mode, n.target, n.major, n.minor, n.xattrs, n.implied, len(n.children))
 		if n.content != nil {
 			sum.Write(n.content.sum[:])
 		}

@@ -36,6 +36,11 @@ func (s *stage) copy(ctx context.Context, c dockerfile.Copy) error {
 	}
 	return s.cached([]any{c, inputs}, func() (layer, error) {
 		if from != nil {
+			// An index can be large, so only that of the latest source is kept.
+			if s.lastSource != nil && s.lastSource != from {
+				s.lastSource.forgetFiles()
+			}
+			s.lastSource = from
 			files, err := from.files(ctx)
 			if err == nil {
 				sources, err = s.sources(ctx, c, files, "in what --from names, where paths start at /")
@@ -68,22 +73,30 @@ func (s *stage) sources(ctx context.Context, c dockerfile.Copy, from *tree, wher
 		return nil, err
 	}
 	var all []source
+	filtered := map[*node]*node{} // links can lead many matches to one folder
 	for _, pattern := range c.Sources {
 		found, err := from.find(pattern)
-		if err != nil && errs.From(err).Detail("reason") == reasonNoSource {
+		switch {
+		case err != nil && errs.From(err).Detail("reason") == reasonNoSource:
 			return nil, errs.New(errs.Invalid, "%w %s", err, where).With("reason", reasonNoSource)
-		} else if err != nil {
+		case err != nil:
 			return nil, err
-		} else if len(found) == 0 {
+		case len(found) == 0:
 			s.note("%.200q matches no file", pattern)
 		}
 		for _, one := range found {
 			if one.owned = from != s.context; one.isDir() && len(c.Exclude) > 0 {
-				one.node = without(ctx, excluded, one.node, "")
+				if filtered[one.node] == nil {
+					filtered[one.node] = without(ctx, excluded, one.node, "")
+				}
+				one.node = filtered[one.node]
 			}
 			if one.isDir() || !excluded.Excludes(one.name) {
 				all = append(all, one)
 			}
+		}
+		if len(all) > maxMatches {
+			return nil, errs.New(errs.TooLarge, "the sources match over %d files: copy their folder", maxMatches)
 		}
 	}
 	return all, context.Cause(ctx)
@@ -91,16 +104,6 @@ func (s *stage) sources(ctx context.Context, c dockerfile.Copy, from *tree, wher
 
 func (s *stage) place(ctx context.Context, e *editor, c dockerfile.Copy, sources []source) error {
 	e.mode = c.Mode
-	for i, one := range sources {
-		if !c.Unpack || one.kind != tar.TypeReg {
-			continue
-		}
-		if archive, err := readArchive(ctx, s.spool.open(one.content), s.spool); err == nil {
-			sources[i] = source{node: archive.root, owned: true}
-		} else if !errors.Is(err, errNotArchive) {
-			return prefixed(one.name, err)
-		}
-	}
 	for _, doc := range c.Heredocs {
 		n := &node{kind: tar.TypeReg, mode: 0o644, modified: e.now, content: &content{size: int64(len(doc.Text))}}
 		if err := s.spool.fill(n.content, strings.NewReader(doc.Text)); err != nil {
@@ -109,6 +112,13 @@ func (s *stage) place(ctx context.Context, e *editor, c dockerfile.Copy, sources
 		sources = append(sources, source{name: path.Base(doc.Name), node: n})
 	}
 	for _, one := range sources {
+		if c.Unpack && one.kind == tar.TypeReg {
+			if archive, err := readArchive(ctx, s.spool.open(one.content), s.spool); err == nil {
+				one = source{node: archive.root, owned: true}
+			} else if !errors.Is(err, errNotArchive) {
+				return prefixed(one.name, err)
+			}
+		}
 		clear(e.copies) // a file that is named twice becomes two
 		_, there, err := e.files.resolve(c.Dest, true)
 		switch {

@@ -99,6 +99,8 @@ func (s *stage) execute(ctx context.Context, r dockerfile.Run) error {
 	w.commands++
 	command := wire.Command{ID: fmt.Sprint("step-", w.commands), Argv: r.Argv, Env: maps.Clone(r.Proxies), User: r.User, Dir: r.Dir}
 	maps.Copy(command.Env, r.Env)
+	// As under Docker, a missing folder is made. If that fails, the command says why it cannot enter it.
+	_ = w.Agent.ChangeFile(ctx, wire.OpMkdir, wire.File{Path: r.Dir}, wire.FilesRequest{Parents: true})
 	if r.Script != "" {
 		if err := w.Agent.WriteFile(ctx, wire.File{Path: dockerfile.ScriptPath, Mode: 0o755}, strings.NewReader(r.Script)); err != nil {
 			return err

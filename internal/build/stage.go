@@ -102,6 +102,8 @@ func (s *stage) files(ctx context.Context) (*tree, error) {
 	return s.tree, nil
 }
 
+func (s *stage) forgetFiles() { s.tree, s.indexed = nil, 0 }
+
 func blame(ctx context.Context, step dockerfile.Step, err error) error {
 	return step.Blame(cmp.Or(context.Cause(ctx), err))
 }

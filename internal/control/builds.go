@@ -7,6 +7,7 @@ import (
 	"io"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/hutch-sandbox/hutch/internal/build"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -54,6 +55,11 @@ type BuildRequest struct {
 func (r BuildRequest) check() error {
 	if r.Name == "" {
 		return errs.Field("name", "is required")
+	}
+	for name, value := range r.Args {
+		if !utf8.ValidString(name + "=" + value) {
+			return errs.Field("arg", "%.64q must be UTF-8, and so must its value", name)
+		}
 	}
 	r.Sandbox.Template = r.Name
 	return firstError(

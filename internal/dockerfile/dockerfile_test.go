@@ -15,8 +15,8 @@ import (
 )
 
 // evaluate applies every step that a build would, on bases that have those settings.
-func evaluate(text string, args map[string]string, target string, base image.Config) (last State, actions []Action, err error) {
-	plan, err := NewPlan([]byte(text), args, target)
+func evaluate(text string, args map[string]string, base image.Config) (last State, actions []Action, err error) {
+	plan, err := NewPlan([]byte(text), args, "")
 	if err != nil {
 		return last, nil, err
 	}
@@ -77,7 +77,7 @@ ONBUILD RUN later
 `
 
 func TestEveryInstruction(t *testing.T) {
-	state, actions, err := evaluate(sample, map[string]string{"VERSION": "7", "http_proxy": "p", "OTHER": "x"}, "", image.Config{})
+	state, actions, err := evaluate(sample, map[string]string{"VERSION": "7", "http_proxy": "p", "OTHER": "x"}, image.Config{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -108,7 +108,7 @@ func inUTF16(text string) string {
 }
 
 func TestUntidyFilesMeanTheSame(t *testing.T) {
-	wantState, wantActions, _ := evaluate(sample, nil, "", image.Config{})
+	wantState, wantActions, _ := evaluate(sample, nil, image.Config{})
 	crlf := strings.ReplaceAll(sample, "\n", "\r\n")
 	continued := strings.NewReplacer("echo one ", "echo one \\  \n# a comment\n\n", "ENV A=1 ", "ENV A=1 \\\n\t").Replace(sample)
 	for name, text := range map[string]string{
@@ -117,7 +117,7 @@ func TestUntidyFilesMeanTheSame(t *testing.T) {
 		"continued":  continued, "continued with CRLF": strings.ReplaceAll(continued, "\n", "\r\n"),
 		"another escape": "# escape=`\n" + strings.ReplaceAll(continued, "\\", "`"), "no last newline": strings.TrimSpace(sample),
 	} {
-		state, actions, err := evaluate(text, nil, "", image.Config{})
+		state, actions, err := evaluate(text, nil, image.Config{})
 		same(t, name, []any{err, state.Config, actions}, []any{nil, wantState.Config, wantActions})
 	}
 }
@@ -148,7 +148,7 @@ ARG G E=arg TARGETARCH
 FROM first
 ARG UNSET
 LABEL l=$G,$H,$E,${UNSET-unset},$TARGETARCH,$TRIGGERED
-ENTRYPOINT ["new"]`, nil, "", base)
+ENTRYPOINT ["new"]`, nil, base)
 	same(t, "the label", []any{err, state.Config.Labels["l"]}, []any{nil, "global,,env,unset," + runtime.GOARCH + ",env"})
 	same(t, "what is not inherited", append(state.Config.Cmd, state.Config.OnBuild...), []string(nil))
 	same(t, "the base's variables", base.Env, map[string]string{"E": "env"})
@@ -165,7 +165,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		"FROM x AS a\nFROM x AS A":        "line 2, FROM x AS A: an earlier stage",
 		"FROM x\nRNU y":                   "line 2, RNU y: unknown instruction",
 		"FROM x\nRUN":                     "needs a command",
-		"FROM x\n\nRUN <<END\ny":          "line 3: unterminated heredoc",
+		"FROM x\n\nRUN <<END\ny\nEND ":    "line 3: unterminated heredoc: end it with",
 		"FROM x\nRUN echo \xe9":           "not UTF-8",
 		"FROM x\x00":                      "not text",
 		"FROM x\nRUN --mount=type=cache,target=/c y":                      "RUN --mount is not",
@@ -191,7 +191,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		"FROM x" + strings.Repeat("\nUSER a", 1000):                       "over 1000 instructions",
 		"FROM x\nENV A=${PATH//?/${PATH//?/${PATH//?/${PATH//?/$PATH}}}}": "could expand past",
 	} {
-		if _, _, err := evaluate(text, nil, "", image.Config{}); !strings.Contains(fmt.Sprint(err), want) || errs.From(err).Class == errs.Internal {
+		if _, _, err := evaluate(text, nil, image.Config{}); !strings.Contains(fmt.Sprint(err), want) || errs.From(err).Class == errs.Internal {
 			t.Errorf("%.80q: got %v, want %q", text, err, want)
 		}
 	}
@@ -221,7 +221,7 @@ func FuzzDockerfile(f *testing.F) {
 	f.Add("FROM a AS b\nONBUILD COPY <<A /\nx\nA\nFROM b\nENV A=${B//a/b}\nHEALTHCHECK NONE")
 	f.Fuzz(func(t *testing.T, text string) {
 		_, ignoreErr := ParseIgnore([]byte(text))
-		state, _, err := evaluate(text, nil, "", image.Config{})
+		state, _, err := evaluate(text, nil, image.Config{})
 		for _, err := range []error{err, ignoreErr} {
 			if err != nil && errs.From(err).Class == errs.Internal {
 				t.Errorf("an unclassified error: %v", err)

@@ -78,6 +78,9 @@ func parse(text []byte) ([]Step, error) {
 		return nil, invalid("the Dockerfile's syntax=%.100s names another frontend, and hutch reads only docker/dockerfile", frontend)
 	}
 	parsed, err := parser.Parse(bytes.NewReader(text))
+	if err != nil && strings.Contains(err.Error(), "unterminated heredoc") {
+		err = fmt.Errorf("%w: end it with a line that has only its delimiter, and no space before or after", err)
+	}
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
 		return nil, invalid("Dockerfile line %d: %.300v", max(1, located.Locations[0][0].Start.Line), err)
 	} else if err != nil {

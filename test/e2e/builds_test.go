@@ -17,6 +17,11 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
+// buildHost keeps a FROM that names no template from leaving loopback.
+func buildHost(t *testing.T) *host {
+	return ownHost(t, testhost.Data(t), "--default-registry", "127.0.0.1:1")
+}
+
 func buildContext(t *testing.T, dockerfile string) io.Reader {
 	var packed bytes.Buffer
 	archive := tar.NewWriter(&packed)
@@ -61,7 +66,7 @@ ENV GREETING="hello $FLAVOUR"
 `
 
 func TestBuildFromAFolder(t *testing.T) {
-	h, dir := ownHost(t, testhost.Data(t)), t.TempDir()
+	h, dir := buildHost(t), t.TempDir()
 	for name, text := range map[string]string{
 		"Dockerfile": "\ufeff" + strings.ReplaceAll(builtProject, "\n", "\r\n"), ".dockerignore": "secret\r\nDockerfile\r\n.*",
 		"input": "text", "secret": "key", "tool": "#!/bin/sh\necho tool",
@@ -99,8 +104,24 @@ func TestBuildFromAFolder(t *testing.T) {
 	h.expectEmpty(t)
 }
 
+func TestBuildWithAWarmProgram(t *testing.T) {
+	h := buildHost(t)
+	start := script("echo $WORD >/tmp/warm; exec sleep 600").Command
+	_, err := h.buildFrom(t, apiv1.BuildRequest{Name: "warm", Start: start}, "FROM base\nENV WORD=up\nHEALTHCHECK CMD test -s /tmp/warm")
+	check(t, err)
+	equal(t, "a sandbox", hutch(t, h.data, "run", "--template", "warm", "--", "cat", "/tmp/warm"), result{stdout: "up\n"})
+
+	// The step must not see the base's program at work, and the new one's failure must fail the build.
+	log, err := h.buildFrom(t, apiv1.BuildRequest{Name: "cold", Start: script("echo broken; exit 4").Command},
+		"FROM warm\nRUN test -e /tmp/warm || echo undisturbed")
+	contains(t, "the log", log, "\nundisturbed\n")
+	contains(t, "the failure", refusal(err).Message, "broken")
+	_, err = h.api.Create(bounded(t), apiv1.CreateSandboxRequest{Template: "cold"})
+	equal(t, "its template", refusal(err).Code, apiv1.CodeNotFound)
+}
+
 func TestBuildsThatFailLeaveNoTemplate(t *testing.T) {
-	h := ownHost(t, testhost.Data(t))
+	h := buildHost(t)
 	request := apiv1.BuildRequest{Name: "broken"}
 	log, err := h.buildFrom(t, request, "FROM base\nRUN echo kept >/tmp/f\n\nRUN cat /tmp/f; echo why >&2; exit 3\nRUN echo never")
 	contains(t, "the log", log, "why\n")
@@ -131,7 +152,8 @@ func TestBuildsThatFailLeaveNoTemplate(t *testing.T) {
 	})
 	equal(t, "a client that hangs up", err, context.Canceled)
 	eventually(t, "the end of its sandbox", func() bool {
-		for range h.api.Sandboxes(bounded(t)) {
+		for _, err := range h.api.Sandboxes(bounded(t)) {
+			check(t, err)
 			return false
 		}
 		return true
