@@ -19,19 +19,6 @@ type inputCursor struct {
 	last *wire.Input
 }
 
-// feedAll gives a process all of its input. Input that was cut short does not end it, so that the process cannot take a
-// part for the whole.
-func (s *stdio) feedAll(receive func(io.Writer) error) error {
-	if s.agent[0] == nil {
-		return errNoInput
-	}
-	if err := receive(unheeded{s.agent[0]}); err != nil {
-		return err
-	}
-	s.endInput()
-	return nil
-}
-
 // feedPiece gives a process a whole piece of input, once, or none of it.
 func (s *stdio) feedPiece(piece wire.Input, receive func(io.Writer) error) error {
 	if s.agent[0] == nil {

@@ -88,8 +88,6 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 		return connect(c)
 	case r.Op == wire.OpStats:
 		return &wire.Reply{Stats: new(measure())}, nil
-	case r.Op == wire.OpStdin:
-		return done, s.withStdio(r.ProcessID, func(files *stdio) error { return files.feedAll(c.receive) })
 	case r.Op == wire.OpProcess:
 		found, err := s.processes.describe(r.ProcessID)
 		return &wire.Reply{Processes: []wire.Process{found}}, err

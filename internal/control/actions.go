@@ -33,7 +33,12 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Opera
 			return c.node.Wake(ctx, sandbox.ID, sandbox.Runtime, false)
 		}
 	case store.Wake, store.Start:
-		return c.node.Wake(ctx, sandbox.ID, sandbox.Runtime, op.Options.DiscardMemory)
+		// A server that died in the midst of this has left the state as Starting.
+		boots := during(op, sandbox.Condition).State == store.Starting || c.node.Status(sandbox.ID).State == node.Stopped
+		if err := c.node.Wake(ctx, sandbox.ID, sandbox.Runtime, op.Options.DiscardMemory); err != nil || !boots {
+			return err
+		}
+		return c.node.StartTemplate(ctx, sandbox.ID, sandbox.TemplateDigest)
 	case store.Delete:
 		return c.node.Remove(ctx, sandbox.ID, sandbox.Runtime)
 	default:
@@ -62,6 +67,7 @@ func during(op store.Operation, c store.Condition) store.Condition {
 		c.State = store.Resuming
 	case c.State == store.Suspended && !op.Options.DiscardMemory:
 		c.State = store.Restoring
+	case c.State == store.Resuming, c.State == store.Restoring:
 	case op.Action == store.Wake, op.Action == store.Start:
 		c.State = store.Starting
 	}

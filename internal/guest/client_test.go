@@ -144,7 +144,7 @@ func TestCommandMayReadItsInputLate(t *testing.T) {
 	for _, size := range []int{100 << 10, 1 << 20} { // within one window, and beyond it
 		var got bytes.Buffer
 		receiver(time.Hour, &got).run(t, func(t *testing.T, c *Client) {
-			must(t, c.FeedStdin(t.Context(), "p", io.LimitReader(endless{}, int64(size))))
+			must(t, c.Input(t.Context(), "p", wire.Input{}, make([]byte, size)))
 		})
 		if got.Len() != size {
 			t.Errorf("%d of %d bytes arrived", got.Len(), size)
@@ -173,11 +173,9 @@ func TestSlowSourceIsNotTakenForASilentAgent(t *testing.T) {
 func TestFailedSourceIsNotBlamedOnTheGuest(t *testing.T) {
 	for name, a := range map[string]agent{"honest": receiver(0, io.Discard), "silent": says(accepted)} {
 		a.run(t, func(t *testing.T, c *Client) {
-			source := func() io.Reader { return iotest.TimeoutReader(strings.NewReader("part")) }
-			for _, err := range []error{c.WriteFile(t.Context(), wire.File{}, source()), c.FeedStdin(t.Context(), "p", source())} {
-				if !errors.Is(err, iotest.ErrTimeout) || errors.Is(err, errs.Guest) {
-					t.Errorf("%s agent: got %v", name, err)
-				}
+			err := c.WriteFile(t.Context(), wire.File{}, iotest.TimeoutReader(strings.NewReader("part")))
+			if !errors.Is(err, iotest.ErrTimeout) || errors.Is(err, errs.Guest) {
+				t.Errorf("%s agent: got %v", name, err)
 			}
 		})
 	}
@@ -210,7 +208,7 @@ func TestCancelEndsACallThatIsHeldUp(t *testing.T) {
 	says(accepted).run(t, func(t *testing.T, c *Client) {
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Hour, cancel)
-		if err := c.FeedStdin(ctx, "p", endless{}); !errors.Is(err, context.Canceled) {
+		if err := c.Input(ctx, "p", wire.Input{}, make([]byte, 1<<20)); !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v", err)
 		}
 	})

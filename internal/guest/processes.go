@@ -3,7 +3,6 @@ package guest
 import (
 	"bytes"
 	"context"
-	"io"
 
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -63,16 +62,6 @@ func (c *Client) Signal(ctx context.Context, id string, number int, toGroup bool
 func (c *Client) Kill(ctx context.Context, id string) error {
 	_, err := c.roundTrip(ctx, wire.Request{Op: wire.OpKill, ProcessID: id})
 	return err
-}
-
-// FeedStdin gives a command that was started with Stdin all of its input. Only ctx bounds how long that takes.
-func (c *Client) FeedStdin(ctx context.Context, id string, input io.Reader) error {
-	k, _, err := c.begin(ctx, wire.Request{Op: wire.OpStdin, ProcessID: id})
-	if err != nil {
-		return err
-	}
-	k.patient = true // a command reads when it likes
-	return k.send(input)
 }
 
 // Input gives a command one piece of its input, and returns once that is in its pipe. Only ctx bounds how long that takes.

@@ -90,7 +90,7 @@ type Command struct {
 	Terminal *TerminalSize `json:"terminal,omitempty"`
 }
 
-// Input makes OpStdin one piece of a command's input, rather than all. A piece is dropped unless it follows its writer's
+// Input is one piece of a command's input. A piece is dropped unless it follows its writer's
 // last, so one whose fate is unknown may be sent again.
 type Input struct {
 	Writer string `json:"writer"`

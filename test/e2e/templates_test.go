@@ -65,7 +65,9 @@ var smallRootNames = regexp.MustCompile(`^/(bin|lib|lib64|(usr/)?bin/(sh|dash|ca
 	`(usr/)?lib[^/]*/([^/]+/)?(ld-linux|libc\.|libselinux|libpcre2-8)[^/]*)$`)
 
 // smallRoot is a shell and a few tools, with glibc, out of base.
-var smallRoot = sync.OnceValues(func() (entries []layerEntry, err error) {
+var smallRoot = sync.OnceValues(func() ([]layerEntry, error) { return fromBase(smallRootNames) })
+
+func fromBase(names *regexp.Regexp) (entries []layerEntry, err error) {
 	templates := image.NewStore(filepath.Join(os.Getenv(testhost.EnvData), "templates"))
 	base, err := templates.Resolve("base")
 	if err != nil {
@@ -79,14 +81,14 @@ var smallRoot = sync.OnceValues(func() (entries []layerEntry, err error) {
 			} else if err != nil {
 				return err
 			}
-			if smallRootNames.MatchString(path.Join("/", header.Name)) {
+			if names.MatchString(path.Join("/", header.Name)) {
 				content, _ := io.ReadAll(archive) // Next fails in turn
 				entries = append(entries, layerEntry{*header, content})
 			}
 		}
 	})
 	return entries, err
-})
+}
 
 func smallRootTar(t testing.TB, more ...layerEntry) []byte {
 	entries, err := smallRoot()
@@ -326,6 +328,12 @@ func TestStartAndReady(t *testing.T) {
 	}
 	// By now its snapshot has been evicted, which a sandbox does not notice.
 	equal(t, "the user and the folder of an image that names none", s.sh(t, `id -u; pwd`), "0\n/")
+
+	check(t, s.api.Suspend(bounded(t), s.id))
+	check(t, s.api.Start(bounded(t), s.id))
+	check(t, s.api.Stop(bounded(t), s.id))
+	check(t, s.api.Start(bounded(t), s.id))
+	s.sh(t, `until set -- $(cat /started); [ $# -ge 4 ]; do sleep .1; done; [ $# = 4 ] && kill -0 $3`) // once more, for the boot
 }
 
 // Each image adds 5 MB to one base of 200 MB. Their content is random, so compression saves nothing.
