@@ -25,7 +25,11 @@ const (
 	maxListedTextBytes = 300 << 10
 )
 
-var outputLimits = output.Limits{LogBytes: 16 << 20, PoolBytes: 48 << 20, AheadBytes: 128 << 10, Linger: 10 * time.Second}
+// outputLimits leave a small guest its memory: the agent's heap is up to twice what it keeps.
+func outputLimits(m memory) output.Limits {
+	pool := min(48<<20, m.totalBytes/16)
+	return output.Limits{LogBytes: min(16<<20, pool), PoolBytes: pool, AheadBytes: 128 << 10, Linger: 10 * time.Second}
+}
 
 // process is a started command. Its table's lock guards what changes: Exit, timedOut and timer.
 type process struct {
@@ -59,8 +63,12 @@ func newProcessTable() (*processTable, error) {
 	if err != nil {
 		return nil, err
 	}
+	memory, err := readMemory()
+	if err != nil {
+		return nil, err
+	}
 	t := &processTable{
-		outputs: output.NewPool(outputLimits),
+		outputs: output.NewPool(outputLimits(memory)),
 		started: make(chan struct{}, 1),
 		cgroups: groups,
 		byID:    map[string]*process{},

@@ -88,6 +88,17 @@ func TestUnreadOutputIsBoundedAndFlagged(t *testing.T) {
 	}
 }
 
+func TestKeptOutputLeavesASmallSandboxItsMemory(t *testing.T) {
+	s := sharedHost(t).create(t, apiv1.CreateSandboxRequest{Resources: &apiv1.Resources{MemoryMiB: new(128)}})
+	for range 4 {
+		stdout, _, _ := s.exec(t, script("head -c 16M /dev/zero"))
+		equal(t, "the output's length", len(stdout), 16<<20)
+	}
+	if kib, _ := strconv.Atoi(s.sh(t, "echo $(($(cut -d' ' -f2 /proc/1/statm) * 4))")); kib == 0 || kib > 48<<10 {
+		t.Errorf("the agent holds %d KiB", kib)
+	}
+}
+
 func TestResuming(t *testing.T) {
 	s := sharedHost(t).plain(t)
 	command := s.command(t, "echo started >> count; for i in 1 2 3; do echo $i; sleep .2; done")

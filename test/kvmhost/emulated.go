@@ -95,18 +95,22 @@ func fillVolume(ctx context.Context, volume string, data datadir.Dir, firecracke
 	if err != nil {
 		return err
 	}
+	mkfsErofs, err := exec.LookPath("mkfs.erofs")
+	if err != nil {
+		return err
+	}
 	staging := filepath.Join(string(data), "volume")
 	for _, folder := range []string{"bin", "libs", "modules", "data"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(staging, folder), 0o700))
 	}
 	files := map[string]string{
-		"bin/firecracker": firecracker, "bin/mkfs.ext4": mkfs, "bin/kvmhost": besideSelf("kvmhost"),
+		"bin/firecracker": firecracker, "bin/mkfs.ext4": mkfs, "bin/mkfs.erofs": mkfsErofs, "bin/kvmhost": besideSelf("kvmhost"),
 		"bin/hutch": testhost.Program("hutch"), "bin/hutch-agent": testhost.Program("hutch-agent"),
 	}
 	for _, suite := range suites {
 		files["bin/"+suite[0]] = besideSelf(suite[0])
 	}
-	listing, _ := exec.CommandContext(ctx, "ldd", firecracker, mkfs).Output() // it fails on a static program
+	listing, _ := exec.CommandContext(ctx, "ldd", firecracker, mkfs, mkfsErofs).Output() // it fails on a static program
 	for _, match := range libraryPath.FindAllStringSubmatch(string(listing), -1) {
 		files["libs/"+filepath.Base(match[1])] = match[1]
 	}

@@ -243,6 +243,8 @@ func best(name string, candidates []runtime.Runtime, verdicts []Verdict) (runtim
 		summary = "no runtime" + condition + " works on this host"
 	} else if len(candidates) == 0 {
 		reasons = []string{"hutch does not have it: leave the runtime out, or start the server with --runtime-alias " + name + "=auto"}
+	} else {
+		summary += " (--runtime-alias " + name + "=auto on the server would take another)"
 	}
 	return nil, errs.New(errs.Precondition, "%s. %s", summary, strings.Join(reasons, ". ")).With("reason", "runtime_unavailable")
 }
