@@ -136,24 +136,34 @@ func watchProcess(pid, pidfd int, console *os.File) *process {
 			ending = runtime.Ending{Cause: runtime.CauseKilled}
 		}
 		p.signalKill()
-		if p.awaitExit() {
-			p.ending = ending
+		if how, exited := p.awaitExit(); exited {
+			if p.ending = ending; ending.Cause == runtime.CauseCrash && ending.Detail == "" {
+				p.ending.Detail = how
+			}
 			close(p.done)
 		}
 	})
 	return p
 }
 
-// awaitExit fails only after release.
-func (p *process) awaitExit() bool {
+// awaitExit fails only after release. It cannot say how an adopted VMM ended, which is init's to reap.
+func (p *process) awaitExit() (how string, exited bool) {
 	raw, err := p.handle.SyscallConn()
-	return err == nil && nil == raw.Read(func(fd uintptr) bool {
+	exited = err == nil && nil == raw.Read(func(fd uintptr) bool {
 		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); ready <= 0 {
 			return false
 		}
-		_ = unix.Waitid(unix.P_PIDFD, int(fd), nil, unix.WEXITED|unix.WNOHANG, nil) // an adopted VMM is init's to reap
+		// Until it is reaped, a child's PID cannot come to mean another.
+		if unix.Waitid(unix.P_PIDFD, int(fd), nil, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil {
+			var status unix.WaitStatus
+			_, _ = unix.Wait4(p.pid, &status, unix.WNOHANG, nil)
+			if how = fmt.Sprint("it exited with code ", status.ExitStatus()); status.Signaled() {
+				how = "it got " + unix.SignalName(status.Signal())
+			}
+		}
 		return true
 	})
+	return how, exited
 }
 
 func (p *process) signalKill() {
