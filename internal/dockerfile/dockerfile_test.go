@@ -154,6 +154,13 @@ ENTRYPOINT ["new"]`, nil, base)
 	same(t, "the base's variables", base.Env, map[string]string{"E": "env"})
 }
 
+func TestTheLatestOfAnArgAndAnEnvCounts(t *testing.T) {
+	base := image.Config{Env: map[string]string{"A": "base", "B": "base", "C": "base", "D": "base"}}
+	state, _, err := evaluate("FROM x\nARG A=arg B C D=arg\nENV D=env\nLABEL l=$A,$B,$C,$D", map[string]string{"B": "given"}, base)
+	same(t, "the label", []any{err, state.Config.Labels["l"]}, []any{nil, "arg,given,base,env"})
+	same(t, "what is stored", state.Config.Env["A"]+state.Config.Env["B"], "basebase")
+}
+
 func TestRefusalsNameTheirCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                "no instructions",

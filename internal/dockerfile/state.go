@@ -48,6 +48,7 @@ func (p *Plan) Begin(stage *Stage, base State) (*State, []Step, error) {
 		plan: p, stage: stage, args: merged(base.args), room: maxExpandedBytes,
 	}
 	s.Config.Env = merged(variables{"PATH": defaultPath}, base.Config.Env)
+	maps.DeleteFunc(s.args, func(name, _ string) bool { _, isEnv := s.Config.Env[name]; return isEnv })
 	s.Config.Labels, s.Config.OnBuild = merged(base.Config.Labels), nil
 	var triggers []Step
 	for _, text := range base.Config.OnBuild {
@@ -126,6 +127,7 @@ func (s *State) set(command any) error {
 	case *instructions.EnvCommand:
 		for _, pair := range c.Env {
 			s.Config.Env[pair.Key] = pair.Value
+			delete(s.args, pair.Key)
 		}
 	case *instructions.LabelCommand:
 		for _, pair := range c.Labels {
@@ -201,8 +203,9 @@ func union(a, b []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
-// variables lets an ENV hide an ARG.
-func (s *State) variables() variables { return merged(s.args, s.Config.Env) }
+// variables gives a name the value of its latest ENV or ARG, as BuildKit does, whatever Docker's manual says. Many bases
+// set one such as NODE_VERSION, which would otherwise hide the build's own.
+func (s *State) variables() variables { return merged(s.Config.Env, s.args) }
 
 func (s *State) workDir() string { return cmp.Or(s.Config.WorkDir, "/") }
 
