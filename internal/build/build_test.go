@@ -56,6 +56,7 @@ func TestCopy(t *testing.T) {
 		"COPY f /up/bin/":                                     usr + "usr/bin/f=1",
 		"COPY f /dangling":                                    "new/(755) new/place=1",
 		"COPY --link f /bin/":                                 "bin/(755) bin/f=1",
+		"COPY --link --chmod=755 f /bin/":                     usr + "usr/bin/f=1(755)",
 		"COPY --exclude=sub dir /":                            "h.txt=3",
 		"COPY --chown=app f /new/":                            "new/(755)(10:11) new/f=1(10:11)",
 		"COPY --chown=app:staff f /":                          "f=1(10:12)",
@@ -79,8 +80,12 @@ func TestCopyRefusals(t *testing.T) {
 	host, context := newHost(t, baseLayers...), sampleContext(t)
 	for step, want := range map[string]string{
 		"COPY ignored /":             `line 2, COPY ignored /: there is no "ignored" in the context, or .dockerignore`,
-		"COPY alias /":               `there is no "alias"`,
-		"COPY outside /":             `there is no "outside"`,
+		"COPY alias /":               `"alias" is a link to "ignored", which is not in the context`,
+		"COPY ali* /":                `"alias" is a link to`,
+		`COPY dir\\h.txt /`:          "separate folders with /",
+		"COPY f /new/ # why":         "a comment needs a line of its own",
+		"COPY ../other /":            "cannot be outside the context",
+		"COPY outside /":             `"outside" is a link to "/etc/passwd"`,
 		"COPY --from=local /old/a /": `there is no "old/a"`,
 		"COPY f g.txt /one":          "end it with /",
 		"COPY f /loop/":              "too many symbolic links",

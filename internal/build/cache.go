@@ -15,7 +15,7 @@ import (
 
 const (
 	// cacheFormat is in every key. Raise it when the same step should give another layer.
-	cacheFormat = 1
+	cacheFormat = 2
 	// keepUnused is for the cache's own small files. The store collects the layers by its own rules.
 	keepUnused = 30 * 24 * time.Hour
 )

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"regexp"
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/dockerfile"
@@ -15,6 +16,9 @@ import (
 
 // defaultDockerfiles are looked for in this order.
 var defaultDockerfiles = []string{"Dockerfile", "dockerfile", "Containerfile"}
+
+// wildcard matches a pattern that has one which is not escaped.
+var wildcard = regexp.MustCompile(`(?s)^(\\.|[^\\])*[*?[]`)
 
 // readContext returns the files that COPY sees, and the Dockerfile, which is at that path in the archive if one is given.
 func readContext(ctx context.Context, archive io.Reader, name string, files *spool) (*tree, []byte, error) {
@@ -92,9 +96,11 @@ func (t *tree) find(pattern string) ([]source, error) {
 	paths := []string{pattern}
 	// A name such as [id].js is taken as it is, if there is such a file.
 	if _, literal, _ := t.resolve(pattern, false); literal == nil && strings.ContainsAny(pattern, `*?[\`) {
-		var err error
-		if paths, err = t.glob(pattern); err != nil {
+		matches, err := t.glob(pattern)
+		if err != nil {
 			return nil, err
+		} else if len(matches) > 0 || wildcard.MatchString(pattern) { // only a wildcard may match nothing
+			paths = matches
 		}
 	}
 	var found []source
@@ -103,11 +109,19 @@ func (t *tree) find(pattern string) ([]source, error) {
 		if err != nil {
 			return nil, err
 		} else if n == nil {
-			return nil, errs.New(errs.Invalid, "there is no %.200q", name[1:]).With("reason", reasonNoSource)
+			return nil, t.missing(name)
 		}
 		found = append(found, source{name: path.Base(name), node: n})
 	}
 	return found, nil
+}
+
+func (t *tree) missing(name string) error {
+	what := fmt.Sprintf("there is no %.200q", name[1:])
+	if _, link, _ := t.resolve(name, false); link != nil {
+		what = fmt.Sprintf("%.200q is a link to %.200q, which is not", name[1:], link.target)
+	}
+	return errs.New(errs.Invalid, "%s", what).With("reason", reasonNoSource)
 }
 
 func (t *tree) glob(pattern string) ([]string, error) {

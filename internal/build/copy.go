@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,7 +50,8 @@ func (s *stage) copy(ctx context.Context, c dockerfile.Copy) error {
 				return layer{}, err
 			}
 		}
-		return s.edit(ctx, c.Owner, c.Link, func(e *editor) error { return s.place(ctx, e, c, sources) })
+		// BuildKit drops --link beside --chmod, and Dockerfiles rely on that to copy into a link such as /bin.
+		return s.edit(ctx, c.Owner, c.Link && c.Mode == nil, func(e *editor) error { return s.place(ctx, e, c, sources) })
 	})
 }
 
@@ -78,7 +80,7 @@ func (s *stage) sources(ctx context.Context, c dockerfile.Copy, from *tree, wher
 		found, err := from.find(pattern)
 		switch {
 		case err != nil && errs.From(err).Detail("reason") == reasonNoSource:
-			return nil, errs.New(errs.Invalid, "%w %s", err, where).With("reason", reasonNoSource)
+			return nil, errs.New(errs.Invalid, "%w %s%s", err, where, adviceOn(c, pattern, from == s.context)).With("reason", reasonNoSource)
 		case err != nil:
 			return nil, err
 		case len(found) == 0:
@@ -100,6 +102,19 @@ func (s *stage) sources(ctx context.Context, c dockerfile.Copy, from *tree, wher
 		}
 	}
 	return all, context.Cause(ctx)
+}
+
+// adviceOn names the usual slips behind a source that is missing.
+func adviceOn(c dockerfile.Copy, pattern string, inContext bool) string {
+	switch {
+	case slices.ContainsFunc(c.Sources, func(word string) bool { return strings.HasPrefix(word, "#") }):
+		return ": a comment needs a line of its own"
+	case strings.Contains(pattern, `\`):
+		return ": separate folders with /"
+	case inContext && strings.HasPrefix(path.Clean(pattern), ".."):
+		return ": a source cannot be outside the context, so build from a folder that holds it"
+	}
+	return ""
 }
 
 func (s *stage) place(ctx context.Context, e *editor, c dockerfile.Copy, sources []source) error {
