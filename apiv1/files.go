@@ -131,8 +131,12 @@ const (
 	HeaderEstimatedLength = "Hutch-Estimated-Length"
 )
 
-// ReasonNotAFile is the detail "reason" for a path that is of the wrong type, such as a directory in place of a file.
-const ReasonNotAFile = "not_a_file"
+// Some values of the detail "reason", for a path that is refused.
+const (
+	ReasonNotAFile         = "not_a_file" // it has the wrong type, such as a directory in place of a file
+	ReasonPathNotFound     = "path_not_found"
+	ReasonPermissionDenied = "permission_denied"
+)
 
 // UploadTreeResponse says that all of an archive was unpacked.
 type UploadTreeResponse struct {

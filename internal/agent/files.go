@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"strings"
 	"sync"
 	"time"
 
@@ -102,6 +103,9 @@ func explainPath(path string, err error) error {
 	}
 	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path != "" && failed.Path[0] == '/' {
 		path = failed.Path
+	}
+	if strings.HasPrefix(path, "/") {
+		path = tidy(path)
 	}
 	reason := wire.ReasonFailed
 	switch errno {

@@ -116,7 +116,7 @@ func (f *fileCall) openRegular() (*os.File, fs.FileInfo, error) {
 	}
 	info, err := file.Stat()
 	if err == nil && !info.Mode().IsRegular() {
-		err = notRegular(f.path)
+		err = notRegular(f.path, info.IsDir())
 	}
 	if err != nil {
 		_ = file.Close()
@@ -126,8 +126,11 @@ func (f *fileCall) openRegular() (*os.File, fs.FileInfo, error) {
 	return file, info, nil
 }
 
-func notRegular(path string) error {
-	return fail(wire.ReasonNotAFile, "%q is not a regular file", path)
+func notRegular(path string, isDir bool) error {
+	if isDir {
+		return fail(wire.ReasonNotAFile, "%q names a directory, not a regular file", tidy(path))
+	}
+	return fail(wire.ReasonNotAFile, "%q is not a regular file", tidy(path))
 }
 
 func readFile(f *fileCall) (*wire.Reply, error) {

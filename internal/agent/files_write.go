@@ -43,7 +43,7 @@ func putFile(f *fileCall) (*wire.Reply, error) {
 		old, err := os.Stat(path)
 		switch {
 		case name == "", err == nil && !old.Mode().IsRegular():
-			return notRegular(f.path)
+			return notRegular(f.path, name == "" || old.IsDir())
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			return err
 		case err != nil && f.Parents:

@@ -20,8 +20,41 @@ import (
 // copier copies between this machine and a sandbox. Where a copy lands here follows from the user's two paths alone: the
 // guest names only what is inside a directory, and that is unpacked within it.
 type copier struct {
-	files  client.Files
+	api    *client.Client
+	id     string
+	access apiv1.FileAccess
 	maxMiB uint32
+}
+
+// locate reads a leading ~, which no shell expands after "ID:".
+func (c copier) locate(guestPath string) (client.Files, string) {
+	if guestPath == "~" || strings.HasPrefix(guestPath, "~/") {
+		c.access.Cwd, guestPath = ".", "."+guestPath[1:] // a relative cwd starts at the user's home
+	}
+	return c.api.Files(c.id, c.access), guestPath
+}
+
+// advise adds a way out to the guest's refusal of a path.
+func advise(guestPath string, err error) error {
+	refusal, refused := errors.AsType[*apiv1.Error](err)
+	switch {
+	case !refused:
+	case refusal.Detail("reason") == apiv1.ReasonPermissionDenied:
+		return fmt.Errorf("%w: choose another path, or another --user", err)
+	case refusal.Detail("reason") == apiv1.ReasonPathNotFound && strings.ContainsAny(guestPath, "*?"):
+		return fmt.Errorf("%w: wildcards are not expanded in a sandbox, so name each file or their directory", err)
+	}
+	return err
+}
+
+// namesDirectory is for a path that could name nothing else.
+func namesDirectory(name string) bool {
+	return strings.HasSuffix(name, "/") || ownName(name) == ""
+}
+
+func isLocalDirectory(name string) bool {
+	info, err := os.Stat(name)
+	return namesDirectory(name) || err == nil && info.IsDir()
 }
 
 // ownName is the name that a source has in a directory. It is empty for one such as DIR/., which stands for its content.
@@ -40,7 +73,7 @@ func (c copier) in(ctx context.Context, from, to string) error {
 	if err != nil {
 		return err
 	}
-	if name := ownName(from); name != "" && (strings.HasSuffix(to, "/") || c.isDirectory(ctx, to)) {
+	if name := ownName(from); name != "" && c.isDirectory(ctx, to) {
 		to = strings.TrimSuffix(to, "/") + "/" + name
 	}
 	if info.IsDir() {
@@ -52,6 +85,9 @@ func (c copier) in(ctx context.Context, from, to string) error {
 			return err
 		}
 		defer file.Close()
+		if !info.Mode().IsRegular() { // a pipe's mode says nothing of its data
+			return c.upload(ctx, to, 0, file, 0)
+		}
 		return c.upload(ctx, to, info.Mode(), file, info.Size())
 	})
 }
@@ -70,14 +106,19 @@ func untilDone(ctx context.Context, work func() error) error {
 
 // isDirectory follows links. Whatever keeps it from knowing will fail the copy too.
 func (c copier) isDirectory(ctx context.Context, guestPath string) bool {
-	info, err := c.files.Stat(ctx, guestPath+"/.")
+	files, guestPath := c.locate(guestPath)
+	if namesDirectory(guestPath) {
+		return true
+	}
+	info, err := files.Stat(ctx, guestPath+"/.")
 	return err == nil && info.FileType == apiv1.FileDirectory
 }
 
 func (c copier) upload(ctx context.Context, to string, mode fs.FileMode, content io.Reader, sizeBytes int64) error {
 	shown := showProgress(content, to, sizeBytes)
 	defer shown.end()
-	return c.files.Upload(ctx, to, mode, shown)
+	files, to := c.locate(to)
+	return advise(to, files.Upload(ctx, to, mode, shown))
 }
 
 func (c copier) uploadTree(ctx context.Context, from, to string) error {
@@ -95,35 +136,34 @@ func (c copier) uploadTree(ctx context.Context, from, to string) error {
 	}()
 	shown := showProgress(archive, from, size)
 	defer shown.end()
-	_, err = c.files.UploadTree(ctx, to, shown)
+	files, to := c.locate(to)
+	_, err = files.UploadTree(ctx, to, shown)
 	_ = archive.Close() // never fails
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
 		return packErr
 	}
-	return err
+	return advise(to, err)
 }
 
 func (c copier) out(ctx context.Context, from, to string) error {
-	download, err := c.files.Download(ctx, from)
+	files, from := c.locate(from)
+	download, err := files.Download(ctx, from)
 	refusal, refused := errors.AsType[*apiv1.Error](err)
-	isTree := refused && refusal.Detail("reason") == apiv1.ReasonNotAFile && to != standardStream
+	isTree := refused && refusal.Detail("reason") == apiv1.ReasonNotAFile && !isStream(to)
 	if isTree {
 		var treeErr error
-		download, treeErr = c.files.DownloadTree(ctx, from)
+		download, treeErr = files.DownloadTree(ctx, from)
 		// What is neither a file nor a directory is better told by the first refusal.
 		if refusal, refused = errors.AsType[*apiv1.Error](treeErr); !refused || refusal.Detail("reason") != apiv1.ReasonNotAFile {
 			err = treeErr
 		}
 	}
 	if err != nil {
-		return err
+		return advise(from, err)
 	}
 	defer download.Close()
-	if to == standardStream {
-		return untilDone(ctx, func() error {
-			_, err := io.Copy(os.Stdout, download)
-			return err
-		})
+	if isStream(to) {
+		return untilDone(ctx, func() error { return writeStream(to, download) })
 	}
 	shown := showProgress(download, from, download.SizeBytes)
 	defer shown.end()
@@ -144,10 +184,32 @@ func (c copier) out(ctx context.Context, from, to string) error {
 	return err
 }
 
+// isStream is for a destination that is written to rather than replaced. It follows no link but the system's own, since a
+// guest may have sent one.
+func isStream(to string) bool {
+	if to == standardStream || to == "/dev/stdout" || to == "/dev/stderr" || path.Dir(to) == "/dev/fd" {
+		return true
+	}
+	info, err := os.Lstat(to)
+	return err == nil && info.Mode()&(fs.ModeCharDevice|fs.ModeNamedPipe) != 0
+}
+
+func writeStream(to string, content io.Reader) (err error) {
+	out := os.Stdout
+	if to != standardStream && to != "/dev/stdout" {
+		if out, err = os.OpenFile(to, os.O_WRONLY|os.O_APPEND, 0); err != nil {
+			return err
+		}
+		defer func() { err = cmp.Or(err, out.Close()) }()
+	}
+	_, err = io.Copy(out, content)
+	return err
+}
+
 // landing returns the directory that the user named, and the name in it that the copy gets. That is empty if the copy is
 // the directory's content.
 func landing(from, to string) (dir, name string) {
-	if info, err := os.Stat(to); err == nil && info.IsDir() || strings.HasSuffix(to, "/") {
+	if isLocalDirectory(to) {
 		return to, ownName(from)
 	}
 	dir, name = path.Split(to)

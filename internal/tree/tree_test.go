@@ -217,6 +217,7 @@ func TestUnpack(t *testing.T) {
 	}{
 		{archiveOf(t, file("123"), file("456")), ErrTooLarge},
 		{archiveOf(t, file("fifo/x")), unix.ENOTDIR},
+		{archiveOf(t, file("kept")), unix.EISDIR},
 		{bytes.Repeat([]byte("not a tar archive"), 100), ErrBadArchive},
 		{append(archiveOf(t), make([]byte, 2*maxTrailerBytes)...), ErrBadArchive},
 	} {

@@ -270,7 +270,9 @@ func replace(dir *os.Root, name string, create func(partial string) error) error
 	partial := PartialPrefix + rand.Text()
 	err := create(partial)
 	if err == nil {
-		err = dir.Rename(partial, name)
+		if err = dir.Rename(partial, name); errors.Is(err, unix.EEXIST) {
+			err = unix.EISDIR // which package os hides, although any other file would have been replaced
+		}
 	}
 	if err != nil {
 		_ = dir.Remove(partial) // it may never have been made

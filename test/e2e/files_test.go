@@ -531,6 +531,13 @@ func TestCopyingByCLI(t *testing.T) {
 	cp(id+"project/link", "back/empty")
 	equal(t, "a file in a directory", local("back/empty/link"), "ran")
 	equal(t, "stdout", run("cp", id+"note", "-"), result{"piped", "", 0})
+	equal(t, "stdout by name", run("cp", id+"note", "/dev/stdout"), result{"piped", "", 0})
+	local("mkfifo pipe; timeout 60 cat pipe > drained 2>&1 &")
+	cp(id+"note", "pipe")
+	eventually(t, "the pipe has the file", func() bool { return local("test -p pipe; cat drained") == "piped" })
+	equal(t, "several in", run("cp", "project/link", "project/src", id+"~/several/"), result{})
+	equal(t, "several out", run("cp", id+"several/link", id+"~/several/src", "several/"), result{})
+	equal(t, "what came back", local("several/link; several/src/run"), "ran\nran")
 	contains(t, "a terminal", onTerminal(t, command("cp", id+"note", ".")), "MiB/s  note")
 
 	s.sh(t, fmt.Sprintf(`mkdir -p bad next/trap; cd bad; ln -s %s/project trap; install -m 6777 /dev/null setuid; mkfifo fifo
@@ -544,6 +551,13 @@ func TestCopyingByCLI(t *testing.T) {
 		{id + "next", "limited", "--max-copy-mib=1", "more than 1 MiB"},
 		{id + "missing", "out", "no such file"},
 		{id + "bad/fifo", "out", "not a regular file"},
+		{id + "bad", "-", `"/home/user/bad" names a directory`},
+		{id + "bad/*", "out", "wildcards are not expanded"},
+		{"note", id + "/etc/./", `"/etc/note": permission denied: choose another path, or another --user`},
+		{id + "note", "", "a path is empty"},
+		{id + "note", id + "several/link", "one", "several sources need a directory"},
+		{"note", "project", id + "one", "several sources need a directory"},
+		{"note", id + "note", "out", "must all be local"},
 		{"a", "b", "ID:PATH"},
 	} {
 		got := run(append([]string{"cp"}, test[:len(test)-1]...)...)
@@ -555,6 +569,11 @@ func TestCopyingByCLI(t *testing.T) {
 	equal(t, "a run", run("run", "--cwd", "job", "--copy-in", "project", "--copy-in", "note:src", "--copy-out", "dist", "--copy-out", "src/note:results",
 		"--", "sh", "-c", "mkdir dist; ./link > dist/log; exit 3"), result{code: 3})
 	equal(t, "its results", local("cat dist/log results/note"), "ran\npiped")
+	equal(t, "the home and stdout", run("run", "--cwd", "/tmp", "--copy-in", "note:~/in", "--copy-out", "/home/user/in/note:-", "true"), result{"piped", "", 0})
+	for _, flag := range []string{"--copy-out=", "--copy-out=x:note", "--copy-in=-"} {
+		got := run("run", flag, "echo", "ran")
+		equal(t, "the output and the code with "+flag, fmt.Sprint(got.stdout, got.code), "125")
+	}
 	missing := run("run", "--copy-out", "missing", "--", "true")
 	contains(t, "a run with no result", fmt.Sprint(missing.code, " ", missing.stderr), "125 hutch: --copy-out missing")
 }
