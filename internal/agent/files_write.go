@@ -201,10 +201,42 @@ func removeFile(f *fileCall) (*wire.Reply, error) {
 		}
 		err := os.Remove(f.path)
 		if f.Recursive && err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return os.RemoveAll(f.path)
+			return removeTree(unix.AT_FDCWD, tidy(f.path), f.path)
 		}
 		return err
 	})
+}
+
+// removeTree removes what it may, and returns the first failure. On gVisor os.RemoveAll would empty the target of a link that
+// it may not remove, since O_DIRECTORY there follows links in spite of O_NOFOLLOW.
+func removeTree(parent int, name, path string) error {
+	var stat unix.Stat_t
+	var inside error
+	err := unix.Fstatat(parent, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	if err == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		inside = removeContent(parent, name, path)
+		err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
+	} else if err == nil {
+		err = unix.Unlinkat(parent, name, 0)
+	}
+	if err == nil || errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return cmp.Or(inside, blame(path, err))
+}
+
+func removeContent(parent int, name, path string) error {
+	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return blame(path, err)
+	}
+	dir := os.NewFile(uintptr(fd), path)
+	defer dir.Close()
+	children, err := dir.Readdirnames(0)
+	for _, child := range children {
+		err = cmp.Or(err, removeTree(fd, child, within(path, child)))
+	}
+	return err
 }
 
 func renameFile(f *fileCall) (*wire.Reply, error) {

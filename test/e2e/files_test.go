@@ -109,6 +109,15 @@ func TestFileVerbs(t *testing.T) {
 		s.files(t, "write", `{"path": "locked", "data_base64": "eA=="}`).expect(t, 403)
 	})
 
+	t.Run("a removal follows no link", func(t *testing.T) {
+		s.sh(t, "mkdir -p precious gone/a/b stuck; touch precious/kept gone/a/f; ln -s ../precious gone/l; ln -s ../precious stuck/l; chmod 555 stuck")
+		s.files(t, "remove", `{"path": "gone/", "recursive": true}`).expect(t, 200)
+		for _, path := range []string{"stuck", "stuck/l", "stuck/l/"} {
+			s.files(t, "remove", `{"path": "`+path+`", "recursive": true}`).expect(t, 403)
+		}
+		equal(t, "what remains", s.sh(t, "test ! -e gone && ls precious"), "kept")
+	})
+
 	t.Run("keys", func(t *testing.T) {
 		const add = `{"path": "log", "data_base64": "eA==", "append": true}`
 		for range 2 {
