@@ -125,7 +125,10 @@ type FileWrite struct {
 }
 
 func (w FileWrite) check(prefix string) error {
-	if w.Append && w.Mode != nil {
+	// Unknown keys are ignored, so a misspelt one would otherwise empty the file.
+	if w.Content == nil {
+		return errs.Field(prefix+"data_base64", `is required: for an empty file it is ""`)
+	} else if w.Append && w.Mode != nil {
 		return errs.Field(prefix+"mode", "cannot be given with append")
 	}
 	return firstError(checkFilePath(prefix+"path", w.Path), checkRange(prefix+"mode", w.Mode, 0, maxFileMode))

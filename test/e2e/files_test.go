@@ -103,7 +103,8 @@ func TestFileVerbs(t *testing.T) {
 		s.files(t, "write", `{"path": "/root/secret", "data_base64": "", "user": "root"}`).expect(t, 200)
 		s.files(t, "stat", `{"path": "/root/secret", "user": "root"}`).expect(t, 200, "entry.owner_uid", "0")
 		for _, verb := range []string{"stat", "list", "read", "write", "mkdir", "remove", "rename"} {
-			s.files(t, verb, `{"path": "/root/secret", "old_path": "/root/secret", "new_path": "mine", "length": 1}`).expect(t, 403, "code", "forbidden")
+			const body = `{"path": "/root/secret", "old_path": "/root/secret", "new_path": "mine", "length": 1, "data_base64": ""}`
+			s.files(t, verb, body).expect(t, 403, "code", "forbidden")
 		}
 		s.sh(t, "touch locked; chmod 444 locked")
 		s.files(t, "write", `{"path": "locked", "data_base64": "eA=="}`).expect(t, 403)
@@ -150,12 +151,14 @@ func TestFileVerbs(t *testing.T) {
 			{"read", `{"path": "plain", "length": 1, "offset": -1}`, 400},
 			{"read", `{"path": "fifo", "length": 1}`, 400},
 			{"read", `{"path": "/dev/zero", "length": 1}`, 400},
-			{"write", `{"path": "loop"}`, 400},
-			{"write", `{"path": "fifo", "append": true}`, 400},
-			{"write", `{"path": "/tmp"}`, 400},
+			{"write", `{"path": "loop", "data_base64": ""}`, 400},
+			{"write", `{"path": "fifo", "append": true, "data_base64": ""}`, 400},
+			{"write", `{"path": "/tmp", "data_base64": ""}`, 400},
 			{"write", `{"path": "x", "data_base64": "?"}`, 400},
-			{"write", `{"path": "x", "mode": 2541}`, 400},
-			{"write", `{"path": "no/such/file"}`, 404},
+			{"write", `{"path": "x", "mode": 2541, "data_base64": ""}`, 400},
+			{"write", `{"path": "no/such/file", "data_base64": ""}`, 404},
+			{"write", `{"path": "plain", "content": "text"}`, 400},
+			{"write_batch", `{"entries": [{"path": "plain", "data": "eA=="}]}`, 400},
 			{"mkdir", `{"path": "plain"}`, 409},
 			{"mkdir", `{"path": "/tmp", "parents": false}`, 409},
 			{"remove", `{"path": "/", "recursive": true}`, 400},
