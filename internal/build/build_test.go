@@ -209,6 +209,19 @@ func TestPack(t *testing.T) {
 		"kept=1 link->secret(777) out/ out/keep/ out/keep/a=2")
 }
 
+func TestADockerfileFromStdin(t *testing.T) {
+	r, w, err := os.Pipe()
+	must(t, err)
+	defer r.Close()
+	_, err = w.WriteString("FROM scratch")
+	must(t, errors.Join(err, w.Close()))
+	defer func(stdin *os.File) { os.Stdin = stdin }(os.Stdin)
+	os.Stdin = r
+	folder, err := OpenFolder(t.TempDir(), "-")
+	must(t, err)
+	equal(t, "the Dockerfile", string(folder.dockerfile), "FROM scratch")
+}
+
 func FuzzContext(f *testing.F) {
 	f.Add(tarOf(f, "Dockerfile=FROM local\nADD . /bin\nCOPY * /x/", "a/", "a/b->..", "a/b/c=1", "d=>c"))
 	host := newHost(f, baseLayers...)

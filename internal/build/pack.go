@@ -22,7 +22,8 @@ type Folder struct {
 	ignored    dockerfile.Filter
 }
 
-// OpenFolder reads a context's Dockerfile and its patterns. That file may be anywhere; with no path it is the folder's own.
+// OpenFolder reads a context's Dockerfile and its patterns. That file may be anywhere, or "-" for stdin; with no path it
+// is the folder's own.
 func OpenFolder(dir, dockerfilePath string) (*Folder, error) {
 	resolved, err := filepath.EvalSymlinks(dir)
 	if err != nil {
@@ -38,8 +39,11 @@ func OpenFolder(dir, dockerfilePath string) (*Folder, error) {
 			candidates = append(candidates, filepath.Join(dir, name))
 		}
 	}
+	named := dockerfilePath != ""
 	if dockerfilePath, f.dockerfile, err = readFirstFile(candidates...); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the Dockerfile: %w", err)
+	} else if dockerfilePath == "" && named {
+		return nil, fmt.Errorf("there is no %s: the path of --file starts at the current folder, not at the context", candidates[0])
 	} else if dockerfilePath == "" {
 		return nil, fmt.Errorf("there is no %s: name the Dockerfile with --file", candidates[0])
 	}
@@ -52,6 +56,10 @@ func OpenFolder(dir, dockerfilePath string) (*Folder, error) {
 
 func readFirstFile(paths ...string) (found string, text []byte, err error) {
 	for _, path := range paths {
+		if path == "-" {
+			text, err = io.ReadAll(io.LimitReader(os.Stdin, dockerfile.MaxBytes+1))
+			return path, text, err
+		}
 		file, err := os.Open(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
