@@ -20,6 +20,7 @@ type BuildRequest struct {
 	// These are for the sandboxes that run the steps.
 	Runtime, RequireIsolation string
 	Resources                 Resources
+	NetworkPolicy             *NetworkPolicy
 }
 
 // BuildEventType says which fields of a BuildEvent are set.
@@ -32,6 +33,7 @@ const (
 	BuildStdout BuildEventType = "stdout" // Data
 	BuildStderr BuildEventType = "stderr" // Data
 	BuildNote   BuildEventType = "note"   // Text
+	BuildEgress BuildEventType = "egress" // Egress, of the last step
 	BuildBuilt  BuildEventType = "built"  // Result
 	BuildFailed BuildEventType = "error"  // Error
 )
@@ -44,6 +46,7 @@ type BuildEvent struct {
 	Line   int            `json:"line,omitempty"`
 	Text   string         `json:"text,omitempty"`
 	Data   []byte         `json:"data_base64,omitempty"`
+	Egress *EgressReport  `json:"egress,omitempty"`
 	Result *BuildResult   `json:"result,omitempty"`
 	Error  *Error         `json:"error,omitempty"`
 }

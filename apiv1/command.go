@@ -75,6 +75,8 @@ type Exit struct {
 	Signal          int        `json:"signal,omitempty"`
 	OutputTruncated bool       `json:"output_truncated"`
 	Usage           Usage      `json:"usage"`
+
+	EgressReport
 }
 
 // Usage covers a command and all that it started, as the guest reports it.

@@ -38,6 +38,7 @@ type UpdateSandboxRequest struct {
 	Metadata      map[string]any       `json:"metadata,omitzero" doc:"Replaces all of it."`
 	Lifetime      Duration             `json:"lifetime,omitempty" doc:"Sets the deadline, from now."`
 	AutoLifecycle *AutoLifecycleUpdate `json:"auto_lifecycle,omitempty"`
+	NetworkPolicy *NetworkPolicyUpdate `json:"network_policy,omitempty" doc:"In force once the operation has succeeded."`
 }
 
 // AutoLifecycleUpdate replaces what happens when a sandbox is idle.
@@ -70,13 +71,5 @@ type Stats struct {
 	PIDsMax       uint64 `json:"pids_max" doc:"0 if only memory limits them."`
 	PIDsCurrent   uint64 `json:"pids_current"`
 
-	// A sandbox has no network, so these are false and 0.
-	NetGatewayReachable  bool   `json:"net_gateway_reachable"`
-	NetworkTxBytes       uint64 `json:"network_tx_bytes"`
-	NetworkRxBytes       uint64 `json:"network_rx_bytes"`
-	TCPActiveConnections uint64 `json:"tcp_active_connections"`
-	TCPTotalConnections  uint64 `json:"tcp_total_connections"`
-	TCPDeniedConnections uint64 `json:"tcp_denied_connections"`
-	UDPActiveMappings    uint64 `json:"udp_active_mappings"`
-	BytesForwarded       uint64 `json:"bytes_forwarded"`
+	NetworkStats
 }

@@ -8,6 +8,8 @@ type RunRequest struct {
 
 	RequireIsolation string `json:"require_isolation,omitempty" doc:"vm or application-kernel: refuses any weaker runtime."`
 
+	NetworkPolicy *NetworkPolicy `json:"network_policy,omitempty" doc:"The default is no network."`
+
 	CreateCommandRequest
 
 	Files       []RunFile `json:"files,omitempty" doc:"Written before the command starts, as its user."`

@@ -16,6 +16,8 @@ type CreateSandboxRequest struct {
 
 	RequireIsolation string `json:"require_isolation,omitempty" doc:"vm or application-kernel: refuses any weaker runtime."`
 
+	NetworkPolicy *NetworkPolicy `json:"network_policy,omitempty" doc:"The default is no network."`
+
 	NoNewPrivileges bool `json:"no_new_privileges,omitempty" doc:"Turns off sudo and all other setuid programs, for every command."`
 
 	Lifetime      Duration       `json:"lifetime,omitempty" doc:"The sandbox is deleted this long after its creation, whatever it does."`

@@ -79,6 +79,10 @@ func buildQuery(r apiv1.BuildRequest) url.Values {
 	for name, value := range r.Args {
 		query.Add("arg", name+"="+value)
 	}
+	if r.NetworkPolicy != nil {
+		policy, _ := json.Marshal(r.NetworkPolicy) // plain data
+		query.Set("network_policy", string(policy))
+	}
 	if r.NoCache {
 		query.Set("no_cache", "true")
 	}

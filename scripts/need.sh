@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|linters...
+# Usage: need.sh go|guests|race|baselines|linters...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -63,8 +63,12 @@ need_guests() {
 }
 
 need_race() {
-	need_programs gcc:gcc python3:python3 setpriv:util-linux
+	need_programs gcc:gcc python3:python3 setpriv:util-linux ip:iproute2 git:git
 	[ -e /usr/include/stdlib.h ] || install_packages libc6-dev
+}
+
+need_baselines() {
+	need_programs slirp4netns:slirp4netns curl:curl
 }
 
 need_linters() {

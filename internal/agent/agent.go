@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"runtime/debug"
 
+	"github.com/hutch-sandbox/hutch/internal/agent/trust"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -43,7 +44,7 @@ func Run() error {
 	if os.Getenv(wire.EnvProbe) != "" {
 		return wire.Serve(port, func(*wire.Session) {})
 	}
-	calls := &server{}
+	calls := &server{trust: trust.NewStore("/", identityDir)}
 	if onGVisor {
 		var upper *os.File
 		upper, err = enterGVisorRoot()

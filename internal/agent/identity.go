@@ -5,14 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
 	"unsafe"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/hutch-sandbox/hutch/internal/wire"
@@ -88,11 +85,8 @@ func (i *identity) apply(s wire.Settings) error {
 			return fmt.Errorf("set the hostname: %w", err)
 		}
 	}
-	// runsc gives the card its address, and at each restore takes its routes away.
-	if onGVisor && s.Gateway != "" || s.Gateway != i.applied.Gateway || !onGVisor && s.Address != i.applied.Address {
-		if err := setNetwork(s.Address, s.Gateway); err != nil {
-			return fmt.Errorf("set up the network: %w", err)
-		}
+	if err := applyNetwork(s, i.applied); err != nil {
+		return fmt.Errorf("set up the network: %w", err)
 	}
 	i.applied = s
 	return nil
@@ -139,42 +133,4 @@ func setHostname(name string) error {
 		writeIdentityFile("hostname", name+"\n"),
 		writeIdentityFile("hosts", "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t"+name+"\n"),
 	)
-}
-
-func setNetwork(cidr, gateway string) error {
-	// The host assigns every address, so the guest need neither ask for routers nor check for duplicates.
-	for _, setting := range []string{"accept_ra", "accept_dad"} {
-		err := os.WriteFile("/proc/sys/net/ipv6/conf/eth0/"+setting, []byte("0"), 0)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	card, err := raiseLink("eth0")
-	if err != nil {
-		return err
-	}
-	address, err := netlink.ParseAddr(cidr)
-	if err != nil {
-		return err
-	}
-	if err := netlink.AddrReplace(card, address); err != nil {
-		return err
-	}
-	_, everywhere, _ := net.ParseCIDR("0.0.0.0/0")
-	route := &netlink.Route{LinkIndex: card.Attrs().Index, Dst: everywhere, Gw: net.ParseIP(gateway)}
-	if gateway != "" {
-		return errors.Join(netlink.RouteReplace(route), writeIdentityFile("resolv.conf", "nameserver "+gateway+"\n"))
-	}
-	if err := netlink.RouteDel(route); err != nil && !errors.Is(err, unix.ESRCH) {
-		return err
-	}
-	return writeIdentityFile("resolv.conf", "")
-}
-
-func raiseLink(name string) (netlink.Link, error) {
-	link, err := netlink.LinkByName(name)
-	if err != nil {
-		return nil, fmt.Errorf("find %s: %w", name, err)
-	}
-	return link, netlink.LinkSetUp(link)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/hutch-sandbox/hutch/internal/agent/trust"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -13,6 +14,7 @@ type server struct {
 	identity  *identity
 	processes *processTable
 	freezer   freezer
+	trust     *trust.Store
 }
 
 // call is one request, and the stream that it came on.
@@ -75,7 +77,10 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 		return done, errors.Join(s.identity.apply(*r.Settings), s.freezer.thaw())
 	case r.Op == wire.OpFreeze:
 		return done, s.freezer.freeze(r.Flush)
+	case r.Op == wire.OpTrust:
+		return done, s.trust.Add(r.Authority)
 	case r.Op == wire.OpStart && r.Command != nil:
+		r.Command.Env = s.trust.Under(r.Command.Env)
 		started, err := s.processes.start(*r.Command)
 		return &wire.Reply{Processes: []wire.Process{started}}, err
 	case r.Op == wire.OpAttach:

@@ -31,6 +31,7 @@ var buildRoutes = []route{
 		queryParameter{"ready_timeout", "string", "How long that may take. The default is 1m.", false},
 		queryParameter{"runtime", "string", "For the sandboxes that run the steps, as are the rest.", false},
 		queryParameter{"require_isolation", "string", "vm or application-kernel.", false},
+		queryParameter{"network_policy", "string", "A NetworkPolicy, in JSON. The default is no network.", false},
 		queryParameter{"vcpu", "integer", "Processors.", false},
 		queryParameter{"memory_mib", "integer", "Memory.", false},
 		queryParameter{"disk_mib", "integer", "Room for a stage's changes.", false},
@@ -122,7 +123,8 @@ func buildRequest(rawQuery string) (r control.BuildRequest, err error) {
 			return r, errs.Field(key, "must be an integer")
 		}
 	}
-	return r, nil
+	r.Sandbox.Network, err = policyInQuery(query.Get(policyField))
+	return r, err
 }
 
 var buildEventTypes = map[build.EventKind]apiv1.BuildEventType{
@@ -133,6 +135,8 @@ func presentBuildEvent(e build.Event) apiv1.BuildEvent {
 	shown := apiv1.BuildEvent{Type: buildEventTypes[e.Kind], Step: e.Step, Steps: e.Steps, Line: e.Line, Text: e.Text, Data: e.Data}
 	if e.Stderr {
 		shown.Type = apiv1.BuildStderr
+	} else if e.Kind == build.EventEgress {
+		shown.Type, shown.Egress = apiv1.BuildEgress, new(e.Egress.Present())
 	}
 	return shown
 }

@@ -89,8 +89,10 @@ func presentEvent(id string, e control.Event) []apiv1.Event {
 	case control.EventReconnected:
 		return []apiv1.Event{{Type: apiv1.EventReconnected, RouteGeneration: routeGeneration, CurrentNodeID: nodeID}}
 	default:
+		exit := presentExit(e.Exit, e.Truncated)
+		exit.EgressReport = e.Egress.Present()
 		return []apiv1.Event{
-			{Type: apiv1.EventExited, ProcessID: id, Exit: new(presentExit(e.Exit, e.Truncated))},
+			{Type: apiv1.EventExited, ProcessID: id, Exit: &exit},
 			{Type: apiv1.EventClosed, Reason: "backend_closed"},
 		}
 	}

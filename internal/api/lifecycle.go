@@ -26,7 +26,7 @@ var lifecycleRoutes = []route{
 		keyed|waits, http.StatusAccepted, change(store.Resume)),
 	manage(http.MethodPost, sandboxPath+":restore", "restoreSandbox", "Make a suspended sandbox run on.",
 		keyed|waits, http.StatusAccepted, change(store.Restore)),
-	manage(http.MethodPatch, sandboxPath, "updateSandbox", "Change a sandbox's name, metadata or lifetime.",
+	manage(http.MethodPatch, sandboxPath, "updateSandbox", "Change a sandbox's name, metadata, lifetime or network policy.",
 		keyed|waits, http.StatusAccepted, updateSandbox),
 	manage(http.MethodPost, sandboxPath+":set_timeout", "setSandboxTimeout", "Change the idle timeout.",
 		keyed, http.StatusOK, setTimeout),
@@ -40,8 +40,9 @@ var refusedInUpdate = map[string]string{
 }
 
 func updateSandbox(c *call, r apiv1.UpdateSandboxRequest) (apiv1.Accepted, error) {
-	request := control.UpdateRequest{Name: r.Name, Metadata: r.Metadata, Lifetime: time.Duration(r.Lifetime)}
-	err := cmp.Or(c.refuse(refusedInSandbox), c.refuse(refusedInUpdate))
+	network, err := c.policyChangeIn()
+	request := control.UpdateRequest{Name: r.Name, Metadata: r.Metadata, Lifetime: time.Duration(r.Lifetime), Network: network}
+	err = cmp.Or(err, c.refuse(refusedInUpdate))
 	if update := r.AutoLifecycle; update != nil && err == nil {
 		request.Idle = &control.IdleRequest{}
 		if update.Mode == "set" && update.Policy != nil {
@@ -71,6 +72,7 @@ func getStats(c *call, _ none) (apiv1.Stats, error) {
 		MemoryMax: uint64(s.Size.MemoryMiB) << 20, MemoryCurrent: stats.MemoryBytes,
 		DiskMax: uint64(s.Size.DiskMiB) << 20, DiskCurrent: stats.DiskBytes,
 		PIDsMax: stats.MaxProcesses, PIDsCurrent: stats.Processes,
+		NetworkStats: presentNetworkStats(stats.Network),
 	}, err
 }
 

@@ -74,7 +74,7 @@ func (r route) answering(mediaType string) route {
 // none is the request of a route that reads no body.
 type none struct{}
 
-var routes = slices.Concat(sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes)
+var routes = slices.Concat(sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes)
 
 var sandboxRoutes = []route{
 	manage(http.MethodPost, "/sandboxes", "createSandbox", "Create a sandbox from a template.",

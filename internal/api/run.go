@@ -17,7 +17,10 @@ var refusedInRun = map[string]string{
 
 func run(c *call, r apiv1.RunRequest) (apiv1.RunResult, error) {
 	request, err := runRequest(r)
-	if err = cmp.Or(err, c.refuse(refusedInSandbox), c.refuse(refusedInRun)); err != nil {
+	if err == nil {
+		request.Sandbox.Network, err = c.policyIn()
+	}
+	if err = cmp.Or(err, c.refuse(refusedInRun)); err != nil {
 		return apiv1.RunResult{}, err
 	}
 	result, err := c.Control.Run(c.ctx, c.key(), request)
@@ -28,6 +31,7 @@ func run(c *call, r apiv1.RunRequest) (apiv1.RunResult, error) {
 		Exit: presentExit(result.Exit, result.Truncated), Files: make([]apiv1.CollectedFile, len(result.Files)),
 		SandboxID: result.Sandbox.ID, Runtime: result.Sandbox.Runtime.Name, Isolation: string(result.Sandbox.Runtime.Isolation),
 	}
+	shown.EgressReport = result.Egress.Present()
 	shown.Stdout, shown.StdoutBase64 = presentBytes(result.Stdout)
 	shown.Stderr, shown.StderrBase64 = presentBytes(result.Stderr)
 	for i, file := range result.Files {

@@ -12,13 +12,11 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
-var refusedInSandbox = map[string]string{"network_policy": "is not supported: a sandbox has no network"}
-
-func createSandbox(c *call, r apiv1.CreateSandboxRequest) (apiv1.Accepted, error) {
-	if err := c.refuse(refusedInSandbox); err != nil {
+func createSandbox(c *call, r apiv1.CreateSandboxRequest) (_ apiv1.Accepted, err error) {
+	request := sandboxRequest(r)
+	if request.Network, err = c.policyIn(); err != nil {
 		return apiv1.Accepted{}, err
 	}
-	request := sandboxRequest(r)
 	return c.accept(func() (op store.Operation, err error) {
 		if request.Idle.Policy, err = idlePolicy(r.AutoLifecycle); err != nil {
 			return op, err

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/dockerfile"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/image"
 )
 
@@ -26,7 +27,7 @@ type Host struct {
 	Dir string
 	// Base finds what a FROM names.
 	Base func(ctx context.Context, reference string) (image.Template, error)
-	// Start makes a sandbox that has no network.
+	// Start makes a sandbox.
 	Start func(ctx context.Context, t image.Template) (Sandbox, error)
 }
 
@@ -53,6 +54,7 @@ const (
 	EventCached                  // the last step's result was in the cache
 	EventOutput                  // Data, Stderr
 	EventNote                    // Text
+	EventEgress                  // Egress
 )
 
 // Event is what a build did next.
@@ -64,6 +66,7 @@ type Event struct {
 	Text        string
 	Data        []byte
 	Stderr      bool
+	Egress      egress.Report
 }
 
 // Build is one whose context has arrived, and whose Dockerfile makes sense.

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/dockerfile"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/image"
@@ -27,8 +28,17 @@ const (
 
 // Sandbox is one that runs a stage's commands.
 type Sandbox struct {
-	Agent   *guest.Client
+	Agent *guest.Client
+	// Connect gives the next step the build's network, or none.
+	Connect func(online bool) (Connection, error)
 	Discard func()
+}
+
+// Connection is one step's use of the network.
+type Connection struct {
+	// Env has the placeholders of secrets.
+	Env    map[string]string
+	Report func() egress.Report
 }
 
 // workshop is a stage's sandbox, and how far it has come.
@@ -97,8 +107,13 @@ func (s *stage) templateToBoot() (image.Template, error) {
 func (s *stage) execute(ctx context.Context, r dockerfile.Run) error {
 	w := s.workshop
 	w.commands++
+	connection, err := w.Connect(!r.Offline)
+	if err != nil {
+		return err
+	}
 	command := wire.Command{ID: fmt.Sprint("step-", w.commands), Argv: r.Argv, Env: maps.Clone(r.Proxies), User: r.User, Dir: r.Dir}
 	maps.Copy(command.Env, r.Env)
+	maps.Copy(command.Env, connection.Env)
 	// As under Docker, a missing folder is made. If that fails, the command says why it cannot enter it.
 	_ = w.Agent.ChangeFile(ctx, wire.OpMkdir, wire.File{Path: r.Dir}, wire.FilesRequest{Parents: true})
 	if r.Script != "" {
@@ -117,6 +132,9 @@ func (s *stage) execute(ctx context.Context, r dockerfile.Run) error {
 			tail = tail[max(0, len(tail)-maxTailBytes):]
 		}
 	})
+	if report := connection.Report(); len(report.Denied)+len(report.Learned) > 0 {
+		s.report(Event{Kind: EventEgress, Egress: report})
+	}
 	if err != nil {
 		return err
 	} else if exit.Code != 0 || exit.Signal != 0 {

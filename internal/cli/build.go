@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,13 +20,17 @@ import (
 func buildCommands(g *globals) []*cobra.Command {
 	command := &cobra.Command{Use: "build NAME DIR", Short: "Build a template from a Dockerfile, and print its digest", Args: takes(2, 2)}
 	flags := command.Flags()
-	request := addBuildFlags(flags)
+	request, network := addBuildFlags(flags), addNetworkFlags(flags)
 	file := flags.StringP("file", "f", "", "the Dockerfile; by default the one in DIR")
 	quiet := flags.BoolP("quiet", "q", false, "do not show the steps")
 	asJSON := flags.Bool("json", false, "print the name and the digest, as JSON")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		folder, err := build.OpenFolder(args[1], *file)
 		if err != nil {
+			return err
+		}
+		asked := request(args[0])
+		if asked.NetworkPolicy, err = network.policy(); err != nil {
 			return err
 		}
 		api, err := g.connect(command.Context())
@@ -38,7 +43,7 @@ func buildCommands(g *globals) []*cobra.Command {
 		if *quiet {
 			log.out = io.Discard
 		}
-		result, err := buildFolder(ctx, api, request(args[0]), folder, log.show)
+		result, err := buildFolder(ctx, api, asked, folder, log.show)
 		if log.endLine(); err != nil {
 			return err
 		} else if *asJSON {
@@ -116,6 +121,10 @@ func (l *buildLog) show(event apiv1.BuildEvent) (err error) {
 		_, err = fmt.Fprintf(l.out, "[%d/%d] %s\n", event.Step, event.Steps, printable(event.Text))
 	case apiv1.BuildCached:
 		_, err = fmt.Fprintln(l.out, "  cached")
+	case apiv1.BuildEgress:
+		for _, line := range describeEgress(*cmp.Or(event.Egress, &apiv1.EgressReport{})) {
+			_, err = fmt.Fprintln(l.out, " ", printable(line))
+		}
 	case apiv1.BuildNote:
 		_, err = fmt.Fprintln(l.out, "  note:", printable(event.Text))
 	}

@@ -83,10 +83,21 @@ func newRoot(hasDash bool) *cobra.Command {
 		rmCommand(&g), pauseCommand(&g), suspendCommand(&g), wakeCommand(&g),
 		stopCommand(&g), startCommand(&g), updateCommand(&g), statsCommand(&g),
 		shellCommand(&g), attachCommand(&g), psCommand(&g), forwardCommand(&g), previewCommand(&g),
-		serveCommand(&g), setupCommand(&g), doctorCommand(&g),
+		networkCommand(&g), secretCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
 	root.AddCommand(slices.Concat(fileCommands(&g), templateCommands(&g))...)
 	return root
+}
+
+// group is a command that only has others.
+func group(name, summary string, members ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{
+		Use: name, Short: summary,
+		// Without these, a mistyped subcommand would print the help and succeed.
+		Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
+	}
+	command.AddCommand(members...)
+	return command
 }
 
 func version() string {

@@ -23,10 +23,11 @@ type sandboxFlags struct {
 	noNewPrivileges          bool
 	lifetime, idleTimeout    time.Duration
 	idleAction, isolation    string
+	network                  *networkFlags
 }
 
 func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
-	f := &sandboxFlags{flags: flags, env: pairs{inherit: true}}
+	f := &sandboxFlags{flags: flags, env: pairs{inherit: true}, network: addNetworkFlags(flags)}
 	flags.StringVar(&f.template, "template", apiv1.DefaultTemplate, "the template")
 	flags.StringVar(&f.runtime, "runtime", "", "auto, firecracker, qemu or gvisor; by default the server's")
 	flags.StringVar(&f.name, "name", "", "a name to know it by")
@@ -44,7 +45,7 @@ func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 	return f
 }
 
-func (f *sandboxFlags) request() apiv1.CreateSandboxRequest {
+func (f *sandboxFlags) request() (_ apiv1.CreateSandboxRequest, err error) {
 	given := func(name string, value *int) *int {
 		if f.flags.Changed(name) {
 			return value
@@ -62,7 +63,8 @@ func (f *sandboxFlags) request() apiv1.CreateSandboxRequest {
 	if f.flags.Changed("idle-timeout") && f.idleTimeout == 0 {
 		request.AutoLifecycle = &apiv1.AutoLifecycle{}
 	}
-	return request
+	request.NetworkPolicy, err = f.network.policy()
+	return request, err
 }
 
 // asMetadata is nil for no labels.
@@ -82,13 +84,17 @@ func createCommand(g *globals) *cobra.Command {
 	f := addSandboxFlags(command.Flags())
 	asJSON := command.Flags().Bool("json", false, "print all about it, as JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		request, err := f.request()
+		if err != nil {
+			return err
+		}
 		api, err := g.connect(command.Context())
 		if err != nil {
 			return err
 		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
-		sandbox, err := create(ctx, api, f.request())
+		sandbox, err := create(ctx, api, request)
 		if err != nil {
 			return err
 		} else if *asJSON {

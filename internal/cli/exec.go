@@ -68,11 +68,14 @@ func runCommand(g *globals, hasDash bool) *cobra.Command {
 	f, sandboxFlags := withCommand(command, hasDash), addSandboxFlags(command.Flags())
 	copies := addCopyFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, args []string) error {
+		request, err := sandboxFlags.request()
+		if err != nil {
+			return err
+		}
 		api, err := g.connect(command.Context())
 		if err != nil {
 			return err
 		}
-		request := sandboxFlags.request()
 		if request.AutoLifecycle == nil {
 			request.IdleTimeout = cmp.Or(request.IdleTimeout, apiv1.Duration(abandonedAfter))
 			request.IdleAction = cmp.Or(request.IdleAction, apiv1.IdleDelete)

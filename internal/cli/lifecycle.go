@@ -12,20 +12,20 @@ import (
 )
 
 func rmCommand(g *globals) *cobra.Command {
-	return forEachSandbox(g, "rm", "Delete sandboxes, with their files and processes", (*client.Client).Delete)
+	return forEach(g, "rm", "Delete sandboxes, with their files and processes", (*client.Client).Delete)
 }
 
 func pauseCommand(g *globals) *cobra.Command {
-	return forEachSandbox(g, "pause", "Stop sandboxes' processors, and keep them in memory", (*client.Client).Pause)
+	return forEach(g, "pause", "Stop sandboxes' processors, and keep them in memory", (*client.Client).Pause)
 }
 
 func suspendCommand(g *globals) *cobra.Command {
-	return forEachSandbox(g, "suspend", "Save sandboxes to disk, and free their memory", (*client.Client).Suspend)
+	return forEach(g, "suspend", "Save sandboxes to disk, and free their memory", (*client.Client).Suspend)
 }
 
 func wakeCommand(g *globals) *cobra.Command {
 	var request apiv1.WakeRequest
-	command := forEachSandbox(g, "wake", "Make sandboxes run again",
+	command := forEach(g, "wake", "Make sandboxes run again",
 		func(api *client.Client, ctx context.Context, id string) error { return api.Wake(ctx, id, request) })
 	command.Flags().BoolVar(&request.DiscardMemory, "discard-memory", false, "start a suspended one from its files alone")
 	return command
@@ -33,7 +33,7 @@ func wakeCommand(g *globals) *cobra.Command {
 
 func stopCommand(g *globals) *cobra.Command {
 	var force bool
-	command := forEachSandbox(g, "stop", "End sandboxes' processes, and keep their files",
+	command := forEach(g, "stop", "End sandboxes' processes, and keep their files",
 		func(api *client.Client, ctx context.Context, id string) error {
 			if force {
 				return api.ForceStop(ctx, id)
@@ -45,18 +45,24 @@ func stopCommand(g *globals) *cobra.Command {
 }
 
 func startCommand(g *globals) *cobra.Command {
-	return forEachSandbox(g, "start", "Make sandboxes run, from their files if they have stopped", (*client.Client).Start)
+	return forEach(g, "start", "Make sandboxes run, from their files if they have stopped", (*client.Client).Start)
 }
 
 func updateCommand(g *globals) *cobra.Command {
 	var command *cobra.Command
 	var name string
 	var metadata pairs
+	var network *networkFlags
 	var lifetime, idleTimeout time.Duration
-	command = forEachSandbox(g, "update", "Change sandboxes' settings", func(api *client.Client, ctx context.Context, id string) error {
+	command = forEach(g, "update", "Change sandboxes' settings", func(api *client.Client, ctx context.Context, id string) error {
 		request := apiv1.UpdateSandboxRequest{Metadata: asMetadata(metadata.values), Lifetime: apiv1.Duration(lifetime)}
 		if command.Flags().Changed("name") {
 			request.Name = &name
+		}
+		if policy, err := network.policy(); err != nil {
+			return err
+		} else if policy != nil {
+			request.NetworkPolicy = &apiv1.NetworkPolicyUpdate{Mode: "set", Policy: policy}
 		}
 		if idleTimeout != 0 {
 			if _, err := api.SetTimeout(ctx, id, apiv1.SetTimeoutRequest{Timeout: apiv1.Duration(idleTimeout)}); err != nil {
@@ -72,12 +78,14 @@ func updateCommand(g *globals) *cobra.Command {
 	flags.Var(&metadata, "metadata", "a label; those that are given replace all that it has")
 	flags.Var(duration{&lifetime}, "lifetime", "delete it this long from now")
 	flags.Var(duration{&idleTimeout}, "idle-timeout", "act once it has been unused for this long; 0 is never")
-	command.MarkFlagsOneRequired("name", "metadata", "lifetime", "idle-timeout")
+	network = addNetworkFlags(flags)
+	command.Long = "Change sandboxes' settings. The network's flags together replace the whole of the policy."
+	command.MarkFlagsOneRequired(append([]string{"name", "metadata", "lifetime", "idle-timeout"}, networkFlagNames...)...)
 	return command
 }
 
-// forEachSandbox goes on past one that fails.
-func forEachSandbox(g *globals, name, summary string, change func(*client.Client, context.Context, string) error) *cobra.Command {
+// forEach goes on past one that fails.
+func forEach(g *globals, name, summary string, change func(*client.Client, context.Context, string) error) *cobra.Command {
 	return &cobra.Command{
 		Use: name + " ID...", Short: summary, Args: takes(1, math.MaxInt),
 		RunE: func(command *cobra.Command, ids []string) error {

@@ -52,6 +52,13 @@ func followSize(ctx context.Context) <-chan apiv1.TerminalSize {
 
 // passThrough makes a command's bytes and exit code this program's. It heeds ctx even while stdout is blocked.
 func passThrough(ctx context.Context, command *client.Command, request apiv1.CreateCommandRequest) error {
+	var egress apiv1.EgressReport
+	// Last, when a terminal is no longer raw.
+	defer func() {
+		for _, line := range describeEgress(egress) {
+			say("%s", line)
+		}
+	}()
 	streams := client.Streams{Stdout: os.Stdout, Stderr: os.Stderr}
 	if request.Stdin {
 		streams.Stdin = os.Stdin
@@ -62,9 +69,9 @@ func passThrough(ctx context.Context, command *client.Command, request apiv1.Cre
 			defer term.Restore(unix.Stdin, cooked) //nolint:errcheck // the terminal has gone
 		}
 	}
+	var exit apiv1.Exit
 	done := make(chan error, 1)
 	go func() {
-		var exit apiv1.Exit
 		var err error
 		if request.Stdin {
 			exit, err = command.Interact(ctx, streams)
@@ -75,6 +82,7 @@ func passThrough(ctx context.Context, command *client.Command, request apiv1.Cre
 	}()
 	select {
 	case err := <-done:
+		egress = exit.EgressReport
 		return err
 	case <-ctx.Done():
 		return context.Cause(ctx)

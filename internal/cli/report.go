@@ -134,6 +134,9 @@ func statsCommand(g *globals) *cobra.Command {
 			{"memory", fmt.Sprintf("%d of %d MiB", stats.MemoryCurrent>>20, stats.MemoryMax>>20)},
 			{"disk", fmt.Sprintf("%d of %d MiB", stats.DiskCurrent>>20, stats.DiskMax>>20)},
 			{"processes", fmt.Sprint(stats.PIDsCurrent)},
+			{"network", fmt.Sprintf("%d bytes sent, %d received", stats.NetworkTxBytes, stats.NetworkRxBytes)},
+			{"connections", fmt.Sprintf("%d open, %d in all, %d denied", stats.TCPActiveConnections, stats.TCPTotalConnections, stats.TCPDeniedConnections)},
+			{"look-ups", fmt.Sprintf("%d in all, %d denied", stats.DNSQueries, stats.DNSDeniedQueries)},
 		})
 	}
 	return command

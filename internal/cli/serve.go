@@ -26,6 +26,9 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.Var(duration{&o.Control.IdleTimeout}, "default-idle-timeout", "suspend a sandbox that names none after this; 0 is never")
 	flags.BoolVar(&o.OnDemand, "on-demand", false, "be the server that the CLI starts")
 	flags.Var(duration{&o.Linger}, "linger", "how long the server that the CLI starts stays with nothing to do")
+	flags.StringVar(&o.NetworkConfig, "network-config", "", "the gateway's settings; by default network.toml in the data folder")
+	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
+	asSettings(flags, "network-config", "secrets-key")
 	addTemplateSettings(flags, &o.Control.Templates)
 	flags.Lookup("on-demand").Hidden = true
 	asSettings(flags, "listen", "data-listen", "data-url", "preview-listen", "preview-url", "tls-cert", "tls-key", "insecure-http", "default-idle-timeout", "linger")

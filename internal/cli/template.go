@@ -21,12 +21,7 @@ import (
 const shortDigestBytes = len("sha256:") + 12
 
 func templateCommands(g *globals) []*cobra.Command {
-	command := &cobra.Command{
-		Use: "template", Short: "Import, build and manage templates",
-		// Without these, a mistyped subcommand would print the help and succeed.
-		Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
-	}
-	command.AddCommand(
+	command := group("template", "Import, build and manage templates",
 		templateImportCommand(g), templateLsCommand(g), templateInspectCommand(g), templateTagCommand(g),
 		templateRmCommand(g), templatePruneCommand(g),
 	)

@@ -18,7 +18,7 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Opera
 	switch op.Action {
 	case store.Create:
 		return c.node.Create(ctx, sandbox.ID,
-			node.Spec{TemplateDigest: sandbox.TemplateDigest, Runtime: sandbox.Runtime, Size: sandbox.Size})
+			node.Spec{TemplateDigest: sandbox.TemplateDigest, Runtime: sandbox.Runtime, Size: sandbox.Size}, sandbox.Policy())
 	case store.Pause:
 		err = c.node.Pause(ctx, sandbox.ID)
 	case store.Suspend:

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/hutch-sandbox/hutch/internal/build"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
@@ -82,6 +83,9 @@ func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archiv
 	if err := request.check(); err != nil {
 		return nil, err
 	}
+	if err := c.admitPolicy(ctx, request.Sandbox.Network, "network_policy"); err != nil {
+		return nil, err
+	}
 	// A build that happens to need no sandbox must not make a wrong runtime look right.
 	if asked := request.Sandbox; asked.Runtime != "" || asked.RequireIsolation != "" {
 		if _, err := c.node.ChooseRuntime(ctx, asked.Runtime, asked.RequireIsolation); err != nil {
@@ -144,6 +148,7 @@ func (b *Build) startSandbox(ctx context.Context, t image.Template) (_ build.San
 		release()
 		c.discard(ctx, create.SandboxID)
 	}}
+	sandbox.Connect = func(online bool) (build.Connection, error) { return b.connect(ctx, create.SandboxID, online) }
 	if err = c.complete(ctx, create); err == nil {
 		sandbox.Agent, err = c.reach(ctx, create.SandboxID, keepWaiting)
 	}
@@ -156,7 +161,17 @@ func (b *Build) startSandbox(ctx context.Context, t image.Template) (_ build.San
 	return sandbox, err
 }
 
-// recordSandbox is create, for a template that has no name. The sandbox has no network, and is never idle.
+func (b *Build) connect(ctx context.Context, id string, online bool) (build.Connection, error) {
+	var policy egress.Policy
+	if asked := b.request.Sandbox.Network; asked != nil && online {
+		policy = *asked
+	}
+	c, began := b.control, time.Now()
+	report := func() egress.Report { return c.egressDuring(id, began, time.Now()) }
+	return build.Connection{Env: policy.Env(), Report: report}, c.node.SetPolicy(ctx, id, policy)
+}
+
+// recordSandbox is create, for a template that has no name. The sandbox is never idle.
 func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Operation, error) {
 	c, r := b.control, b.request.Sandbox
 	kind, err := c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
@@ -176,7 +191,7 @@ func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Oper
 				MemoryMiB: cmp.Or(asked.MemoryMiB, defaultSize.MemoryMiB),
 				DiskMiB:   cmp.Or(asked.DiskMiB, defaultSize.DiskMiB),
 			},
-			Lifetime: store.Lifetime{Ephemeral: true},
+			Lifetime: store.Lifetime{Ephemeral: true}, Network: r.Network,
 		},
 	}
 	c.track(sandbox)

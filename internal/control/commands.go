@@ -60,7 +60,8 @@ func (r CommandRequest) check() error {
 func (r CommandRequest) launchIn(sandbox store.Sandbox) wire.Command {
 	launch := wire.Command{
 		ID: processID.new(), Argv: r.Argv, Timeout: r.Timeout,
-		Dir: cmp.Or(r.Dir, sandbox.WorkDir), User: cmp.Or(r.User, sandbox.User), Env: overlay(sandbox.Env, r.Env),
+		Dir: cmp.Or(r.Dir, sandbox.WorkDir), User: cmp.Or(r.User, sandbox.User),
+		Env:             overlay(overlay(sandbox.Env, sandbox.Policy().Env()), r.Env),
 		NoNewPrivileges: r.NoNewPrivileges || sandbox.NoNewPrivileges, Stdin: r.Stdin,
 	}
 	if r.Terminal != nil {
@@ -116,7 +117,8 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 	if _, err := c.reach(ctx, command.SandboxID, wakeForCommand); err != nil {
 		return command, err
 	}
-	if err := c.store.AdvanceCommand(ctx, id, store.CommandPending, store.CommandOpen, store.Progress{}); err != nil {
+	opened := store.Progress{StartedAt: store.Now()}
+	if err := c.store.AdvanceCommand(ctx, id, store.CommandPending, store.CommandOpen, opened); err != nil {
 		return command, err
 	}
 	// A client that hangs up now must still find the command started when it comes back.
@@ -126,7 +128,7 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 	err = c.start(starting, command.SandboxID, launch)
 	switch {
 	case err == nil:
-		command.State = store.CommandOpen
+		command.State, command.Progress = store.CommandOpen, opened
 	case errors.Is(err, errs.Exhausted):
 		err = errors.Join(err, c.store.AdvanceCommand(ctx, id, store.CommandOpen, store.CommandPending, command.Progress))
 	case !errors.Is(err, errs.Unavailable) && !errors.Is(err, errs.Guest):

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/node"
-	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -32,6 +32,7 @@ type Options struct {
 	// IdleTimeout suspends a sandbox that names none. Zero means never.
 	IdleTimeout time.Duration
 	Templates   TemplateOptions
+	Vault       *secret.Vault
 }
 
 // Control is safe for concurrent use.
@@ -63,19 +64,19 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		store: records, node: host, options: options, log: log,
 		entries: map[string]*entry{}, holders: map[string][]*holder{},
 	}
-	kinds := map[string]runtime.Kind{}
+	recorded := map[string]node.Record{}
 	for before, more := "", true; more; {
 		page, err := records.Sandboxes(ctx, before, loadBatch)
 		if err != nil {
 			return nil, err
 		}
 		for _, sandbox := range page {
-			before, kinds[sandbox.ID] = sandbox.ID, sandbox.Runtime
+			before, recorded[sandbox.ID] = sandbox.ID, node.Record{Runtime: sandbox.Runtime, Policy: sandbox.Policy()}
 			c.track(sandbox).orphaned = sandbox.Lifetime.Ephemeral
 		}
 		more = len(page) == loadBatch
 	}
-	if err := host.Recover(ctx, kinds); err != nil {
+	if err := host.Recover(ctx, recorded); err != nil {
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())
@@ -83,7 +84,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		c.end()
 		return nil, err
 	}
-	for id := range kinds {
+	for id := range recorded {
 		c.kick(id)
 	}
 	c.chores.Go(c.doChores)

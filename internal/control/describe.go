@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -24,6 +25,8 @@ type Filter struct {
 	States []store.State
 	// Metadata is compared as text, so "1" matches the integer too.
 	Metadata map[string]string
+
+	secret string // that its policy names
 }
 
 func (f Filter) matches(s store.Sandbox) bool {
@@ -32,7 +35,7 @@ func (f Filter) matches(s store.Sandbox) bool {
 			return false
 		}
 	}
-	return len(f.States) == 0 || slices.Contains(f.States, s.State)
+	return (len(f.States) == 0 || slices.Contains(f.States, s.State)) && (f.secret == "" || s.Policy().Uses(f.secret))
 }
 
 // Sandboxes lists those older than beforeID, or all, newest first.
@@ -52,18 +55,24 @@ func (c *Control) Sandboxes(ctx context.Context, filter Filter, beforeID string,
 	}
 }
 
-// Stats returns a running sandbox's own figures. That does not count as using it.
-func (c *Control) Stats(ctx context.Context, id string) (Sandbox, wire.Stats, error) {
+// Stats are the guest's figures, and its gateway's.
+type Stats struct {
+	wire.Stats
+	Network gateway.Stats
+}
+
+// Stats returns a running sandbox's. That does not count as using it.
+func (c *Control) Stats(ctx context.Context, id string) (Sandbox, Stats, error) {
 	sandbox, err := c.Sandbox(ctx, id)
 	if err != nil {
-		return Sandbox{}, wire.Stats{}, err
+		return Sandbox{}, Stats{}, err
 	}
 	agent, err := c.reach(ctx, id, refuse)
 	if err != nil {
-		return Sandbox{}, wire.Stats{}, err
+		return Sandbox{}, Stats{}, err
 	}
-	stats, err := agent.Stats(ctx)
-	return sandbox, stats, err
+	own, err := agent.Stats(ctx)
+	return sandbox, Stats{own, c.node.NetworkStats(id)}, err
 }
 
 func (c *Control) describe(record store.Sandbox) Sandbox {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -56,6 +57,7 @@ type Collected struct {
 type RunResult struct {
 	Sandbox        store.Sandbox
 	Exit           wire.Exit
+	Egress         egress.Report
 	Stdout, Stderr []byte
 	Truncated      bool
 	Files          []Collected
@@ -172,7 +174,7 @@ func (c *Control) execute(ctx context.Context, launch wire.Command, stdin []byte
 		case event.Kind == EventStderr:
 			result.keep(&result.Stderr, event.Data)
 		case event.Kind == EventExit:
-			result.Exit, result.Truncated = event.Exit, result.Truncated || event.Truncated
+			result.Exit, result.Egress, result.Truncated = event.Exit, event.Egress, result.Truncated || event.Truncated
 			return nil
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -23,6 +24,7 @@ type SandboxRequest struct {
 	Metadata                 map[string]any
 	VCPU, MemoryMiB, DiskMiB *int
 	NoNewPrivileges          bool
+	Network                  *egress.Policy `json:",omitempty"`
 
 	// Lifetime counts from the request to the sandbox's deletion.
 	Lifetime time.Duration
@@ -91,6 +93,9 @@ func (c *Control) create(ctx context.Context, request SandboxRequest, ephemeral 
 }
 
 func (c *Control) resolve(ctx context.Context, r SandboxRequest) (store.Settings, error) {
+	if err := c.admitPolicy(ctx, r.Network, "network_policy"); err != nil {
+		return store.Settings{}, err
+	}
 	template, err := c.node.ResolveTemplate(r.Template)
 	if err != nil {
 		return store.Settings{}, err
@@ -110,8 +115,8 @@ func (c *Control) resolve(ctx context.Context, r SandboxRequest) (store.Settings
 			DiskMiB:   cmp.Or(asked.DiskMiB, defaultSize.DiskMiB),
 		},
 		User: template.Config.User, WorkDir: template.Config.WorkDir, Env: overlay(template.Config.Env, r.Env),
-		NoNewPrivileges: r.NoNewPrivileges,
-		Lifetime:        store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle)},
+		NoNewPrivileges: r.NoNewPrivileges, Network: r.Network,
+		Lifetime: store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle)},
 	}, nil
 }
 

@@ -1,9 +1,12 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -22,15 +25,16 @@ const (
 	EventGap                           // Seq: output goes on after that number, which is not where it was
 	EventReconnecting                  // the sandbox is being paused or suspended, or has ended
 	EventReconnected
-	EventExit // Exit, Truncated: the last
+	EventExit // Exit, Egress, Truncated: the last
 )
 
 // Event is what happened next to a command.
 type Event struct {
-	Kind EventKind
-	Seq  uint64
-	Data []byte
-	Exit wire.Exit
+	Kind   EventKind
+	Seq    uint64
+	Data   []byte
+	Exit   wire.Exit
+	Egress egress.Report
 	// Truncated says that this stream skipped output.
 	Truncated bool
 }
@@ -51,6 +55,8 @@ type Stream struct {
 	seq       uint64
 	truncated bool
 	exit      *wire.Exit
+	// began and ended are by the host's clock. ended is zero until a stream has seen the exit.
+	began, ended time.Time
 }
 
 // OpenStream starts a command if this is its first stream, and follows its output after afterSeq. It ends any earlier
@@ -69,9 +75,12 @@ func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSe
 	if command, err = c.startOnce(s.ctx, command.ID, withInput); err != nil {
 		return nil, err
 	}
+	if s.began = command.Progress.StartedAt; command.State == store.CommandClosed {
+		s.ended = command.UpdatedAt
+	}
 	err = s.attach(wakeForCommand)
 	if exit := command.Progress.Exit; exit != nil && errors.Is(err, errForgotten) {
-		s.queued = []Event{{Kind: EventGap, Seq: afterSeq + 1}, {Kind: EventExit, Exit: *exit, Truncated: true}}
+		s.queued = []Event{{Kind: EventGap, Seq: afterSeq + 1}, s.exited(*exit, true)}
 	} else if err != nil {
 		return nil, err
 	}
@@ -122,7 +131,7 @@ func (s *Stream) Next() (Event, error) {
 		return Event{}, err
 	case event.Exit != nil:
 		s.exit = event.Exit
-		return Event{Kind: EventExit, Exit: *event.Exit, Truncated: s.truncated}, nil
+		return s.exited(*event.Exit, s.truncated), nil
 	}
 	kind := EventStdout
 	if event.Gap {
@@ -133,6 +142,10 @@ func (s *Stream) Next() (Event, error) {
 	}
 	s.seq = event.Seq
 	return Event{Kind: kind, Seq: event.Seq, Data: event.Data}, nil
+}
+
+func (s *Stream) exited(exit wire.Exit, truncated bool) Event {
+	return Event{Kind: EventExit, Exit: exit, Egress: s.control.egressDuring(s.sandbox, s.began, cmp.Or(s.ended, time.Now())), Truncated: truncated}
 }
 
 func (s *Stream) reattach() error {
@@ -152,8 +165,8 @@ func (s *Stream) Close() {
 	if s.exit == nil {
 		return
 	}
-	c := s.control
-	if err := c.store.AdvanceCommand(s.ctx, s.command, store.CommandOpen, store.CommandClosed, store.Progress{Exit: s.exit}); err != nil {
+	c, closed := s.control, store.Progress{Exit: s.exit, StartedAt: s.began}
+	if err := c.store.AdvanceCommand(s.ctx, s.command, store.CommandOpen, store.CommandClosed, closed); err != nil {
 		c.log.Warn("cannot record a command's exit", "command", s.command, "error", err)
 	}
 }

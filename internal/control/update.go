@@ -16,6 +16,7 @@ type UpdateRequest struct {
 	// Lifetime counts from the request.
 	Lifetime time.Duration
 	Idle     *IdleRequest
+	Network  *store.NetworkChange `json:",omitempty"`
 }
 
 // Update queues a change of a sandbox's settings. key is as for Create.
@@ -23,10 +24,11 @@ func (c *Control) Update(ctx context.Context, key, id string, r UpdateRequest) (
 	if err := firstError(
 		checkText("name", *cmp.Or(r.Name, new("")), maxNameBytes), checkMetadata(r.Metadata),
 		checkDuration("lifetime", r.Lifetime), cmp.Or(r.Idle, &IdleRequest{}).check(),
+		c.admitPolicy(ctx, cmp.Or(r.Network, &store.NetworkChange{}).Policy, "network_policy.policy"),
 	); err != nil {
 		return store.Operation{}, err
 	}
-	changes := &store.Changes{Name: r.Name, Metadata: r.Metadata, Deadline: deadlineAfter(r.Lifetime)}
+	changes := &store.Changes{Name: r.Name, Metadata: r.Metadata, Deadline: deadlineAfter(r.Lifetime), Network: r.Network}
 	if r.Idle != nil {
 		changes.Idle = new(c.resolveIdle(*r.Idle))
 	}
@@ -62,6 +64,9 @@ func (c *Control) apply(ctx context.Context, sandbox store.Sandbox, changes stor
 	if changes.Metadata != nil {
 		s.Metadata = changes.Metadata
 	}
+	if changes.Network != nil {
+		s.Network = changes.Network.Policy
+	}
 	if err := c.store.SetSettings(ctx, sandbox.ID, s); err != nil {
 		return err
 	}
@@ -69,5 +74,5 @@ func (c *Control) apply(ctx context.Context, sandbox store.Sandbox, changes stor
 		e.lifetime = s.Lifetime
 		e.touch()
 	})
-	return nil
+	return c.enforce(ctx, sandbox.ID, s, changes)
 }

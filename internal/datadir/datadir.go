@@ -32,6 +32,15 @@ func (d Dir) AdminToken() string { return d.join("admin-token") }
 // Database is the SQLite file.
 func (d Dir) Database() string { return d.join("hutch.db") }
 
+// NetworkConfig holds the operator's settings for the gateway, if there are any.
+func (d Dir) NetworkConfig() string { return d.join("network.toml") }
+
+// SecretsKey encrypts the secrets in the database.
+func (d Dir) SecretsKey() string { return d.join("secrets.key") }
+
+// GatewayAuthority is the certificate that guests trust, with its key.
+func (d Dir) GatewayAuthority() string { return d.join("gateway-ca.pem") }
+
 // Socket is where the server listens for local clients.
 func (d Dir) Socket() string { return d.join("hutch.sock") }
 

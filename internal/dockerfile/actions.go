@@ -24,6 +24,8 @@ type Run struct {
 	User, Dir string
 	// Script, if any, is a program to write to ScriptPath first.
 	Script string
+	// Offline denies it the build's network.
+	Offline bool `json:",omitempty"`
 	// Proxies are more variables, which are no reason to run a step again.
 	Proxies map[string]string `json:"-"`
 }
@@ -57,6 +59,7 @@ func (MakeDir) isAction() {}
 
 func (s *State) run(c *instructions.RunCommand) Run {
 	r := Run{Argv: c.CmdLine, Env: s.variables(), User: s.Config.User, Dir: s.workDir(), Proxies: map[string]string{}}
+	r.Offline = instructions.GetNetwork(c) == instructions.NetworkNone
 	maps.Copy(r.Proxies, s.plan.given)
 	maps.DeleteFunc(r.Proxies, func(name, _ string) bool { return !isProxyArg(name) })
 	if !c.PrependShell {

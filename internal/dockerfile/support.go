@@ -38,7 +38,7 @@ func checkSupport(command any) error {
 		case slices.Contains(c.FlagsUsed, "mount"):
 			return invalid("RUN --mount is not supported: drop a cache mount, and COPY what the step reads")
 		case instructions.GetNetwork(c) == instructions.NetworkHost:
-			return invalid("RUN --network=host is not supported: a step has no network")
+			return invalid("RUN --network=host is not supported: drop it, and give the build --allow or --network")
 		}
 	case *instructions.CopyCommand:
 		return checkSources("COPY", c.SourcePaths)

@@ -18,9 +18,6 @@ import (
 )
 
 const (
-	// address is every guest's. The range is reserved for links like this one, so it hides no real network.
-	address = "192.0.0.2/30"
-
 	entropyBytes = 64
 
 	// silenceLimit is how long the agent may keep a call waiting. A guest that is short of memory can be very slow.
@@ -100,10 +97,19 @@ func (c *Client) Closed() bool { return c.session.IsClosed() }
 // Configure gives a guest that has just started or resumed its name, the host's time and fresh randomness, and only
 // then lets frozen commands go on.
 func (c *Client) Configure(ctx context.Context, hostname string) error {
-	settings := &wire.Settings{Hostname: hostname, Entropy: make([]byte, entropyBytes), Address: address}
+	settings := &wire.Settings{
+		Hostname: hostname, Entropy: make([]byte, entropyBytes),
+		Address: wire.GuestAddress, Gateway: wire.GatewayAddress, Address6: wire.GuestAddress6, Gateway6: wire.GatewayAddress6,
+	}
 	_, _ = rand.Read(settings.Entropy) // never fails
 	settings.UnixNano = time.Now().UnixNano()
 	_, err := c.roundTrip(ctx, wire.Request{Op: wire.OpConfigure, Settings: settings})
+	return err
+}
+
+// Trust has the commands that start from now on trust a certificate authority, in PEM. It may be repeated.
+func (c *Client) Trust(ctx context.Context, authority string) error {
+	_, err := c.roundTrip(ctx, wire.Request{Op: wire.OpTrust, Authority: authority})
 	return err
 }
 

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
@@ -36,6 +37,7 @@ var warmUp = []string{"/bin/sh", "-c", "env echo; bash -c :; python3 -B -c ''"}
 type bootCache struct {
 	dir       string
 	templates *image.Store
+	gateways  *gateway.Host
 	log       *slog.Logger
 
 	// lifetime ends the builds, which outlive the request that began them because others may be waiting.
@@ -51,8 +53,8 @@ type bootCache struct {
 	evicting    sync.Mutex
 }
 
-func newBootCache(dir string, templates *image.Store, log *slog.Logger) *bootCache {
-	c := &bootCache{dir: dir, templates: templates, log: log}
+func newBootCache(dir string, templates *image.Store, gateways *gateway.Host, log *slog.Logger) *bootCache {
+	c := &bootCache{dir: dir, templates: templates, gateways: gateways, log: log}
 	c.budgetBytes.Store(DefaultCacheMiB << 20)
 	c.lifetime, c.end = context.WithCancel(context.Background())
 	return c
@@ -137,7 +139,7 @@ func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 	if err != nil {
 		return err
 	}
-	if err := bootAndSuspend(ctx, rt, staging, template.Config); err != nil {
+	if err := c.bootAndSuspend(ctx, rt, staging, template.Config); err != nil {
 		return fmt.Errorf("boot the template: %w", err)
 	}
 	if err := fsutil.Rename(staging, path); err != nil {
@@ -148,13 +150,18 @@ func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 	return nil
 }
 
-func bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir string, config image.Config) error {
+// bootAndSuspend denies the guest all egress, since sandboxes under any policy will share what it learns.
+func (c *bootCache) bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir string, config image.Config) error {
 	machine, err := rt.Boot(ctx, dir)
 	if err != nil {
 		return err
 	}
 	defer machine.Kill()
-	r := newResident(machine, "template", false)
+	r, err := newResident(machine, newNetwork(c.gateways, dir), "template", false)
+	if err != nil {
+		return err
+	}
+	defer r.unplug()
 	defer r.disconnect()
 	if err := r.resume(ctx, bootTimeout); err != nil {
 		return err

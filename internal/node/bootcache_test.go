@@ -17,7 +17,7 @@ const itemBytes = 256 << 10
 // filledCache has the images a to d, of which a sandbox uses d, and snapshots of one size. All is listed oldest first.
 func filledCache(t *testing.T) (c *bootCache, left func() string) {
 	dir := t.TempDir()
-	c = newBootCache(filepath.Join(dir, "boot"), image.NewStore(dir), slog.Default())
+	c = newBootCache(filepath.Join(dir, "boot"), image.NewStore(dir), nil, slog.Default())
 	t.Cleanup(c.close)
 	check := func(err error) {
 		if err != nil {

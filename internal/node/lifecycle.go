@@ -6,6 +6,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
@@ -14,17 +15,17 @@ import (
 var ErrNotResident = errors.New("the sandbox is not in memory")
 
 // Create starts a new sandbox from its template's boot snapshot. If it fails, nothing is left.
-func (n *Node) Create(ctx context.Context, id string, spec Spec) error {
+func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy) error {
 	rt, err := n.runtimes.Of(spec.Runtime)
 	if err != nil {
 		return err
 	}
-	fresh, err := n.restore(ctx, id, rt, spec)
+	fresh, err := n.restore(ctx, id, rt, spec, policy)
 	if err != nil && !fresh && ctx.Err() == nil && !errors.Is(err, syscall.ENOSPC) {
 		// An upgrade of the host's kernel, say, is in no fingerprint.
 		n.log.Warn("a boot snapshot did not restore, and is made again", "error", err)
 		if err = n.boots.discard(rt, spec); err == nil {
-			_, err = n.restore(ctx, id, rt, spec)
+			_, err = n.restore(ctx, id, rt, spec, policy)
 		}
 	}
 	if err != nil {
@@ -34,7 +35,7 @@ func (n *Node) Create(ctx context.Context, id string, spec Spec) error {
 }
 
 // restore says whether the snapshot is beyond suspicion: made just now, or not at all.
-func (n *Node) restore(ctx context.Context, id string, rt runtime.Runtime, spec Spec) (fresh bool, err error) {
+func (n *Node) restore(ctx context.Context, id string, rt runtime.Runtime, spec Spec, policy egress.Policy) (fresh bool, err error) {
 	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
 		return true, err
 	}
@@ -42,7 +43,8 @@ func (n *Node) restore(ctx context.Context, id string, rt runtime.Runtime, spec 
 	if err != nil {
 		return fresh, err
 	}
-	return fresh, n.admit(id, machine, false).resume(ctx, connectTimeout)
+	n.network(id).SetPolicy(policy)
+	return fresh, n.run(ctx, id, machine, connectTimeout)
 }
 
 // Pause stops a sandbox's processors. Its memory stays in use.
@@ -54,7 +56,7 @@ func (n *Node) Pause(ctx context.Context, id string) error {
 	return classify(r.pause(ctx, true))
 }
 
-// Suspend saves a sandbox to disk and ends its process. If it fails, the sandbox is as it was.
+// Suspend saves a sandbox to disk and ends its process. If it fails, the sandbox is as it was, but for its connections.
 func (n *Node) Suspend(ctx context.Context, id string) error {
 	r := n.resident(id)
 	if r == nil {
@@ -67,6 +69,8 @@ func (n *Node) Suspend(ctx context.Context, id string) error {
 	if err := r.pause(ctx, true); err != nil {
 		return classify(err)
 	}
+	// gVisor would end them itself at the wake, but as if the other side had finished: a cut download would look whole.
+	r.network.Reset()
 	err := r.machine.Suspend(ctx)
 	if err != nil && !wasPaused {
 		err = errors.Join(err, r.resume(ctx, connectTimeout))
@@ -111,7 +115,7 @@ func (n *Node) Wake(ctx context.Context, id string, kind runtime.Kind, discardMe
 			"to start it from those alone, wake it with discard_memory (`hutch wake --discard-memory`)", err).
 			With("reason", "memory_not_restorable")
 	}
-	return classify(n.admit(id, machine, false).resume(ctx, connectTimeout))
+	return classify(n.run(ctx, id, machine, connectTimeout))
 }
 
 func (n *Node) boot(ctx context.Context, id string, rt runtime.Runtime) error {
@@ -119,7 +123,7 @@ func (n *Node) boot(ctx context.Context, id string, rt runtime.Runtime) error {
 	if err != nil {
 		return err
 	}
-	if err := n.admit(id, machine, false).resume(ctx, bootTimeout); err != nil {
+	if err := n.run(ctx, id, machine, bootTimeout); err != nil {
 		machine.Kill()
 		return err
 	}
@@ -132,9 +136,14 @@ func (n *Node) Remove(ctx context.Context, id string, kind runtime.Kind) error {
 		r.machine.Kill()
 	}
 	n.mu.Lock()
+	network := n.networks[id]
+	delete(n.networks, id)
 	delete(n.residents, id)
 	delete(n.ended, id)
 	n.mu.Unlock()
+	if network != nil {
+		network.unplug()
+	}
 	if _, err := os.Lstat(n.dir(id)); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}

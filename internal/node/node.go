@@ -12,8 +12,10 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
@@ -51,6 +53,7 @@ type Node struct {
 	runtimes  *catalog.Catalog
 	templates *image.Store
 	boots     *bootCache
+	gateways  *gateway.Host
 	log       *slog.Logger
 
 	endings  chan string
@@ -60,17 +63,19 @@ type Node struct {
 	mu        sync.Mutex
 	residents map[string]*resident
 	ended     map[string]runtime.Ending
+	networks  map[string]*network
 }
 
 // Open clears away what an interrupted node left half made. Recover then takes over the sandboxes.
-func Open(ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, log *slog.Logger) (*Node, error) {
+func Open(ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, gateways *gateway.Host, log *slog.Logger) (*Node, error) {
 	if err := errors.Join(os.MkdirAll(data.Sandboxes(), 0o700), os.MkdirAll(data.BootSnapshots(), 0o700)); err != nil {
 		return nil, err
 	}
 	templates := image.NewStore(data.Templates())
 	n := &Node{
-		data: data, runtimes: runtimes, templates: templates, log: log,
-		boots:     newBootCache(data.BootSnapshots(), templates, log),
+		data: data, runtimes: runtimes, templates: templates, gateways: gateways, log: log,
+		boots:     newBootCache(data.BootSnapshots(), templates, gateways, log),
+		networks:  map[string]*network{},
 		endings:   make(chan string),
 		closing:   make(chan struct{}),
 		residents: map[string]*resident{},
@@ -90,6 +95,7 @@ func (n *Node) Close() {
 	n.mu.Unlock()
 	for _, r := range residents {
 		r.disconnect()
+		r.unplug()
 		r.machine.Release()
 	}
 }
@@ -167,9 +173,9 @@ func (n *Node) resident(id string) *resident {
 	}
 }
 
-// admit watches a machine until it ends.
-func (n *Node) admit(id string, machine runtime.Machine, paused bool) *resident {
-	r := newResident(machine, hostname(id), paused)
+// admit watches a machine until it ends, even if that cannot be given its network.
+func (n *Node) admit(id string, machine runtime.Machine, paused bool) (*resident, error) {
+	r, err := newResident(machine, n.network(id), hostname(id), paused)
 	n.mu.Lock()
 	n.residents[id] = r
 	delete(n.ended, id)
@@ -181,6 +187,7 @@ func (n *Node) admit(id string, machine runtime.Machine, paused bool) *resident 
 		case <-machine.Done():
 		}
 		r.disconnect()
+		r.unplug()
 		if ending := machine.Ending(); ending.Cause != runtime.CauseKilled {
 			n.log.Warn("a sandbox ended by itself", "sandbox", id, "cause", ending.Cause, "detail", ending.Detail)
 			select {
@@ -189,7 +196,16 @@ func (n *Node) admit(id string, machine runtime.Machine, paused bool) *resident 
 			}
 		}
 	})
-	return r
+	return r, err
+}
+
+// run returns once a machine that has just been started is ready for commands.
+func (n *Node) run(ctx context.Context, id string, machine runtime.Machine, timeout time.Duration) error {
+	r, err := n.admit(id, machine, false)
+	if err != nil {
+		return err
+	}
+	return r.resume(ctx, timeout)
 }
 
 // hostname takes the random end of the ID.

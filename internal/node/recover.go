@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
@@ -17,17 +18,24 @@ const (
 	spareVMMAge = 24 * time.Hour
 )
 
+// Record is what the node has to be told again of a sandbox.
+type Record struct {
+	Runtime runtime.Kind
+	Policy  egress.Policy
+}
+
 // Recover takes over the recorded sandboxes that live. It stops any other, and sets its files aside rather than delete
 // them, since the database may be what is wrong.
-func (n *Node) Recover(ctx context.Context, recorded map[string]runtime.Kind) error {
+func (n *Node) Recover(ctx context.Context, recorded map[string]Record) error {
 	entries, err := os.ReadDir(n.data.Sandboxes())
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
 		id := entry.Name()
-		if kind, known := recorded[id]; known {
-			err = n.adopt(ctx, id, kind)
+		if record, known := recorded[id]; known {
+			n.network(id).SetPolicy(record.Policy)
+			err = n.adopt(ctx, id, record.Runtime)
 		} else {
 			err = n.setAside(ctx, id)
 		}
@@ -51,8 +59,8 @@ func (n *Node) adopt(ctx context.Context, id string, kind runtime.Kind) error {
 	}
 	// A machine that does not say counts as paused, which a wake puts right either way.
 	paused, err := machine.Paused(ctx)
-	n.admit(id, machine, paused || err != nil)
-	return err
+	_, networkErr := n.admit(id, machine, paused || err != nil)
+	return errors.Join(err, networkErr)
 }
 
 func (n *Node) setAside(ctx context.Context, id string) error {

@@ -26,6 +26,8 @@ var errSilent = errs.New(errs.Guest, "the sandbox's agent does not answer").With
 type resident struct {
 	machine  runtime.Machine
 	hostname string
+	network  *network
+	unplug   func()
 
 	// gate is held while a session is opened, or closed for a pause. It is a channel so that waiting can be cancelled.
 	gate   chan struct{}
@@ -33,10 +35,12 @@ type resident struct {
 	agent  atomic.Pointer[guest.Client]
 }
 
-func newResident(machine runtime.Machine, hostname string, paused bool) *resident {
-	r := &resident{machine: machine, hostname: hostname, gate: make(chan struct{}, 1)}
+// newResident returns one also if the machine cannot be given its network.
+func newResident(machine runtime.Machine, network *network, hostname string, paused bool) (*resident, error) {
+	err := network.plugIn(machine)
+	r := &resident{machine: machine, hostname: hostname, network: network, unplug: network.unplug, gate: make(chan struct{}, 1)}
 	r.paused.Store(paused)
-	return r
+	return r, err
 }
 
 func (r *resident) enter(ctx context.Context) (leave func(), err error) {
@@ -77,7 +81,10 @@ func (r *resident) connect(ctx context.Context, timeout time.Duration) (*guest.C
 	if err != nil {
 		return nil, err
 	}
-	if err := agent.Configure(ctx, r.hostname); err != nil {
+	if err = agent.Configure(ctx, r.hostname); err == nil {
+		err = r.network.earnTrust(ctx, agent)
+	}
+	if err != nil {
 		agent.Close()
 		return nil, err
 	}
@@ -103,6 +110,7 @@ func (r *resident) resume(ctx context.Context, timeout time.Duration) error {
 			return err
 		}
 		r.paused.Store(false)
+		r.network.ResetStale()
 	}
 	_, err = r.connect(ctx, timeout)
 	return err

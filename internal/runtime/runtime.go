@@ -92,6 +92,9 @@ type Machine interface {
 	// Dial opens the channel to the agent, once any earlier connection is closed. It may fail while the guest boots.
 	Dial(ctx context.Context) (net.Conn, error)
 
+	// OpenLink opens the far end of the guest's network card.
+	OpenLink() (Link, error)
+
 	// Pause and Resume stop and start the guest's processors. Both may be repeated.
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error
@@ -113,6 +116,13 @@ type Machine interface {
 	// Done is closed once the process has ended. Ending then says why.
 	Done() <-chan struct{}
 	Ending() Ending
+}
+
+// Link carries a guest's Ethernet frames.
+type Link struct {
+	// Socket reads and writes one frame at a time, each after a virtio_net_hdr. It does not block.
+	Socket *os.File
+	MTU    int
 }
 
 // Cause is why a machine ended.

@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -15,8 +16,10 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/api"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/doctor"
+	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
+	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -39,6 +42,9 @@ type Options struct {
 	Control  control.Options
 	Network  Network
 
+	// NetworkConfig and SecretsKey are files, in place of the data folder's.
+	NetworkConfig, SecretsKey string
+
 	// OnDemand is for the server that the CLI starts. Its API is on the data folder's socket alone. It gives way to any other
 	// server, and exits after Linger with no request and no sandbox in memory.
 	OnDemand bool
@@ -51,6 +57,10 @@ type Options struct {
 func Run(ctx context.Context, o Options) error {
 	data := o.Runtimes.Data
 	runtimes, err := catalog.New(o.Runtimes)
+	if err != nil {
+		return err
+	}
+	operator, err := o.readOperator()
 	if err != nil {
 		return err
 	}
@@ -81,7 +91,14 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer records.Close()
-	host, err := node.Open(ctx, data, runtimes, o.Log)
+	o.Control.Vault = secret.NewVault(cmp.Or(o.SecretsKey, data.SecretsKey()))
+	gateways, err := gateway.NewHost(gateway.Options{
+		Operator: operator, Authority: secret.NewAuthority(data.GatewayAuthority()), Secret: control.SecretValues(records, o.Control.Vault),
+	})
+	if err != nil {
+		return err
+	}
+	host, err := node.Open(ctx, data, runtimes, gateways, o.Log)
 	if err != nil {
 		return err
 	}

@@ -47,6 +47,8 @@ type Progress struct {
 	Launch  *wire.Command `json:"launch,omitempty"`  // pending
 	Exit    *wire.Exit    `json:"exit,omitempty"`    // closed
 	Failure *errs.Error   `json:"failure,omitempty"` // failed
+
+	StartedAt time.Time `json:"started_at,omitzero"` // open and closed
 }
 
 const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at, traits`

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
@@ -65,6 +66,12 @@ type Changes struct {
 	Metadata map[string]any `json:"metadata,omitzero"`
 	Deadline time.Time      `json:"deadline,omitzero"`
 	Idle     *Idle          `json:"idle,omitempty"`
+	Network  *NetworkChange `json:"network,omitempty"`
+}
+
+// NetworkChange replaces a sandbox's policy, perhaps with none.
+type NetworkChange struct {
+	Policy *egress.Policy `json:"policy,omitempty"`
 }
 
 // Outcome is how an operation ended. The JSON is a stored format.

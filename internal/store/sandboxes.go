@@ -1,10 +1,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
@@ -65,8 +67,12 @@ type Settings struct {
 	Env             map[string]string `json:"env,omitempty"`
 	NoNewPrivileges bool              `json:"no_new_privileges,omitempty"`
 
-	Lifetime Lifetime `json:"lifetime"`
+	Lifetime Lifetime       `json:"lifetime"`
+	Network  *egress.Policy `json:"network,omitempty"`
 }
+
+// Policy is the sandbox's, or else the one that allows nothing.
+func (s Settings) Policy() egress.Policy { return *cmp.Or(s.Network, &egress.Policy{}) }
 
 // Lifetime says when hutch acts on a sandbox by itself. Zero values mean never.
 type Lifetime struct {

@@ -7,9 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/wire"
@@ -37,7 +39,28 @@ var (
 		ID: "proc_1", SandboxID: "sbx_1", State: CommandPending, TokenHash: "ab", TokenExpiresAt: then, CreatedAt: then, UpdatedAt: then,
 		Progress: Progress{Launch: &wire.Command{ID: "proc_1", Argv: []string{"ls"}}, Exit: &wire.Exit{Code: 3}},
 	}
+
+	// These two are stored from version 3 on.
+	secret = Secret{ID: "1b4e28ba-2fa1-41d2-883f-0016d3cca427", Name: "KEY", Sealed: "v1.c2VhbGVk", CreatedAt: then, UpdatedAt: then}
+	online = Sandbox{ID: "sbx_online", CreatedAt: then, UpdatedAt: then, Settings: Settings{Network: &egress.Policy{
+		Lists:    egress.Lists{Default: egress.Learn, Allow: rules("*.example.com:80,443", "[2001:db8::/32]:22"), Deny: rules("203.0.113.7")},
+		Profiles: []string{"pypi"}, Interception: egress.ForAll, Exemptions: rules("pinned.example.com"),
+		Limits: egress.Limits{Connections: 1, PendingDials: 2, DNSPerSecond: 3, BytesPerSecond: 4096},
+		SecretRules: []egress.SecretRule{{
+			ID: "r", Host: "api.example.com", Port: 443, PathPrefix: "/v1", Methods: []string{"GET"},
+			Headers: []egress.Header{{Name: "Authorization", Secret: "KEY", SecretID: secret.ID, Prefix: "Bearer "}},
+			Swaps:   []egress.Swap{{Secret: "KEY", Env: "TOKEN", Header: "X-Key"}},
+		}},
+	}}}
 )
+
+func rules(texts ...string) (parsed egress.Rules) {
+	for _, text := range texts {
+		rule, _ := egress.ParseRule(text)
+		parsed = append(parsed, rule)
+	}
+	return parsed
+}
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -77,7 +100,27 @@ func expectSamples(t *testing.T, s *Store) {
 	}
 }
 
-func TestRecordsComeBackWhole(t *testing.T) { expectSamples(t, filled(t)) }
+func addNetworkSamples(t *testing.T, s *Store) {
+	t.Helper()
+	_, err := s.SetSecret(t.Context(), secret)
+	check(t, errors.Join(err, s.AddSandbox(t.Context(), online, Operation{ID: "op_online", SandboxID: online.ID}, nil)))
+}
+
+func expectNetworkSamples(t *testing.T, s *Store) {
+	t.Helper()
+	gotSecret, err1 := s.Secret(t.Context(), secret.Name)
+	gotSandbox, err2 := s.Sandbox(t.Context(), online.ID)
+	if check(t, errors.Join(err1, err2)); gotSecret != secret || !reflect.DeepEqual(gotSandbox, online) {
+		t.Errorf("got %+v and %+v", gotSecret, gotSandbox.Network)
+	}
+}
+
+func TestRecordsComeBackWhole(t *testing.T) {
+	s := filled(t)
+	addNetworkSamples(t, s)
+	expectSamples(t, s)
+	expectNetworkSamples(t, s)
+}
 
 func execute(t *testing.T, path, statements string) {
 	t.Helper()
@@ -99,7 +142,10 @@ func TestEveryEarlierDatabaseOpens(t *testing.T) {
 		check(t, err)
 		path := filepath.Join(t.TempDir(), "db")
 		execute(t, path, string(statements))
-		expectSamples(t, open(t, path))
+		s := open(t, path)
+		if expectSamples(t, s); strings.Contains(string(statements), "CREATE TABLE secrets") {
+			expectNetworkSamples(t, s)
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ type Op string
 const (
 	OpConfigure Op = "configure"
 	OpFreeze    Op = "freeze" // stops all commands until the next OpConfigure
+	OpTrust     Op = "trust"
 	OpStart     Op = "start"
 	OpAttach    Op = "attach" // then output, gaps and heartbeats, up to KindExit
 	OpStdin     Op = "stdin"  // then data from the host, and a second Reply
@@ -48,6 +49,8 @@ type Request struct {
 	ToGroup   bool   `json:"to_group,omitempty"`
 	// Flush makes OpFreeze write the guest's caches to its disk.
 	Flush bool `json:"flush,omitempty"`
+	// Authority is OpTrust's certificate, in PEM.
+	Authority string `json:"authority,omitempty"`
 }
 
 // Reply answers a Request.
@@ -69,8 +72,10 @@ type Settings struct {
 	Entropy  []byte `json:"entropy"`
 	// Address is the network card's, in CIDR form.
 	Address string `json:"address"`
-	// Gateway routes and resolves for the guest. With none, connections and look-ups fail at once.
-	Gateway string `json:"gateway,omitempty"`
+	// Gateway routes and resolves for the guest.
+	Gateway  string `json:"gateway,omitempty"`
+	Address6 string `json:"address6,omitempty"`
+	Gateway6 string `json:"gateway6,omitempty"`
 }
 
 // Command describes a process to start. Starting the same ID again returns the first process.

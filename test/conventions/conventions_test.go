@@ -26,12 +26,12 @@ var layers = [][]string{
 	{"internal/api", "internal/doctor"},
 	{"internal/control", "internal/openapi"},
 	{"internal/store", "internal/node", "internal/build"},
-	{"internal/oci", "internal/dockerfile"},
+	{"internal/oci", "internal/dockerfile", "internal/gateway"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},
 	{"internal/guest", "internal/runtime/qemu", "internal/runtime/firecracker", "internal/runtime/gvisor"},
 	{"internal/runtime/microvm"},
-	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent"},
-	{"internal/wire", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel"},
+	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent", "internal/egress", "internal/secret"},
+	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel"},
 	{"internal/errs", "apiv1"},
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"regexp"
@@ -32,7 +33,17 @@ var shared struct {
 }
 
 func TestMain(m *testing.M) {
+	if os.Getenv(envIsolated) != "" {
+		if _, err := shell("ip link set lo up"); err != nil {
+			log.Fatal(err)
+		}
+	} else if os.Getenv(testhost.EnvData) != "" {
+		os.Exit(isolate())
+	}
 	code := m.Run()
+	if n := theInternet.internet; n != nil {
+		_ = os.RemoveAll(n.dir) // it is among the temporary files
+	}
 	if h := shared.host; h != nil {
 		if err := errors.Join(h.stop(), testhost.RemoveData(h.data)); err != nil {
 			fmt.Fprintln(os.Stderr, err)

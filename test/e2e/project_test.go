@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -48,22 +47,14 @@ func TestAProjectFromImageToResults(t *testing.T) {
 
 	eachRuntime(t, func(t *testing.T, runtimeName string) {
 		h, results := ownHost(t, testhost.Data(t), "--runtime", runtimeName), t.TempDir()
-		ok := func(args ...string) string {
-			t.Helper()
-			got := hutch(t, h.data, args...)
-			if got.code != 0 {
-				t.Fatalf("hutch %s: %+v", args, got)
-			}
-			return strings.TrimSpace(got.stdout)
-		}
-		ok("template", "build", "app", folder+"/image")
-		s := sandbox{h, ok("create", "--template", "app")}
+		h.cli(t, "template", "build", "app", folder+"/image")
+		s := sandbox{h, h.cli(t, "create", "--template", "app")}
 		equal(t, "the runtime", s.describe(t).Runtime, runtimeName)
-		ok("cp", folder+"/project/.", s.id+":")
-		ok("exec", s.id, "--", "perl", "test.pl")
+		h.cli(t, "cp", folder+"/project/.", s.id+":")
+		h.cli(t, "exec", s.id, "--", "perl", "test.pl")
 		s.begin(t, "perl server.pl")
-		equal(t, "the preview", visit(t, http.MethodGet, ok("preview", s.id, "8000"), "").text, "first passed")
-		ok("cp", s.id+":out", results)
+		equal(t, "the preview", visit(t, http.MethodGet, h.cli(t, "preview", s.id, "8000"), "").text, "first passed")
+		h.cli(t, "cp", s.id+":out", results)
 		report, err := os.ReadFile(results + "/out/report")
 		check(t, err)
 		equal(t, "the report", string(report), "first passed")
@@ -72,7 +63,7 @@ func TestAProjectFromImageToResults(t *testing.T) {
 		terminal.input(t, 1, "typed\n")
 		screen, _ := output(terminal.until(t, "process_exited"))
 		equal(t, "a terminal", screen, "typed\r\n1TYPED\r\n")
-		ok("rm", s.id)
+		h.cli(t, "rm", s.id)
 		h.expectEmpty(t)
 	})
 }

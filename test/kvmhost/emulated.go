@@ -135,7 +135,7 @@ func writeModules(data datadir.Dir, folder string) error {
 	if err != nil {
 		return err
 	}
-	modules, err := guestKernel.Modules("kvm_amd", "tun")
+	modules, err := guestKernel.Modules("kvm_amd", "tun", "veth")
 	for i, module := range modules {
 		err = errors.Join(err, os.WriteFile(filepath.Join(folder, fmt.Sprintf("%03d-%s", i, module.Name)), module.Data, 0o600))
 	}

@@ -24,7 +24,10 @@ import (
 const envFirecracker = "HUTCH_FIRECRACKER"
 
 // suites are the test programs beside this one, and what to run of each.
-var suites = [][2]string{{"firecracker.test", "^TestConformance$"}, {"e2e.test", "^(TestLifecycle|TestAProjectFromImageToResults)$"}}
+var suites = [][2]string{
+	{"firecracker.test", "^TestConformance$"},
+	{"e2e.test", "^(TestLifecycle|TestAProjectFromImageToResults|TestEgress|TestConnectionsEndWithTheirPolicyOrGateway|TestSecretsStayOutside)$"},
+}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)

@@ -79,7 +79,7 @@ func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) err
 			"initrd_path":       microvm.InitramfsFile,
 			"boot_args":         strings.Join(slices.Concat(commonArgs, kernelArgs), " "),
 		}},
-		{"/network-interfaces/net", object{"iface_id": "net", "host_dev_name": microvm.TapName, "guest_mac": microvm.GuestMAC}},
+		{"/network-interfaces/net", object{"iface_id": "net", "host_dev_name": microvm.TapName, "guest_mac": wire.GuestMAC}},
 		{"/vsock", object{"guest_cid": guestCID, "uds_path": microvm.AgentSocket}},
 	}
 	for _, drive := range vm.Drives {

@@ -6,19 +6,21 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
+	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
 const (
-	// GatewayLink is the far end of the guest's network card, in the sandbox's namespace.
-	GatewayLink = "gateway0"
+	// gatewayLink is the far end of the guest's network card, in the sandbox's namespace.
+	gatewayLink = "gateway0"
 
-	guestLink    = "eth0"
-	guestAddress = "192.0.0.2/30"
+	guestLink = "eth0"
 	// mtu moves three times the data that 1500 does.
 	mtu = 65520
 )
@@ -33,16 +35,27 @@ func enterNewNetwork() error {
 	if err := os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	mac, _ := net.ParseMAC(microvm.GuestMAC)
-	card := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: GatewayLink}
+	mac, _ := net.ParseMAC(wire.GuestMAC)
+	card := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: gatewayLink}
 	card.Name, card.MTU, card.HardwareAddr = guestLink, mtu, mac
 	if err := netlink.LinkAdd(card); err != nil {
 		return fmt.Errorf("make a veth pair, which needs the kernel's module veth: %w", err)
 	}
-	address, _ := netlink.ParseAddr(guestAddress)
+	address, _ := netlink.ParseAddr(wire.GuestAddress)
 	err := netlink.AddrAdd(card, address)
-	for _, name := range []string{"lo", GatewayLink, guestLink} {
+	for _, name := range []string{"lo", gatewayLink, guestLink} {
 		err = errors.Join(err, netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: name}}))
 	}
 	return err
+}
+
+// OpenLink implements runtime.Machine. Of the sandbox's processes, only gVisor's kernel is in the namespace.
+func (s *sandbox) OpenLink() (link runtime.Link, err error) {
+	groups, err := readCgroups(s.dir), errors.New("gVisor has no process")
+	for _, pid := range groups.processes() {
+		if link, err = microvm.OpenLink(pid, gatewayLink, func() bool { return slices.Contains(groups.processes(), pid) }); err == nil {
+			break
+		}
+	}
+	return link, s.explain(err)
 }

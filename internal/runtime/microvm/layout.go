@@ -23,8 +23,7 @@ const (
 	StateFile  = "state"
 	MemoryFile = "memory"
 
-	TapName  = "tap0"
-	GuestMAC = "06:00:c0:00:00:02"
+	TapName = "tap0"
 )
 
 const (

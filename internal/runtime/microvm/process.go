@@ -166,11 +166,15 @@ func (p *process) awaitExit() (how string, exited bool) {
 	return how, exited
 }
 
-func (p *process) signalKill() {
-	if raw, err := p.handle.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+func (p *process) signal(signal unix.Signal) (failure error) {
+	raw, err := p.handle.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { failure = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
 	}
+	return errors.Join(err, failure)
 }
+
+func (p *process) signalKill() { _ = p.signal(unix.SIGKILL) } // it may have ended
 
 func (p *process) kill() {
 	p.killed.Store(true)

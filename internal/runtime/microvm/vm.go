@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -44,6 +45,12 @@ func (vm *VM) PID() int { return vm.process.pid }
 
 // Dial implements runtime.Machine.
 func (vm *VM) Dial(ctx context.Context) (net.Conn, error) { return vm.driver.Dial(ctx, vm) }
+
+// OpenLink implements runtime.Machine.
+func (vm *VM) OpenLink() (runtime.Link, error) {
+	link, err := OpenLink(strconv.Itoa(vm.PID()), TapName, func() bool { return vm.process.signal(0) == nil })
+	return link, vm.explain(err)
+}
 
 // Pause implements runtime.Machine.
 func (vm *VM) Pause(ctx context.Context) error { return vm.explain(vm.driver.Pause(ctx, vm)) }

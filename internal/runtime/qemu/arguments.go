@@ -6,6 +6,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
+	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
 // firstSlot is the one that the guest finds first; it counts down from there. Slots 0 and 2 are of no use, since QEMU
@@ -39,7 +40,7 @@ func (d *Driver) Arguments(size runtime.Size, drives []microvm.Drive, vmmFolder,
 	}
 	args = append(args, d.processorArguments()...)
 	// A guest that is told of its restore announces its address, which nobody needs and which delays its first command.
-	devices := []string{"virtio-serial-device,max_ports=2", "virtio-net-device,netdev=net,guest_announce=off,mac=" + microvm.GuestMAC}
+	devices := []string{"virtio-serial-device,max_ports=2", "virtio-net-device,netdev=net,guest_announce=off,mac=" + wire.GuestMAC}
 	for _, drive := range drives {
 		// By default QEMU would pause the guest, unseen, when the host's disk is full.
 		options := fmt.Sprintf("if=none,format=raw,id=%s,file=%s,file.locking=off,werror=report", drive.ID, drive.File)

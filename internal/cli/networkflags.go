@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/egress"
+)
+
+var networkFlagNames = []string{"network", "allow", "deny", "profile", "secret", "network-policy"}
+
+// networkFlags make a policy.
+type networkFlags struct {
+	flags                          *pflag.FlagSet
+	mode, file                     string
+	allow, deny, profiles, secrets []string
+}
+
+func addNetworkFlags(flags *pflag.FlagSet) *networkFlags {
+	f := &networkFlags{flags: flags}
+	flags.StringVar(&f.mode, "network", "", "what no rule names: none (the default), all, or learn to allow it and print the rules")
+	flags.StringArrayVar(&f.allow, "allow", nil, "a `HOST[:PORT]` to allow: a name, *.name, an address or a CIDR")
+	flags.StringArrayVar(&f.deny, "deny", nil, "a `HOST[:PORT]` to deny, whatever allows it")
+	flags.StringSliceVar(&f.profiles, "profile", nil, "the `NAME` of one of the operator's allow lists")
+	flags.StringArrayVar(&f.secrets, "secret", nil, "allow a host, and send it a secret in place of $NAME: `NAME@HOST[:PORT][/PATH]`")
+	flags.StringVar(&f.file, "network-policy", "", "a policy in a JSON `FILE`, to which the other flags add")
+	return f
+}
+
+// policy is nil if no flag was given.
+func (f *networkFlags) policy() (*apiv1.NetworkPolicy, error) {
+	if !slices.ContainsFunc(networkFlagNames, f.flags.Changed) {
+		return nil, nil
+	}
+	policy := &apiv1.NetworkPolicy{}
+	if f.flags.Changed("network-policy") {
+		if err := readPolicy(f.file, policy); err != nil {
+			return nil, fmt.Errorf("--network-policy: %w", err)
+		}
+	}
+	e := &policy.Egress
+	action, known := map[string]apiv1.EgressAction{"none": apiv1.EgressDeny, "all": apiv1.EgressAllow, "learn": apiv1.EgressLearn}[f.mode]
+	if !known && f.flags.Changed("network") {
+		return nil, fmt.Errorf("--network: %.64q is not none, all or learn; to allow one host, give --allow", f.mode)
+	}
+	e.DefaultAction, e.Profiles = cmp.Or(action, e.DefaultAction), append(e.Profiles, f.profiles...)
+	err := errors.Join(addRules(&e.Allow, "--allow", f.allow), addRules(&e.Deny, "--deny", f.deny))
+	for _, text := range f.secrets {
+		err = errors.Join(err, addSecret(policy, text))
+	}
+	return policy, err
+}
+
+func readPolicy(path string, into *apiv1.NetworkPolicy) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(into); err == nil && decoder.More() {
+		err = errors.New("it goes on after its first value")
+	}
+	if err != nil {
+		return fmt.Errorf("%s is not a policy in JSON and UTF-8: %w", path, err)
+	}
+	return nil
+}
+
+func addRules(list *[]apiv1.Destination, flag string, texts []string) error {
+	for _, text := range texts {
+		rule, err := egress.ParseRule(text)
+		if err != nil {
+			return fmt.Errorf("%s: %w", flag, err)
+		}
+		*list = append(*list, rule.Present())
+	}
+	return nil
+}
+
+// addSecret never repeats the text, which may be a value given by mistake.
+func addSecret(policy *apiv1.NetworkPolicy, text string) error {
+	name, place, _ := strings.Cut(text, "@")
+	host, path, _ := strings.Cut(strings.TrimPrefix(place, "https://"), "/")
+	rule, err := egress.ParseRule(host)
+	to := rule.Present()
+	if err != nil || to.Domain == "" || len(to.Ports) > 1 {
+		return errors.New("--secret: must be NAME@HOST[:PORT][/PATH] with one host's name, as in GITHUB_TOKEN@api.example.com")
+	} else if to.Ports == nil {
+		to.Ports = []int{443}
+	}
+	policy.Egress.Allow = append(policy.Egress.Allow, to)
+	policy.CredentialRules = append(policy.CredentialRules, apiv1.CredentialRule{
+		Destination:  apiv1.CredentialDestination{ExactHost: to.Domain, Port: to.Ports[0], PathPrefix: "/" + path},
+		Placeholders: []apiv1.PlaceholderBinding{{Secret: name, Env: name}},
+	})
+	return nil
+}
