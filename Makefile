@@ -60,8 +60,10 @@ test-firecracker: test-data ## The conformance suite and an API lifecycle, on th
 	CGO_ENABLED=0 go build -o .cache/test/firecracker/ ./test/kvmhost
 	$(call WITH_GUESTS,$(CURDIR)/bin) .cache/test/firecracker/kvmhost
 
-bench: test-data ## Create to first output, against a bare QEMU.
-	go test -run '^$$' -bench . -benchtime 30x -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e
+bench: test-data ## Each against a baseline in the same run.
+	@$(NEED) race baselines
+	go test -run '^$$' -bench FirstOutput -benchtime 30x -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e
+	go test -run '^$$' -bench 'Denial|Download' -benchtime 5x -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e
 
 clean:
 	scripts/as-root.sh rm -rf bin .cache
