@@ -128,7 +128,15 @@ func (p *webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		forwarder.ErrorHandler(w, r, p.fault)
 		return
 	}
+	whole := false
+	defer func() {
+		// ReverseProxy panics if an answer breaks off. In HTTP/1.0, closing the connection would then say that it is whole.
+		if !whole && !r.ProtoAtLeast(1, 1) {
+			p.cut()
+		}
+	}()
 	forwarder.ServeHTTP(w, r)
+	whole = true
 }
 
 // rewrite undoes what ReverseProxy does to protect a backend, since this proxy is not to be noticed.

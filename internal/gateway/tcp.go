@@ -150,6 +150,21 @@ func newGuestConn(f *flow, endpoint tcpip.Endpoint, events *waiter.Queue) *guest
 	}
 }
 
+// Write and CloseWrite fail once the flow is cut. The reset comes a moment later, and a clean end must not overtake it.
+func (c *guestConn) Write(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.TCPConn.Write(p)
+}
+
+func (c *guestConn) CloseWrite() error {
+	if err := c.ctx.Err(); err != nil {
+		return err
+	}
+	return c.TCPConn.CloseWrite()
+}
+
 // Close leaves the endpoint to finish.
 func (c *guestConn) Close() error {
 	c.closing.Do(func() { close(c.closed) })
@@ -158,7 +173,7 @@ func (c *guestConn) Close() error {
 
 // finish waits until the guest has taken all that was sent, since until then the connection holds memory and has to count.
 func (c *guestConn) finish() {
-	if c.ctx.Err() == nil && c.CloseWrite() == nil {
+	if c.CloseWrite() == nil {
 		c.await(c.ctx.Done(), tcp.StateFinWait2, tcp.StateTimeWait, tcp.StateClose, tcp.StateError)
 	}
 	if !c.spare() || c.ctx.Err() != nil {

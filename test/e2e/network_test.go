@@ -107,6 +107,17 @@ func TestEgress(t *testing.T) {
 	}
 }
 
+func TestOddConversationsEndAsTheyWouldWithoutAGateway(t *testing.T) {
+	n := connect(t)
+	h := n.host(t, "")
+	h.setSecret(t, "KEY", apiKey)
+	s := n.guest(t, h, "gvisor", "--allow web.test --allow echo.test --secret KEY@api.test")
+	s.try(t,
+		attempt{"for i in $(seq 20); do tcp echo.test 9; done 2>&1 | grep -c reset", "20", ""},
+		attempt{"for url in http://web.test https://api.test; do curl -sS0 --no-alpn $url/cut; done 2>&1 | grep -c reset", "2", ""},
+	)
+}
+
 // held is a connection on which the guest only waits to read.
 const held = `bash -c 'exec 3<>/dev/tcp/$0/7; echo ping >&3; exec cat <&3' `
 

@@ -130,6 +130,11 @@ func (n *internet) pages() http.Handler {
 		defer packed.Close()
 		fmt.Fprintln(packed, "body", r.Header.Get("Authorization"))
 	})
+	pages.HandleFunc("/cut", func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\npart\r\n")
+	})
 	pages.Handle("/away", http.RedirectHandler("https://other.test/landed", http.StatusTemporaryRedirect))
 	pages.HandleFunc("/simple/tiny/", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, `<!DOCTYPE html><a href="/tiny-1-py3-none-any.whl">tiny-1-py3-none-any.whl</a>`)
@@ -181,6 +186,10 @@ func (n *internet) serveOthers() error {
 	}
 	return errors.Join(
 		accept(":7", func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) }),
+		accept(":9", func(conn *net.TCPConn) {
+			_, _ = conn.Read(make([]byte, 64))
+			_ = conn.SetLinger(0)
+		}),
 		accept(":22", func(conn *net.TCPConn) { fmt.Fprint(conn, "SSH-2.0-first\r\n") }),
 		accept(":3128", func(conn *net.TCPConn) {
 			if r, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
