@@ -23,11 +23,8 @@ const (
 // conceal masks an answer's headers, body and trailers. If it fails, it has closed the body.
 func conceal(response *http.Response, hidden *mask.Mask) error {
 	concealHeader(response.Header, hidden)
-	if conn, upgraded := response.Body.(io.ReadWriteCloser); upgraded && response.StatusCode == http.StatusSwitchingProtocols {
-		response.Body = struct {
-			io.Reader
-			io.WriteCloser
-		}{hidden.Reader(conn, conversationLeakBytes), conn}
+	if conn, ok := response.Body.(conversation); ok && response.StatusCode == http.StatusSwitchingProtocols {
+		response.Body = concealedConversation{conn, hidden.Reader(conn, conversationLeakBytes)}
 		return nil
 	}
 	plain, err := decode(response)
@@ -46,6 +43,13 @@ func conceal(response *http.Response, hidden *mask.Mask) error {
 	}}
 	return nil
 }
+
+type concealedConversation struct {
+	conversation
+	masked io.Reader
+}
+
+func (c concealedConversation) Read(p []byte) (int, error) { return c.masked.Read(p) }
 
 type concealedBody struct {
 	io.Reader

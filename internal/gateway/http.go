@@ -31,14 +31,15 @@ var unlogged = log.New(io.Discard, "", 0)
 // cannot read another Host from it than the one that was judged.
 type webProxy struct {
 	*flow
+	guest     *guestConn
 	target    egress.Target
 	transport *http.Transport
 	// fault is why no request can be sent.
 	fault error
 }
 
-func (f *flow) newWebProxy(t egress.Target) *webProxy {
-	return &webProxy{flow: f, target: t, transport: &http.Transport{
+func (f *flow) newWebProxy(guest *guestConn, t egress.Target) *webProxy {
+	return &webProxy{flow: f, guest: guest, target: t, transport: &http.Transport{
 		Protocols: &http.Protocols{}, MaxConnsPerHost: 1, DisableCompression: true,
 		MaxResponseHeaderBytes: 4 * maxHeaderBytes, ExpectContinueTimeout: time.Second,
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindowBytes, StrictMaxConcurrentRequests: true},
@@ -61,15 +62,15 @@ func (p *webProxy) redial(ctx context.Context) (net.Conn, error) {
 }
 
 func (f *flow) proxyHTTP(o opening, t egress.Target) {
-	p := f.newWebProxy(t)
+	p := f.newWebProxy(o.conn, t)
 	p.transport.Protocols.SetHTTP1(!o.http2)
 	p.transport.Protocols.SetUnencryptedHTTP2(o.http2)
 	p.transport.DialContext = firstThen(o.upstream, p.redial)
-	p.serve(o.guest, o.closed)
+	p.serve(o.guest)
 }
 
 // serve returns once the connection is closed, and every request has ended.
-func (p *webProxy) serve(guest net.Conn, closed <-chan struct{}) {
+func (p *webProxy) serve(guest net.Conn) {
 	defer p.transport.CloseIdleConnections()
 	var serving sync.RWMutex
 	defer serving.Lock()
@@ -89,7 +90,7 @@ func (p *webProxy) serve(guest net.Conn, closed <-chan struct{}) {
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	_ = server.Serve(&oneConnection{guest, guest.LocalAddr(), closed}) // it ends with the listener's error
+	_ = server.Serve(&oneConnection{guest, guest.LocalAddr(), p.guest.closed}) // it ends with the listener's error
 }
 
 func (p *webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -121,8 +122,13 @@ func (p *webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			refuse(w, http.StatusBadGateway, failure.Message())
 		},
 	}
+	if r.ProtoMajor == 1 {
+		e, ctx, end := p.newExchange(r.Context())
+		defer end()
+		forwarder.Transport, r = e, r.WithContext(ctx)
+	}
 	if rules := p.judge.Load().Policy.RulesFor(t); r.TLS != nil && len(rules) > 0 {
-		forwarder.Transport = &injector{p, rules, d}
+		forwarder.Transport = &injector{p.flow, forwarder.Transport, rules, d}
 	}
 	if p.fault != nil {
 		forwarder.ErrorHandler(w, r, p.fault)

@@ -17,9 +17,10 @@ import (
 // injector sends one request to a host that has secrets. It follows no redirect: that is the guest's to do, and so is
 // judged afresh.
 type injector struct {
-	*webProxy
-	rules    []egress.SecretRule
-	decision egress.Decision
+	*flow
+	transport http.RoundTripper
+	rules     []egress.SecretRule
+	decision  egress.Decision
 }
 
 // RoundTrip masks all of the host's secrets in every answer, since one request may fetch what another left there.

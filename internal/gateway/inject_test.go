@@ -107,6 +107,8 @@ func (b *answerBody) Close() error {
 	return nil
 }
 
+func (*answerBody) CloseWrite() error { return nil }
+
 func answerOf(coding string, data []byte) (http.Response, *answerBody) {
 	body := &answerBody{Buffer: bytes.NewBuffer(data)}
 	return http.Response{

@@ -13,7 +13,7 @@ import (
 // intercept greets the upstream first, and then offers the guest the version of HTTP that was agreed there. An upstream that
 // cannot prove its name gets nothing, and the guest is told why in a 502.
 func (f *flow) intercept(o opening, t egress.Target) {
-	p, agreed := f.newWebProxy(t), "http/1.1"
+	p, agreed := f.newWebProxy(o.conn, t), "http/1.1"
 	offered := slices.DeleteFunc(slices.Clone(o.protocols), func(name string) bool { return name != "h2" && name != "http/1.1" })
 	upstream, err := p.greet(f.ctx, o.upstream, offered)
 	if p.fault = err; err == nil && upstream.ConnectionState().NegotiatedProtocol == "h2" || err != nil && slices.Equal(offered, []string{"h2"}) {
@@ -37,7 +37,7 @@ func (f *flow) intercept(o opening, t egress.Target) {
 		f.record(failed(t.Decision(), "TLS with the gateway, whose authority the program has to trust: "+rootCause(err)))
 		return
 	}
-	p.serve(guest, o.closed)
+	p.serve(guest)
 }
 
 func (p *webProxy) greet(ctx context.Context, conn net.Conn, protocols []string) (*tls.Conn, error) {

@@ -32,8 +32,8 @@ var (
 // opening is how a connection began. Its two sides give again what was read of them.
 type opening struct {
 	guest, upstream stream
-	// closed ends when the guest's side is closed.
-	closed <-chan struct{}
+	// conn is what guest reads from.
+	conn *guestConn
 
 	speech speech
 	// silent is true if a side ended before either had spoken.
@@ -68,7 +68,7 @@ func listen(guest *guestConn, upstream stream, port uint16) opening {
 		upstreamErr = nil // any other is kept, since Linux reports a reset only once
 	}
 	o.guest, o.upstream = &replayed{stream: guest, unread: heard}, &replayed{upstream, greeting, upstreamErr}
-	o.closed, o.silent = guest.closed, len(first)+len(greeting) == 0
+	o.conn, o.silent = guest, len(first)+len(greeting) == 0
 	return o
 }
 

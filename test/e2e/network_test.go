@@ -115,8 +115,21 @@ func TestOddConversationsEndAsTheyWouldWithoutAGateway(t *testing.T) {
 	s.try(t,
 		attempt{"for i in $(seq 20); do tcp echo.test 9; done 2>&1 | grep -c reset", "20", ""},
 		attempt{"for url in http://web.test https://api.test; do curl -sS0 --no-alpn $url/cut; done 2>&1 | grep -c reset", "2", ""},
+		attempt{"python - <<'END'\n" + halfClosed + "\nEND", "hello web.test\nhello api.test\nbye " + strings.Repeat("*", len(apiKey)), ""},
 	)
 }
+
+const halfClosed = `import os, socket, ssl
+def ask(host, port, path, headers=""):
+    s = socket.create_connection((host, port), 60)
+    if port == 443: s = ssl.create_default_context().wrap_socket(s, server_hostname=host)
+    s.sendall(f"GET {path} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode())
+    if headers: s.recv(4096)
+    socket.socket.shutdown(s, socket.SHUT_WR)
+    print(s.makefile().readlines()[-1], end="")
+ask("web.test", 80, "/")
+ask("api.test", 443, "/")
+ask("api.test", 443, "/socket", f"Connection: Upgrade\r\nUpgrade: websocket\r\nAuthorization: {os.environ['KEY']}\r\n")`
 
 // held is a connection on which the guest only waits to read.
 const held = `bash -c 'exec 3<>/dev/tcp/$0/7; echo ping >&3; exec cat <&3' `

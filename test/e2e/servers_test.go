@@ -135,6 +135,13 @@ func (n *internet) pages() http.Handler {
 		defer conn.Close()
 		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\npart\r\n")
 	})
+	pages.HandleFunc("/socket", func(w http.ResponseWriter, r *http.Request) {
+		conn, buffered, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		_, _ = io.Copy(io.Discard, buffered)
+		fmt.Fprintln(conn, "bye", r.Header.Get("Authorization"))
+	})
 	pages.Handle("/away", http.RedirectHandler("https://other.test/landed", http.StatusTemporaryRedirect))
 	pages.HandleFunc("/simple/tiny/", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, `<!DOCTYPE html><a href="/tiny-1-py3-none-any.whl">tiny-1-py3-none-any.whl</a>`)
