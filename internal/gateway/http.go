@@ -22,6 +22,8 @@ const (
 	maxStreams     = 32
 	// streamWindowBytes bounds what an HTTP/2 server may send ahead of a guest that does not read.
 	streamWindowBytes = 1 << 20
+	// unusedLife is less than servers wait for a first request. Until that, nothing reads the connection to see it closed.
+	unusedLife = 2 * time.Second
 )
 
 // A guest could fill the server's log with the faults of its own requests.
@@ -46,11 +48,15 @@ func (f *flow) newWebProxy(guest *guestConn, t egress.Target) *webProxy {
 	}}
 }
 
-// firstThen is a dialer that gives a connection that is open already, and dials only if the upstream has closed that.
+// firstThen is a dialer that gives a connection that is open already, and dials only if the upstream has closed that, or may have.
 func firstThen(first net.Conn, again func(context.Context) (net.Conn, error)) func(context.Context, string, string) (net.Conn, error) {
 	var taken atomic.Bool
+	opened := time.Now()
 	return func(ctx context.Context, _, _ string) (net.Conn, error) {
 		if taken.Swap(true) {
+			return again(ctx)
+		} else if time.Since(opened) > unusedLife {
+			_ = first.Close() // nothing was asked on it
 			return again(ctx)
 		}
 		return first, nil
