@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,9 @@ const (
 	// unusedLife is less than servers wait for a first request. Until that, nothing reads the connection to see it closed.
 	unusedLife = 2 * time.Second
 )
+
+// If a path has one of these, package url spells all of it anew, and so turns %2F into a slash.
+var unescapedInPath = regexp.MustCompile(`[^\w%/.~!$&'()*+,;=:@\[\]-]+`)
 
 // A guest could fill the server's log with the faults of its own requests.
 var unlogged = log.New(io.Discard, "", 0)
@@ -154,6 +158,7 @@ func (p *webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // rewrite undoes what ReverseProxy does to protect a backend, since this proxy is not to be noticed.
 func (p *webProxy) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", "upstream", r.In.URL.RawQuery
+	r.Out.URL.RawPath = unescapedInPath.ReplaceAllStringFunc(r.In.URL.RawPath, url.PathEscape)
 	if r.In.TLS != nil {
 		r.Out.URL.Scheme = "https"
 	}

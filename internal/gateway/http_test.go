@@ -3,6 +3,9 @@ package gateway
 import (
 	"context"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,4 +22,16 @@ func TestAConnectionThatWaitedLongForItsFirstRequestIsMadeAnew(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAPathKeepsItsEscapes(t *testing.T) {
+	for sent, want := range map[string]string{
+		"/@a%2fb?c;d": "/@a%2fb?c;d", "/a%2Fb/c|{ü}#": "/a%2Fb/c%7C%7B%C3%BC%7D%23", "//a/../[b]%20": "//a/../[b]%20", "/\xff%2F": "/%FF%2F",
+	} {
+		in := httptest.NewRequest(http.MethodGet, sent, nil)
+		r := &httputil.ProxyRequest{In: in, Out: in.Clone(t.Context())}
+		if new(webProxy).rewrite(r); r.Out.URL.RequestURI() != want {
+			t.Errorf("%q: got %q, want %q", sent, r.Out.URL.RequestURI(), want)
+		}
+	}
 }
