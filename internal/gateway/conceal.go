@@ -78,7 +78,7 @@ func decode(response *http.Response) (io.ReadCloser, error) {
 	}
 	response.Header.Del("Content-Encoding")
 	response.Header.Del("Content-Length")
-	response.ContentLength = -1
+	response.ContentLength, response.Uncompressed = -1, true
 	switch coding {
 	case "gzip", "x-gzip":
 		return gzip.NewReader(response.Body)

@@ -47,9 +47,13 @@ func (i *injector) RoundTrip(r *http.Request) (*http.Response, error) {
 	// What is compressed cannot be masked.
 	r.Header.Set("Accept-Encoding", "identity")
 	r.Header.Del("Sec-Websocket-Extensions")
+	asked := widen(r.Header, int64(hidden.Longest()))
 	response, err := i.transport.RoundTrip(r)
 	if err == nil {
 		err = conceal(response, hidden)
+	}
+	if err == nil {
+		err = asked.narrow(response)
 	}
 	if err != nil {
 		// It may quote the upstream, and a part of a secret would not be recognized.

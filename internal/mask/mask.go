@@ -76,6 +76,14 @@ func escapeUnicode(text string) string {
 	return string(escaped)
 }
 
+// Longest is the most bytes that a secret takes, in any spelling.
+func (m *Mask) Longest() (length int) {
+	for _, pattern := range m.patterns {
+		length = max(length, len(pattern))
+	}
+	return length
+}
+
 // String masks a whole text.
 func (m *Mask) String(text string) string {
 	masked := []byte(text)

@@ -41,6 +41,7 @@ func TestSecretsStayOutside(t *testing.T) {
 		stars, sum := strings.Repeat("*", len(apiKey)), fmt.Sprintf("5000000 %x", sha256.Sum256(make([]byte, 5e6)))
 		s.try(t,
 			attempt{call + "-i https://api.test/echo | grep -i -e seen -e body | tr -d '\r'", "Bearer " + stars + "\nbody Bearer " + stars, ""},
+			attempt{call + "-r 3-12 -w ' %{http_code}' https://api.test/file", "rer ****** 206", ""},
 			attempt{"head -c 5000000 /dev/zero >big; " + call + "-T big https://api.test/sum", "HTTP/2.0 PUT " + sum, ""},
 			attempt{`curl -sS --http1.1 -u "me:$KEY" --data-binary @big https://api.test/sum`, "HTTP/1.1 POST " + sum, ""},
 			// The second line is sent only once the first has come back.

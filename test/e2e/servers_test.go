@@ -20,6 +20,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/miekg/dns"
 )
@@ -141,6 +142,9 @@ func (n *internet) pages() http.Handler {
 		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 		_, _ = io.Copy(io.Discard, buffered)
 		fmt.Fprintln(conn, "bye", r.Header.Get("Authorization"))
+	})
+	pages.HandleFunc("/file", func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader(r.Header.Get("Authorization")))
 	})
 	pages.Handle("/away", http.RedirectHandler("https://other.test/landed", http.StatusTemporaryRedirect))
 	pages.HandleFunc("/simple/tiny/", func(w http.ResponseWriter, _ *http.Request) {
