@@ -83,6 +83,10 @@ func (g *Gateway) ask(ctx context.Context, d egress.Decision, lookUp func(contex
 	return lookUp(ctx)
 }
 
+func (g *Gateway) nearLookupLimit() bool {
+	return g.resolving.Load() > maxResolving/2 || g.lookups.Tokens() < float64(g.lookups.Burst())/2
+}
+
 // answer completes the reply. The host's resolver gets a name and a type, and nothing else of the guest's packet.
 func (g *Gateway) answer(ctx context.Context, q question) {
 	if q.open == nil {
@@ -92,6 +96,14 @@ func (g *Gateway) answer(ctx context.Context, q question) {
 	head := dns.RR_Header{Name: q.query.Question[0].Name, Rrtype: kind, Class: dns.ClassINET, Ttl: answerSeconds}
 	isAddress, closed := kind == dns.TypeA || kind == dns.TypeAAAA, ""
 	var addresses []netip.Addr
+	// Most guests have no cache, and ask again for each connection. That is not to use up their limit.
+	if isAddress && g.nearLookupLimit() {
+		if addresses = g.latest(d.Name); len(addresses) > 0 {
+			q.reply.Answer = addressRecords(head, addresses)
+			g.record(d)
+			return
+		}
+	}
 	err := g.ask(ctx, d, func(ctx context.Context) (err error) {
 		if isAddress {
 			addresses, closed, err = g.resolve(ctx, d.Name)

@@ -58,6 +58,14 @@ func (g *Gateway) namesOf(address netip.Addr) (fresh, stale []string) {
 	return fresh, stale
 }
 
+// latest returns the addresses that the guest was given for a name, in answers that still hold.
+func (g *Gateway) latest(name string) (addresses []netip.Addr) {
+	for _, r := range g.names.filter(func(r *resolved) bool { return r.Name == name && time.Since(r.At) < answerSeconds*time.Second }) {
+		addresses = append(addresses, inGuest(r.Address))
+	}
+	return addresses[:min(len(addresses), maxAddresses)]
+}
+
 func (g *Gateway) standsIn(address netip.Addr) bool {
 	return g.host.Operator.Resolves && standIns.Contains(address)
 }
