@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -51,12 +52,19 @@ func (g *Gateway) consider(packet []byte) (q question, valid bool) {
 	name := egress.CleanName(q.query.Question[0].Name)
 	if name == "" || q.query.Question[0].Qtype == dns.TypePTR {
 		q.reply.Rcode = dns.RcodeNameError
-	} else if d := g.judge.Load().Lookup(name); d.Outcome == egress.Denied {
+	} else if d := g.judge.Load().Lookup(name); d.Outcome != egress.Allowed && isWebService(name) {
+		q.reply.Rcode = dns.RcodeNameError
+	} else if d.Outcome == egress.Denied {
 		g.refuse(q, d)
 	} else {
 		q.open = &d
 	}
 	return q, true
+}
+
+// isWebService is true of what apt asks for before each host, and does without.
+func isWebService(name string) bool {
+	return strings.HasPrefix(name, "_http._tcp.") || strings.HasPrefix(name, "_https._tcp.")
 }
 
 // refuse says "no such name", which every resolver takes as final. musl ignores REFUSED, and waits five seconds for better.

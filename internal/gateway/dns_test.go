@@ -72,6 +72,7 @@ func oddQueries(t testing.TB) map[string]oddQuery {
 		"an update":      {changed(func(m *dns.Msg) { m.Opcode = dns.OpcodeUpdate }), dns.RcodeNotImplemented},
 		"another class":  {changed(func(m *dns.Msg) { m.Question[0].Qclass = dns.ClassCHAOS }), dns.RcodeNotImplemented},
 		"a reverse name": {query(t, "7.113.0.203.in-addr.arpa.", dns.TypePTR), dns.RcodeNameError},
+		"apt's service":  {query(t, "_http._tcp.a.example.", dns.TypeSRV), dns.RcodeNameError},
 		"the root":       {query(t, ".", dns.TypeNS), dns.RcodeNameError},
 		"a dotted label": {query(t, `a\.b.example.`, dns.TypeA), dns.RcodeNameError},
 		"an address":     {query(t, "203.0.113.7.", dns.TypeA), dns.RcodeNameError},
