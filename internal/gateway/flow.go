@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 )
@@ -53,6 +55,8 @@ type flow struct {
 	target   egress.Target
 	speech   speech
 	handling handling
+	// usedAt is when a UDP flow last carried a datagram. It is nil for TCP.
+	usedAt atomic.Pointer[time.Time]
 }
 
 // open admits a flow, or records why not and returns nil.
@@ -66,6 +70,12 @@ func (c *card) open(r route, t egress.Target) (*flow, egress.Decision) {
 	}
 	if f.slot = slices.Index(c.flows, nil); f.slot < 0 {
 		f.slot = len(c.flows)
+	}
+	if f.slot >= judge.Limits.Connections && d.Outcome != egress.Denied {
+		if idle := idlest(c.flows[:judge.Limits.Connections]); idle != nil {
+			idle.cut()
+			f.slot = idle.slot
+		}
 	}
 	switch {
 	case d.Outcome == egress.Denied:
@@ -95,7 +105,9 @@ func (f *flow) close() {
 	f.host.flows.Add(-1)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.flows[f.slot] = nil
+	if f.flows[f.slot] == f { // or it has given way
+		f.flows[f.slot] = nil
+	}
 }
 
 // decide judges the flow by what it has now said. Under the lock, so that it either sees a new policy or is reviewed by it.

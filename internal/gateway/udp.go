@@ -15,12 +15,30 @@ import (
 
 const (
 	udpIdleTimeout   = time.Minute
+	udpGraceTime     = time.Second
 	maxDatagramBytes = 65507
 )
 
 type datagramFlow struct {
 	*flow
 	upstream *net.UDPConn
+}
+
+func (f *datagramFlow) touch() {
+	now := time.Now()
+	f.usedAt.Store(&now)
+	_ = f.upstream.SetReadDeadline(now.Add(udpIdleTimeout)) // the next read says if it is closed
+}
+
+// idlest returns a UDP flow that may give way to a new one, or nil. Nothing tells the gateway when a guest closes its socket.
+func idlest(flows []*flow) (found *flow) {
+	oldest := time.Now().Add(-udpGraceTime)
+	for _, f := range flows {
+		if usedAt := f.usedAt.Load(); usedAt != nil && usedAt.Before(oldest) {
+			found, oldest = f, *usedAt
+		}
+	}
+	return found
 }
 
 // serveUDP runs on the card's reader. If it returns false, the stack answers "port unreachable".
@@ -48,7 +66,7 @@ func (c *card) serveUDP(id stack.TransportEndpointID, packet *stack.PacketBuffer
 		}
 	}
 	if c.upward.AllowN(time.Now(), len(payload)) {
-		_ = f.upstream.SetReadDeadline(time.Now().Add(udpIdleTimeout)) // the flow may be ending
+		f.touch()
 		n, err := f.upstream.Write(payload)
 		c.counters.forwarded.Add(uint64(n))
 		return !errors.Is(err, syscall.ECONNREFUSED)
@@ -68,7 +86,7 @@ func (c *card) connectUDP(opened *flow, d egress.Decision, first *stack.PacketBu
 	}
 	c.record(d)
 	f, first := &datagramFlow{opened, upstream}, first.Clone()
-	_ = upstream.SetReadDeadline(time.Now().Add(udpIdleTimeout)) // it is open
+	f.touch()
 	context.AfterFunc(f.ctx, func() { _ = upstream.Close() })
 	c.datagrams.Store(f.route, f)
 	c.tasks.Go(func() {
@@ -91,7 +109,7 @@ func (c *card) relayDatagrams(f *datagramFlow) error {
 		} else if err := c.downward.WaitN(f.ctx, n); err != nil {
 			return err
 		}
-		_ = f.upstream.SetReadDeadline(time.Now().Add(udpIdleTimeout)) // the next read says if it is closed
+		f.touch()
 		c.counters.forwarded.Add(uint64(n))
 		c.sendDatagram(f.route, datagram[:n])
 	}

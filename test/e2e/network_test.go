@@ -209,6 +209,7 @@ func TestLimitsHoldAndAreCounted(t *testing.T) {
 	s := n.guest(t, h, "gvisor", "--network all")
 	s.try(t,
 		attempt{`bash -c 'for fd in 3 4 5 6; do eval "exec $fd<>/dev/tcp/203.0.113.7/7" && echo $fd; done'`, "5\nbash: connect: Connection refused", "tcp 203.0.113.7:7 limit"},
+		attempt{"for i in 1 2 3; do udp 203.0.113.7 7 >/dev/null; done; sleep 1.1; tcp 203.0.113.7 7", "ping", ""},
 		attempt{"for i in $(seq 20); do getent hosts web.test; done | grep -c 203.0.113.10", "20", ""},
 		attempt{"for i in $(seq 20); do getent hosts absent.test; done", "", "dns absent.test limit"})
 	stats, err := h.api.Stats(bounded(t), s.id)
