@@ -24,6 +24,8 @@ var (
 	methodStart  = regexp.MustCompile(`^[A-Z]+( |$)`)
 	// anyRequestLine is as lenient as the most lenient of servers.
 	anyRequestLine = regexp.MustCompile(`(?i)[\s\v](http/\d|https?://)`)
+	// httpVersion is enough for a line that does not start as GET does, the only method that needs none. Data often has URLs.
+	httpVersion = regexp.MustCompile(`(?i)[\s\v]http/\d`)
 
 	errSeen    = errors.New("the hello has been seen")
 	errRefused = errors.New("the connection turned to HTTP")
@@ -142,8 +144,9 @@ type httpWatch struct {
 	io.Reader
 	found func() (allowed bool)
 
-	begun, done bool
-	tail        []byte
+	request *regexp.Regexp // nil until the line begins
+	done    bool
+	tail    []byte
 }
 
 func (w *httpWatch) Read(p []byte) (int, error) {
@@ -152,13 +155,16 @@ func (w *httpWatch) Read(p []byte) (int, error) {
 		return n, err
 	}
 	line := p[:n]
-	if !w.begun {
-		line = bytes.TrimLeft(line, " \t\r\n\v\f")
-		w.begun = len(line) > 0
+	if w.request == nil {
+		if line = bytes.TrimLeft(line, " \t\r\n\v\f"); len(line) == 0 {
+			return n, err
+		} else if w.request = httpVersion; line[0] == 'G' || line[0] == 'g' {
+			w.request = anyRequestLine
+		}
 	}
 	line, _, w.done = bytes.Cut(line, []byte("\n"))
 	w.tail = append(w.tail, line...)
-	if anyRequestLine.Match(w.tail) {
+	if w.request.Match(w.tail) {
 		if w.done = true; !w.found() {
 			return 0, errRefused
 		}

@@ -117,6 +117,7 @@ func watch(sent io.Reader, allowed bool) (passed string, found int, err error) {
 }
 
 var firstLines = map[string]bool{
+	`{"say": "see https://a.example"}` + "\n": false, "\x10\x00MQTT see http://a.example": false, "{ http://a.example/ HTTP/1.1\n": true,
 	"GET / HTTP/1.1\r\nHost: a\r\n\r\n": true, "\r\n\r\n get\t/\vhttp/1.0\n": true, "GET https://a.example/\r\n": true,
 	"GET /" + strings.Repeat("a", 2000) + " HTTP/1.1\r\n": true,
 	"SSH-2.0-OpenSSH\r\nGET / HTTP/1.1\r\n":               false, "GET key\r\n": false, "\x00\x00\x00\x08\x04\xd2\x16\x2f": false, "": false,
