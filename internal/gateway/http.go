@@ -122,11 +122,12 @@ func (p *webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
 	w.Header()["Date"], w.Header()["Content-Type"] = nil, nil
+	waiting := r.Context()
 	forwarder := &httputil.ReverseProxy{
 		Rewrite: p.rewrite, Transport: p.transport, FlushInterval: -1, ErrorLog: unlogged,
-		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			failure := failed(d, rootCause(err))
-			if r.Context().Err() == nil {
+			if waiting.Err() == nil {
 				p.record(failure)
 			}
 			refuse(w, http.StatusBadGateway, failure.Message())
