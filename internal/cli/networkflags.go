@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -65,10 +67,21 @@ func readPolicy(path string, into *apiv1.NetworkPolicy) error {
 	if err != nil {
 		return err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err = decoder.Decode(into); err == nil && decoder.More() {
 		err = errors.New("it goes on after its first value")
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		err = fmt.Errorf("%s has a JSON %s in the wrong place", cmp.Or(mismatch.Field, "it"), mismatch.Value)
+		if mismatch.Type == reflect.TypeFor[apiv1.Destination]() {
+			err = fmt.Errorf(`each rule in %s must be an object such as {"domain": "example.com", "ports": [443]}`, mismatch.Field)
+		}
+	} else if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		err = fmt.Errorf("line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+	} else if errors.Is(err, io.EOF) {
+		err = errors.New("it is empty")
 	}
 	if err != nil {
 		return fmt.Errorf("%s is not a policy in JSON and UTF-8: %w", path, err)
@@ -95,6 +108,8 @@ func addSecret(policy *apiv1.NetworkPolicy, text string) error {
 	to := rule.Present()
 	if err != nil || to.Domain == "" || len(to.Ports) > 1 {
 		return errors.New("--secret: must be NAME@HOST[:PORT][/PATH] with one host's name, as in GITHUB_TOKEN@api.example.com")
+	} else if !egress.IsVariable(name) {
+		return errors.New("--secret: before the @ goes the name that `hutch secret set` was given, such as GITHUB_TOKEN, and never the value")
 	} else if to.Ports == nil {
 		to.Ports = []int{443}
 	}

@@ -2,12 +2,16 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/spf13/pflag"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
 )
 
 func TestNetworkFlagsMakeAPolicy(t *testing.T) {
@@ -49,6 +53,26 @@ func TestNetworkFlagsMakeAPolicy(t *testing.T) {
 		}
 		if !strings.Contains(string(got), want) || strings.Contains(string(got), "hunter2") {
 			t.Errorf("%s\ngave %s\nwant %s", args, got, want)
+		}
+	}
+}
+
+func TestAFaultInAPolicyFileIsPlaced(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "policy.json")
+	for text, want := range map[string]string{
+		"": "it is empty", "{\n\"egress\": {},\n}": "line 3: ", `{"egress": {"allow": ["a.example"]}}`: "each rule in egress.allow must be an object",
+		`{"egress": {"allow": [{"ports": "443"}]}}`: "egress.allow.ports has a JSON string",
+	} {
+		if err := errors.Join(os.WriteFile(path, []byte(text), 0o600), readPolicy(path, &apiv1.NetworkPolicy{})); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestAValueInThePlaceOfASecretsNameIsNotRepeated(t *testing.T) {
+	for _, text := range []string{"KEY=hunter2@a.example", "sk-hunter2@a.example", "@a.example"} {
+		if err := addSecret(&apiv1.NetworkPolicy{}, text); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: got %v", text, err)
 		}
 	}
 }

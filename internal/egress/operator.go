@@ -106,12 +106,19 @@ func isHostAndPort(u *url.URL) bool {
 	return err == nil && port > 0 && u.Hostname() != "" && strings.TrimPrefix(u.Path, "/")+u.RawQuery+u.Fragment == ""
 }
 
+var tomlForms = map[string]string{
+	"[]string": `a list such as ["a", "b"]`, "int": "a whole number", "bool": "true or false", "string": "text in quotes",
+}
+
 func explainTOML(err error) error {
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
 		return fmt.Errorf("line %d: there is no setting %s", line, strings.Join(unknown.Errors[0].Key(), "."))
 	} else if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := malformed.Position()
+		if _, goType, mismatch := strings.Cut(err.Error(), " of type "); mismatch && tomlForms[goType] != "" {
+			return fmt.Errorf("line %d: %s must be %s", line, strings.Join(malformed.Key(), "."), tomlForms[goType])
+		}
 		return fmt.Errorf("line %d: %w", line, err)
 	}
 	return err

@@ -45,8 +45,8 @@ func TestSettingsFromWindowsMeanTheSame(t *testing.T) {
 
 var malformedSettings = map[string]string{
 	"opne = []": "line 1: there is no setting opne", "[ceiling]\n\nalow = []": "line 3: there is no setting ceiling.alow",
-	"\nopen = [": "line 2: ", "open = '10.0.0.0/8'": "line 1: ", "open = [1]": "line 1: ", "\xff\xfeo\x00": "line 1: ",
-	"open = []\nopen = []": "open", "[limits]\nconnections = 'many'": "line 2: ", "[limits]\nconnections = 99999999999999999999": "line 2: ",
+	"\nopen = [": "line 2: ", "open = '10.0.0.0/8'": "line 1: open must be a list", "open = [1]": "line 1: ", "\xff\xfeo\x00": "line 1: ",
+	"open = []\nopen = []": "open", "[limits]\nconnections = 'many'": "line 2: limits.connections must be a whole", "[limits]\nconnections = 99999999999999999999": "line 2: ",
 	"open = ['10.0.0.1', 'db.example']": "open[1]: only an address", "open = ['0.0.0.0/0']": "open[0]: 0.0.0.0/0 is wider", "open = ['::/0']": "is wider",
 	"ceiling.allow = ['a b']": "ceiling.allow[0]: ", "ceiling.deny = ['*']": "ceiling.deny[0]: ", "proxy.direct = ['']": "proxy.direct[0]: ",
 	"profiles.npm = ['https://me:hunter2@npm.example/']": "profiles.npm[0]: that is a URL",

@@ -34,6 +34,9 @@ var (
 	}
 )
 
+// IsVariable reports whether a placeholder may be given in a variable of that name.
+func IsVariable(name string) bool { return envName.MatchString(name) }
+
 // parser keeps the first fault, with its field.
 type parser struct{ err error }
 
@@ -167,7 +170,7 @@ func (p *parser) header(field string, given apiv1.HeaderBinding) Header {
 func (p *parser) swap(field string, given apiv1.PlaceholderBinding) Swap {
 	swap := Swap{Secret: given.Secret, Env: given.Env}
 	p.require(field+".secret", given.Secret != "", "is required")
-	p.require(field+".env", given.Env == "" || envName.MatchString(given.Env), "%.64q is not a variable's name", given.Env)
+	p.require(field+".env", given.Env == "" || IsVariable(given.Env), "%.64q is not a variable's name", given.Env)
 	if given.HeaderName != "" {
 		swap.Header = p.headerName(field+".header_name", given.HeaderName)
 	}

@@ -20,6 +20,12 @@ const (
 // blockForm has ranges with a slip in them too, which are not to be called URLs.
 var blockForm = regexp.MustCompile(`^\[?([0-9.]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)/[0-9]+]?(:[^/@?#]*)?$`)
 
+// These are forms that other tools take.
+var (
+	hostList     = regexp.MustCompile(`,[^,]*\.`)
+	withProtocol = regexp.MustCompile(`(?i)^[^/]*:[0-9]+/(tcp|udp)$`)
+)
+
 // Rule is a name, the names below one, or a range of addresses, on some ports or all. Its text is a stored format.
 type Rule struct {
 	name  string // may start with wildcard
@@ -30,8 +36,13 @@ type Rule struct {
 // ParseRule reads HOST[:PORT[,PORT]...], where HOST is a name, *.name, an address or a CIDR. With ports, IPv6 is in brackets.
 func ParseRule(text string) (Rule, error) {
 	text = strings.TrimSpace(text)
-	if err := refuseURL(text); err != nil {
+	if withProtocol.MatchString(text) {
+		return Rule{}, errors.New("a rule covers both TCP and UDP: leave out what follows the port")
+	} else if err := refuseURL(text); err != nil {
 		return Rule{}, err
+	}
+	if hostList.MatchString(text) {
+		return Rule{}, errors.New("a rule has one host: give each in a flag or an entry of its own")
 	}
 	host, portList, hasPorts := splitPorts(text)
 	rule, err := parseHost(host)
@@ -96,7 +107,7 @@ func parseHost(host string) (Rule, error) {
 	}
 	below, isWildcard := strings.CutPrefix(host, wildcard)
 	if host == "*" {
-		return Rule{}, errors.New("to allow everything, give --network all, which is the default_action allow")
+		return Rule{}, errors.New("* is no rule: for everything, give --network all or none, which is the default_action allow or deny")
 	} else if strings.Contains(below, "*") {
 		return Rule{}, fmt.Errorf("%.64q has a * that is not its whole first label: write *.example.com", host)
 	}

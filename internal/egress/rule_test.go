@@ -53,13 +53,14 @@ func TestARuleHasOneSpelling(t *testing.T) {
 
 var malformedRules = map[string]string{
 	"": "neither a name", ".": "neither a name", ".example.com": "neither a name", "a..example": "neither a name", "example.com..": "neither a name",
-	"a b.example": "neither a name", "a\x00.example": "neither a name", "a.example,b.example": "neither a name", "*.": "neither a name",
+	"a b.example": "neither a name", "a\x00.example": "neither a name", "a.example,b.example": "one host", "*.": "neither a name",
 	longestName + "b": "neither a name", strings.Repeat("a", 64) + ".example": "neither a name", "a" + strings.Repeat("\u00ad", 2000): "neither a name",
 	"2130706433": "neither a name", "0x7f.1": "neither a name", "0177.0.0.1": "neither a name", "127.1": "neither a name", "１.２.３.４": "neither a name",
 	"203.0.113.256": "neither a name", "fe80::1%eth0": "neither a name", "[2001:db8::1": "neither a name", "＊.example.com": "neither a name",
 	"*": "--network all", "*example.com": "write *.example.com", "a.*.example": "write *.example.com", "*.*.example": "write *.example.com",
 	"example.com:": "not a port", "example.com:0": "not a port", "example.com:65536": "not a port", "example.com:https": "not a port",
 	"example.com:80-90": "not a port", "example.com:80,": "not a port", "example.com:1" + strings.Repeat(",1", maxPorts): "the limit is 64",
+	"a.example:80,b.example:80": "one host", "a.example:53/udp": "both TCP and UDP",
 	"203.0.113.0/33": "not a range", "203.0.113/24": "not a range", "300.0.0.0/8": "not a range", "2001:db8::/129": "not a range",
 }
 
