@@ -106,11 +106,12 @@ func addSecret(policy *apiv1.NetworkPolicy, text string) error {
 	host, path, _ := strings.Cut(strings.TrimPrefix(place, "https://"), "/")
 	rule, err := egress.ParseRule(host)
 	to := rule.Present()
-	if err != nil || to.Domain == "" || len(to.Ports) > 1 {
+	switch {
+	case err != nil || to.Domain == "" || len(to.Ports) > 1:
 		return errors.New("--secret: must be NAME@HOST[:PORT][/PATH] with one host's name, as in GITHUB_TOKEN@api.example.com")
-	} else if !egress.IsVariable(name) {
+	case !egress.IsVariable(name):
 		return errors.New("--secret: before the @ goes the name that `hutch secret set` was given, such as GITHUB_TOKEN, and never the value")
-	} else if to.Ports == nil {
+	case to.Ports == nil:
 		to.Ports = []int{443}
 	}
 	policy.Egress.Allow = append(policy.Egress.Allow, to)

@@ -10,15 +10,13 @@ import (
 	"time"
 )
 
-func serveRange(r *http.Request, text string) *http.Response {
+func serveRange(r *http.Request, text string) http.Response {
 	w := httptest.NewRecorder()
 	http.ServeContent(w, r, "a.txt", time.Time{}, strings.NewReader(text))
-	response := w.Result()
-	response.Request = r
-	return response
+	return http.Response{StatusCode: w.Code, Header: w.Header(), ContentLength: int64(w.Body.Len()), Body: io.NopCloser(w.Body), Request: r}
 }
 
-func describeRange(t *testing.T, response *http.Response) string {
+func describeRange(t *testing.T, response http.Response) string {
 	t.Helper()
 	body, err := io.ReadAll(response.Body)
 	check(t, err)
@@ -45,8 +43,8 @@ func TestEachRangeIsThatOfTheMaskedWhole(t *testing.T) {
 			}
 			asked := widen(r.Header, int64(hidden.Longest()))
 			response := serveRange(r, text)
-			check(t, conceal(response, hidden))
-			check(t, asked.narrow(response))
+			check(t, conceal(&response, hidden))
+			check(t, asked.narrow(&response))
 			if got, want := describeRange(t, response), describeRange(t, serveRange(plain, hidden.String(text))); got != want {
 				t.Errorf("%s %s: got %q, want %q", method, span, got, want)
 			}
