@@ -60,10 +60,6 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	operator, err := o.readOperator()
-	if err != nil {
-		return err
-	}
 	var endpoints []*endpoint
 	defer func() { closeAll(endpoints) }()
 	if o.OnDemand {
@@ -77,6 +73,10 @@ func Run(ctx context.Context, o Options) error {
 	}
 	endpoints = append(endpoints, previews)
 	if err := checkHost(ctx, o, runtimes); err != nil {
+		return err
+	}
+	operator, err := o.readOperator()
+	if err != nil {
 		return err
 	}
 	unlock, err := claim(ctx, data, o.OnDemand)
