@@ -135,7 +135,8 @@ func statsCommand(g *globals) *cobra.Command {
 			{"disk", fmt.Sprintf("%d of %d MiB", stats.DiskCurrent>>20, stats.DiskMax>>20)},
 			{"processes", fmt.Sprint(stats.PIDsCurrent)},
 			{"network", fmt.Sprintf("%d bytes sent, %d received", stats.NetworkTxBytes, stats.NetworkRxBytes)},
-			{"connections", fmt.Sprintf("%d open, %d in all, %d denied", stats.TCPActiveConnections, stats.TCPTotalConnections, stats.TCPDeniedConnections)},
+			{"connections", fmt.Sprintf("%d open, %d in all, %d denied; %d UDP flows",
+				stats.TCPActiveConnections, stats.TCPTotalConnections, stats.TCPDeniedConnections, stats.UDPActiveMappings)},
 			{"look-ups", fmt.Sprintf("%d in all, %d denied", stats.DNSQueries, stats.DNSDeniedQueries)},
 		})
 	}
