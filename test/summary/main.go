@@ -16,6 +16,9 @@ type event struct {
 	Elapsed                       float64
 }
 
+// slowSeconds is where a test is named, since all together have a budget.
+const slowSeconds = 15
+
 func main() {
 	if err := summarize(os.Stdin, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -44,6 +47,9 @@ func summarize(in io.Reader, out io.Writer) error {
 			skipped.WriteString(printed[name])
 			delete(printed, name)
 		case e.Action == "pass" && e.Test != "":
+			if e.Elapsed >= slowSeconds && !strings.Contains(e.Test, "/") {
+				fmt.Fprintf(out, "slow\t%s\t%.0fs\n", e.Test, e.Elapsed)
+			}
 			delete(printed, name)
 		case e.Action == "pass":
 			fmt.Fprintf(out, "ok  \t%s\t%.3fs\n", e.Package, e.Elapsed)
