@@ -48,11 +48,11 @@ const (
 	nearAddress = "198.51.100.1"
 
 	nearSetup = `ip link add uplink type veth peer name uplink netns $FAR; ip link add vpn mtu 1280 type veth peer name vpn mtu 1280 netns $FAR
-		for link in uplink vpn; do ip link set $link addrgenmode none up; done
+		for link in uplink vpn; do ip link set $link addrgenmode none up; ip address add fe80::1/64 dev $link nodad; done
 		ip address add 198.51.100.1/30 dev uplink; ip address add 2001:db8:a::1/64 dev uplink nodad
 		ip address add 198.51.100.5/30 dev vpn; ip address add 2001:db8:b::1/64 dev vpn nodad
 		ip route add default via 198.51.100.2; ip -6 route add default via 2001:db8:a::2`
-	farSetup = `for link in lo uplink vpn; do ip link set $link addrgenmode none up; done
+	farSetup = `for link in lo uplink vpn; do ip link set $link addrgenmode none up; ip address add fe80::2/64 dev $link nodad; done
 		ip address add 198.51.100.2/30 dev uplink; ip address add 2001:db8:a::2/64 dev uplink nodad
 		ip address add 198.51.100.6/30 dev vpn; ip address add 2001:db8:b::2/64 dev vpn nodad
 		ip address add 192.0.0.1/32 dev lo; ip address add 2001:db8:1::10/128 dev lo nodad
