@@ -214,14 +214,14 @@ func TestTheLifeOfATemplate(t *testing.T) {
 	equal(t, "the first pruning", h.template(t, "prune").code, 0)
 	before := bytesUnder(t, h.data.Templates())
 	// This image has no shell, no libc and no accounts.
-	program, err := os.ReadFile(testhost.Program("hutch"))
+	program, err := os.ReadFile(testhost.Program("hutch-agent")) // which is static also under -race
 	check(t, err)
 	root := filepath.Join(t.TempDir(), "root.tar")
-	check(t, os.WriteFile(root, layerTar(t, layerEntry{tar.Header{Name: "bin/hutch", Mode: 0o755}, program}), 0o600))
+	check(t, os.WriteFile(root, layerTar(t, layerEntry{tar.Header{Name: "bin/static", Mode: 0o755}, program}), 0o600))
 	first := strings.TrimSpace(h.template(t, "import", "tool", root).stdout)
 	s := h.createFrom(t, "tool", nil)
-	stdout, _, _ := s.exec(t, apiv1.CreateCommandRequest{Command: []string{"hutch", "--version"}})
-	contains(t, "the output", stdout, "hutch version")
+	_, stderr, _ := s.exec(t, apiv1.CreateCommandRequest{Command: []string{"static"}})
+	contains(t, "the output", stderr, "runs only as the first process")
 	h.call(t, http.MethodGet, "/v1/templates/tool", "").expect(t, http.StatusOK,
 		"variants.0.reference", "tool:latest", "variants.0.content_hash", first, "variants.0.snapshots.0.memory_mib", "1024")
 
