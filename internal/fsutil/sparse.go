@@ -37,8 +37,17 @@ func Clone(from, to string) (err error) {
 			_ = os.Remove(to)
 		}
 	}()
+	return CloneInto(target, source)
+}
+
+// CloneInto is Clone, into a file that is open and empty.
+func CloneInto(target, source *os.File) error {
 	if unix.IoctlFileClone(int(target.Fd()), int(source.Fd())) == nil {
 		return nil
+	}
+	info, err := source.Stat()
+	if err != nil {
+		return err
 	}
 	if err := target.Truncate(info.Size()); err != nil {
 		return err

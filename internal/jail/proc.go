@@ -1,0 +1,24 @@
+package jail
+
+import (
+	"os"
+	"strconv"
+	"strings"
+)
+
+// readStatus reads a file of /proc whose lines are a name, a colon and a value. It is empty for a process that has gone.
+func readStatus(path string) map[string]string {
+	text, _ := os.ReadFile(path)
+	status := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(line, ":")
+		status[name] = strings.Join(strings.Fields(value), " ")
+	}
+	return status
+}
+
+// ownFilters counts the seccomp filters that this program passes on, such as a container's.
+func ownFilters() int {
+	count, _ := strconv.Atoi(readStatus("/proc/self/status")["Seccomp_filters"]) // Linux says since 5.9
+	return count
+}
