@@ -26,9 +26,12 @@ func main() {
 			}
 		}
 	}
-	if err := handoff.JoinCgroups(); err != nil {
-		fmt.Fprintln(os.Stderr, "hutch-runsc:", err)
-		os.Exit(1)
+	if cell, found := handoff.TakeCell(); found {
+		if err := jail.LimitProcess(os.Getpid(), cell.OpenFiles, cell.FileBytes); err != nil {
+			fmt.Fprintln(os.Stderr, "hutch-runsc:", err)
+			os.Exit(1)
+		}
+		runKernelAs(cell.User)
 	}
 	os.Args = handoff.WithSize(os.Args)
 	amendSyscalls()

@@ -34,8 +34,12 @@ type Root struct {
 	Sockets string
 }
 
-// newRoot is where a root is put together. Any folder would do, since only the new namespace sees the mount.
-const newRoot = claimsFolder
+// Any folder would do for the namespace's root, since only that sees the mount. The VMM's root is one further down, because
+// Linux lets a process that is chrooted make no user namespace, and so gain no capability there.
+const (
+	outerRoot = claimsFolder
+	innerRoot = "/jail"
+)
 
 // enter makes r the root of this thread, which has a mount namespace of its own.
 func (r Root) enter(user int) error {
@@ -45,10 +49,18 @@ func (r Root) enter(user int) error {
 		return err
 	}
 	const rootFlags = unix.MS_NOSUID | unix.MS_NOEXEC
-	if err := mount("jail", newRoot, "tmpfs", rootFlags, "mode=755,size=4k"); err != nil {
+	for _, folder := range []string{outerRoot, outerRoot + innerRoot} {
+		if err := os.MkdirAll(folder, 0o700); err != nil {
+			return err
+		}
+		if err := mount("jail", folder, "tmpfs", rootFlags, "mode=755,size=4k"); err != nil {
+			return err
+		}
+	}
+	if err := unix.Chdir(outerRoot + innerRoot); err != nil {
 		return err
 	}
-	if err := errors.Join(unix.Chdir(newRoot), r.mountSockets(user)); err != nil {
+	if err := r.mountSockets(user); err != nil {
 		return err
 	}
 	for _, device := range r.Devices {
@@ -64,11 +76,15 @@ func (r Root) enter(user int) error {
 	if err := mount("", ".", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|rootFlags, ""); err != nil {
 		return err
 	}
+	return switchRoot()
+}
+
+func switchRoot() error {
 	// This lays the old root over the new one, from where it can be taken off.
-	if err := unix.PivotRoot(".", "."); err != nil {
+	if err := errors.Join(unix.Chdir(outerRoot), unix.PivotRoot(".", ".")); err != nil {
 		return fmt.Errorf("pivot_root: %w", err)
 	}
-	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
+	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chroot(innerRoot), unix.Chdir("/"))
 }
 
 func (r Root) mountSockets(user int) error {

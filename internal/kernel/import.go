@@ -87,7 +87,8 @@ func stage(ctx context.Context, dir string, image *vmlinux, modulesDir string) e
 	if err := modules.check(modulesDir, image.release); err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, imageFile), image.data, 0o644); err != nil {
+	// Whatever the umask, since a VMM reads it as a user of its own.
+	if err := fsutil.WriteFile(filepath.Join(dir, imageFile), image.data, 0o644); err != nil {
 		return err
 	}
 	if modulesDir != "" {

@@ -68,6 +68,7 @@ func (c *bootCache) close() {
 // path is <what the user asked for>-<today's parts>. The first half starts with what parseSnapshotName reads.
 func (c *bootCache) path(rt runtime.Runtime, spec Spec) (string, error) {
 	parts, err := rt.Inspect()
+	spec.Limits = runtime.Limits{} // which are no part of a snapshot
 	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%d.%.6x-%s", shortDigest(spec.TemplateDigest), spec.Size.VCPU, spec.Size.MemoryMiB,
 		sha256.Sum256(fmt.Append(nil, spec)), parts.Fingerprint())), err
 }
@@ -79,7 +80,7 @@ func (c *bootCache) clone(ctx context.Context, rt runtime.Runtime, spec Spec, di
 		err = os.Mkdir(dir, 0o700)
 	}
 	for ; err == nil; fresh = true {
-		if machine, found, err := c.cloneIfThere(ctx, rt, source, dir); found {
+		if machine, found, err := c.cloneIfThere(ctx, rt, source, dir, spec.Limits); found {
 			return machine, fresh, err
 		}
 		err = c.await(ctx, rt, spec, source)
@@ -87,13 +88,13 @@ func (c *bootCache) clone(ctx context.Context, rt runtime.Runtime, spec Spec, di
 	return nil, true, err
 }
 
-func (c *bootCache) cloneIfThere(ctx context.Context, rt runtime.Runtime, source, dir string) (_ runtime.Machine, found bool, _ error) {
+func (c *bootCache) cloneIfThere(ctx context.Context, rt runtime.Runtime, source, dir string, limits runtime.Limits) (_ runtime.Machine, found bool, _ error) {
 	c.inUse.RLock()
 	defer c.inUse.RUnlock()
 	if now := time.Now(); errors.Is(os.Chtimes(source, now, now), os.ErrNotExist) {
 		return nil, false, nil
 	}
-	machine, err := rt.Clone(ctx, dir, source)
+	machine, err := rt.Clone(ctx, dir, source, limits)
 	return machine, true, err
 }
 

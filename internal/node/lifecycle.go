@@ -17,7 +17,7 @@ var ErrNotResident = errors.New("the sandbox is not in memory")
 // Create starts a new sandbox from its template's boot snapshot. If it fails, nothing is left.
 func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy) error {
 	rt, err := n.runtimes.Of(spec.Runtime)
-	if err != nil {
+	if err = cmp.Or(err, spec.Limits.Check(spec.Runtime)); err != nil {
 		return err
 	}
 	fresh, err := n.restore(ctx, id, rt, spec, policy)

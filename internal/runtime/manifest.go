@@ -20,6 +20,8 @@ const (
 	SnapshotFolder = "snapshot"
 	// ManifestFile is in a snapshot's folder.
 	ManifestFile = "manifest.json"
+	// RunFolder holds what lasts only as long as the machine's processes, such as the record of their jail.Cell.
+	RunFolder = "run"
 )
 
 // Parts is all that a machine's saved memory depends on, besides its size and its disks.

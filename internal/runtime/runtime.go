@@ -73,8 +73,9 @@ type Runtime interface {
 	// keeps files only through Stop and Suspend refuses a machine that ended otherwise.
 	Boot(ctx context.Context, dir string) (Machine, error)
 
-	// Clone makes an empty folder a running copy of a suspended machine, which may be removed afterwards.
-	Clone(ctx context.Context, dir, source string) (Machine, error)
+	// Clone makes an empty folder a running copy of a suspended machine, which may be removed afterwards. The copy
+	// has those limits for life, whatever its source had.
+	Clone(ctx context.Context, dir, source string, limits Limits) (Machine, error)
 
 	// Forget discards the saved memory of a suspended machine, and keeps its files.
 	Forget(ctx context.Context, dir string) error
@@ -94,6 +95,10 @@ type Machine interface {
 
 	// OpenLink opens the far end of the guest's network card.
 	OpenLink() (Link, error)
+
+	// MemoryBytes is the host's memory that the machine's end would free. It leaves out pages that are still a snapshot's or a
+	// template's, and the host's cache of its disk.
+	MemoryBytes() int64
 
 	// Pause and Resume stop and start the guest's processors. Both may be repeated.
 	Pause(ctx context.Context) error
@@ -133,7 +138,7 @@ const (
 	CausePanic    Cause = "guest_panic"
 	CausePowerOff Cause = "guest_powered_off"
 	CauseCrash    Cause = "runtime_crashed"
-	// CauseOutOfMemory is the host's doing. Within a VM, the guest's kernel ends a process instead.
+	// CauseOutOfMemory is the host's doing, at Kind.MaxMemoryBytes or when it has none left. A VM's own kernel ends a process instead.
 	CauseOutOfMemory Cause = "out_of_memory"
 	CauseKilled      Cause = "killed" // by Kill, Stop or Suspend
 )

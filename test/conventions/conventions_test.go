@@ -31,6 +31,8 @@ var layers = [][]string{
 	{"internal/guest", "internal/runtime/qemu", "internal/runtime/firecracker", "internal/runtime/gvisor"},
 	{"internal/runtime/microvm"},
 	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent", "internal/egress", "internal/secret"},
+	{"internal/jail"},
+	{"internal/cgroup"},
 	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel"},
 	{"internal/errs", "apiv1"},
 }

@@ -68,7 +68,7 @@ func (h *host) firstOutput(b *testing.B) (took time.Duration) {
 }
 
 // bareMachine is a snapshot of the same kernel, image and devices, with a shell on its serial console. hutch makes it,
-// and has no part in restoring it: no disk is cloned, no namespace made, nothing recorded, and the agent stays idle.
+// and has no part in restoring it: no disk is cloned, no jail made, nothing recorded, and the agent stays idle.
 type bareMachine struct {
 	dir  string
 	args []string
@@ -76,7 +76,7 @@ type bareMachine struct {
 
 func newBareMachine(b *testing.B, data datadir.Dir, size runtime.Size) bareMachine {
 	ctx, dir, driver := bounded(b), filepath.Join(data.Probes(), "bare"), &qemu.Driver{Emulated: true}
-	rt, templates := microvm.New(driver, data, testhost.Program("hutch-agent")), image.NewStore(data.Templates())
+	rt, templates := microvm.New(driver, data, testhost.Program("hutch-agent"), jail.DefaultUsers), image.NewStore(data.Templates())
 	template, err := templates.Resolve(apiv1.DefaultTemplate)
 	check(b, err)
 	rootImage, err := templates.RootImage(ctx, template)
@@ -97,7 +97,8 @@ func newBareMachine(b *testing.B, data datadir.Dir, size runtime.Size) bareMachi
 	time.Sleep(time.Second) // for the agent to settle
 	check(b, machine.Pause(ctx))
 	check(b, machine.Suspend(ctx))
-	args := driver.Arguments(size, microvm.Drives(), "vmm", filepath.Join(runtime.SnapshotFolder, microvm.MemoryFile))
+	args := driver.Arguments(size, runtime.Limits{}, microvm.Drives(), filepath.Join(runtime.SnapshotFolder, microvm.MemoryFile))
+	args = append(args, "-chardev", "stdio,id=console,signal=off", "-netdev", "tap,id=net,script=no,downscript=no")
 	return bareMachine{dir, slices.Concat([]string{"vmm/" + qemu.Name}, args, qemu.IncomingArguments)}
 }
 

@@ -271,8 +271,8 @@ func (s sandbox) awaitState(t testing.TB, want apiv1.SandboxState) (described ap
 	return described
 }
 
-// bundle is how gVisor's processes, which leave their folder, name it.
-var bundle = regexp.MustCompile(`--bundle[=\x00]([^\x00]*)/run\x00`)
+// runFolder is how a machine's processes, which see no such path, name it: gVisor's in their arguments, a VMM by its console.
+var runFolder = regexp.MustCompile(`(?:^|--bundle[=\x00])(/[^\x00]*)/run(?:\x00|/console)`)
 
 // machines counts the machines that have a process in a folder, or below it.
 func machines(folder string) int {
@@ -280,9 +280,10 @@ func machines(folder string) int {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		dir, _ := os.Readlink("/proc/" + entry.Name() + "/cwd")
+		output, _ := os.Readlink("/proc/" + entry.Name() + "/fd/1")
 		args, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-		if match := bundle.FindSubmatch(args); match != nil {
-			dir = string(match[1])
+		if match := runFolder.FindStringSubmatch(output + "\x00" + string(args)); match != nil {
+			dir = match[1]
 		}
 		if strings.HasPrefix(dir, folder) {
 			live[dir] = true

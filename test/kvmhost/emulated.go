@@ -54,7 +54,7 @@ func inEmulatedHost(ctx context.Context, data datadir.Dir, firecracker string) e
 	if err != nil {
 		return err
 	}
-	rt := microvm.New(&qemu.Driver{Emulated: true, Nested: true}, data, testhost.Program("hutch-agent"))
+	rt := microvm.New(&qemu.Driver{Emulated: true, Nested: true}, data, testhost.Program("hutch-agent"), jail.DefaultUsers)
 	dir := filepath.Join(data.Sandboxes(), "kvm-host")
 	if err := errors.Join(os.MkdirAll(dir, 0o700), rt.Format(ctx, dir, hostSize, rootImage)); err != nil {
 		return err

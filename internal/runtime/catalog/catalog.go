@@ -56,6 +56,7 @@ type Options struct {
 	QEMU         string
 	QEMUAccel    string
 	ProbeTimeout time.Duration
+	JailUsers jail.Users
 
 	// Log, if set, is told what auto chose, and why.
 	Log *slog.Logger
@@ -91,10 +92,10 @@ func New(o Options) (*Catalog, error) {
 		return nil, err
 	}
 	return &Catalog{options: o, all: []runtime.Runtime{
-		microvm.New(firecracker.Driver{Program: o.Firecracker, Installed: o.Data.Firecracker()}, o.Data, o.Agent),
-		microvm.New(&qemu.Driver{Program: o.QEMU}, o.Data, o.Agent),
-		gvisor.New(o.Data, o.Agent),
-		microvm.New(&qemu.Driver{Program: o.QEMU, Emulated: true}, o.Data, o.Agent),
+		microvm.New(firecracker.Driver{Program: o.Firecracker, Installed: o.Data.Firecracker()}, o.Data, o.Agent, o.JailUsers),
+		microvm.New(&qemu.Driver{Program: o.QEMU}, o.Data, o.Agent, o.JailUsers),
+		gvisor.New(o.Data, o.Agent, o.JailUsers),
+		microvm.New(&qemu.Driver{Program: o.QEMU, Emulated: true}, o.Data, o.Agent, o.JailUsers),
 	}}, nil
 }
 

@@ -24,12 +24,14 @@ const (
 type object = map[string]any
 
 // start returns once Firecracker listens. It cannot be handed a socket, and gives no sign that it has made one.
-func start(ctx context.Context, vm *microvm.VM) error {
-	if err := vm.Start([]string{"--api-sock", microvm.ControlSocket, "--level", "Error"}, nil); err != nil {
+func start(ctx context.Context, vm *microvm.VM, reads ...string) error {
+	if err := vm.Start(microvm.Launch{
+		Args: []string{"--api-sock", microvm.ControlSocket, "--level", "Error"}, Reads: reads, Saves: []string{savedMemory}, Unaided: true,
+	}); err != nil {
 		return err
 	}
 	for wait := socketInterval; ; wait += wait / 4 {
-		if conn, err := fsutil.DialUnix(ctx, vm.Path(microvm.ControlSocket)); err == nil {
+		if conn, err := vm.DialInside(ctx, microvm.ControlSocket); err == nil {
 			return conn.Close()
 		}
 		select {
@@ -56,7 +58,7 @@ func call(ctx context.Context, vm *microvm.VM, method, path string, body object,
 			Message string `json:"fault_message"`
 		}
 		_ = json.Unmarshal(reply, &fault) // the status says enough
-		return fmt.Errorf("the call %s got status %d from Firecracker: %s", path, status, fault.Message)
+		return fmt.Errorf("the call %s got status %d from Firecracker: %s", path, status, microvm.Printable(fault.Message))
 	case result != nil:
 		return json.Unmarshal(reply, result)
 	}
@@ -74,7 +76,7 @@ func exchange(ctx context.Context, vm *microvm.VM, method, path string, body obj
 	if err != nil {
 		return 0, nil, err
 	}
-	conn, err := fsutil.DialUnix(ctx, vm.Path(microvm.ControlSocket))
+	conn, err := vm.DialInside(ctx, microvm.ControlSocket)
 	if err != nil {
 		return 0, nil, err
 	}

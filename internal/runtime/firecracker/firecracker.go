@@ -27,6 +27,8 @@ const (
 	guestCID = 3
 	// savedMemory is the guest's memory as of its last save. See Save.
 	savedMemory = microvm.RunFolder + "/" + microvm.MemoryFile
+	// copiedMarker says that savedMemory has all of the origin's.
+	copiedMarker = savedMemory + ".copied"
 )
 
 // A reset through the keyboard controller is what ends Firecracker.
@@ -65,7 +67,7 @@ func (d Driver) Locate() ([]string, error) {
 
 // Boot implements microvm.Driver.
 func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) error {
-	if err := start(ctx, vm); err != nil {
+	if err := start(ctx, vm, microvm.KernelFile, microvm.InitramfsFile); err != nil {
 		return err
 	}
 	type step struct {
@@ -86,6 +88,7 @@ func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) err
 		steps = append(steps, step{"/drives/" + drive.ID, object{
 			"drive_id": drive.ID, "path_on_host": drive.File, "is_read_only": drive.ReadOnly, "is_root_device": false,
 			"cache_type": "Writeback", // the default ignores the guest's fsync
+			"rate_limiter": rateLimiter(vm.Limits),
 		}})
 	}
 	for _, s := range append(steps, step{"/actions", object{"action_type": "InstanceStart"}}) {
@@ -98,35 +101,57 @@ func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) err
 
 // Load implements microvm.Driver.
 func (Driver) Load(ctx context.Context, vm *microvm.VM, folder string) error {
-	if err := start(ctx, vm); err != nil {
+	state, memory := filepath.Join(folder, microvm.StateFile), filepath.Join(folder, microvm.MemoryFile)
+	if err := start(ctx, vm, state, memory); err != nil {
 		return err
 	}
-	return call(ctx, vm, http.MethodPut, "/snapshot/load", object{
-		"snapshot_path":     filepath.Join(folder, microvm.StateFile),
-		"mem_backend":       object{"backend_type": "File", "backend_path": filepath.Join(folder, microvm.MemoryFile)},
-		"track_dirty_pages": true,
+	err := call(ctx, vm, http.MethodPut, "/snapshot/load", object{
+		"snapshot_path": state, "mem_backend": object{"backend_type": "File", "backend_path": memory}, "track_dirty_pages": true,
 	}, nil)
+	// Also with no limits, since the snapshot has those of the machine that it was taken of.
+	for i := 0; i < len(vm.Drives) && err == nil; i++ {
+		id := vm.Drives[i].ID
+		err = call(ctx, vm, http.MethodPatch, "/drives/"+id, object{"drive_id": id, "rate_limiter": rateLimiter(vm.Limits)}, nil)
+	}
+	return err
+}
+
+// rateLimiter is for one drive: Firecracker cannot share one. A bucket of size 0 is off.
+func rateLimiter(limits runtime.Limits) object {
+	bucket := func(perSecond int64) object { return object{"size": perSecond, "refill_time": time.Second.Milliseconds()} }
+	return object{"bandwidth": bucket(limits.DiskBytesPerSecond), "ops": bucket(limits.DiskOpsPerSecond)}
 }
 
 // Save implements microvm.Driver. A full snapshot would write all of the guest's memory, touched or not, so Firecracker
 // writes only the pages that changed, over a copy of the origin. It then forgets that they changed, which is why that
 // copy outlasts a save that fails later.
 func (Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error {
-	if origin := vm.Path(microvm.OriginMemory); fsutil.Exists(origin) && !fsutil.Exists(vm.Path(savedMemory)) {
-		whole := vm.Path(folder, "copy")
-		if err := fsutil.Clone(origin, whole); err != nil {
-			return err
-		}
-		if err := os.Rename(whole, vm.Path(savedMemory)); err != nil {
+	if fsutil.Exists(vm.Path(microvm.OriginMemory)) && !fsutil.Exists(vm.Path(copiedMarker)) {
+		if err := copyOrigin(vm); err != nil {
 			return err
 		}
 	}
-	if err := call(ctx, vm, http.MethodPut, "/snapshot/create", object{
-		"snapshot_type": "Diff", "snapshot_path": filepath.Join(folder, microvm.StateFile), "mem_file_path": savedMemory,
-	}, nil); err != nil {
+	return vm.Collect(folder, func() error {
+		return call(ctx, vm, http.MethodPut, "/snapshot/create",
+			object{"snapshot_type": "Diff", "snapshot_path": microvm.SavedState, "mem_file_path": savedMemory}, nil)
+	}, savedMemory)
+}
+
+// copyOrigin fills savedMemory in place, since the jail shows that very file and not its name.
+func copyOrigin(vm *microvm.VM) error {
+	origin, err := os.Open(vm.Path(microvm.OriginMemory))
+	if err != nil {
 		return err
 	}
-	return os.Link(vm.Path(savedMemory), vm.Path(folder, microvm.MemoryFile))
+	defer origin.Close()
+	saved, err := os.OpenFile(vm.Path(savedMemory), os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(fsutil.CloneInto(saved, origin), saved.Close()); err != nil {
+		return err
+	}
+	return os.WriteFile(vm.Path(copiedMarker), nil, 0o600)
 }
 
 // Run implements microvm.Driver.
@@ -175,7 +200,7 @@ func describe(ctx context.Context, vm *microvm.VM) (info instance, err error) {
 
 // Dial implements microvm.Driver.
 func (Driver) Dial(ctx context.Context, vm *microvm.VM) (net.Conn, error) {
-	conn, err := fsutil.DialUnix(ctx, vm.Path(microvm.AgentSocket))
+	conn, err := vm.DialInside(ctx, microvm.AgentSocket)
 	if err != nil {
 		return nil, err
 	}

@@ -16,5 +16,5 @@ func TestConformance(t *testing.T) {
 	}
 	data := testhost.Data(t)
 	driver := firecracker.Driver{Program: os.Getenv("HUTCH_FIRECRACKER")}
-	runtimetest.Run(t, data, microvm.New(driver, data, testhost.Program("hutch-agent")))
+	runtimetest.Run(t, data, microvm.New(driver, data, testhost.Program("hutch-agent"), jail.DefaultUsers))
 }

@@ -54,7 +54,10 @@ func (s *sandbox) spec() *specs.Spec {
 			Env:          []string{wire.EnvChannel + "=" + wire.ChannelStdio},
 			Cwd:          "/",
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
-			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 1 << 16, Hard: 1 << 20}},
+			Rlimits:      []specs.POSIXRlimit{
+				// The guest would otherwise have runsc's own.
+				{Type: "RLIMIT_NOFILE", Soft: 1 << 16, Hard: 1 << 20}, {Type: "RLIMIT_FSIZE", Soft: math.MaxUint64, Hard: math.MaxUint64},
+			},
 		},
 		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"}}},
 	}

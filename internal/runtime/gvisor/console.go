@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	consoleFile  = "run/console"
+	consoleFile  = microvm.ConsoleFile
 	maxLineBytes = 300
 )
 
@@ -29,7 +29,6 @@ var lastWords = regexp.MustCompile(`^(hutch-agent|hutch-runsc|panic|fatal error)
 // agent print to. The kernel holds it for as long as it lives, whatever the guest does.
 type console struct {
 	fifo   *os.File
-	groups cgroups
 
 	killed   atomic.Bool
 	released atomic.Bool
@@ -38,24 +37,24 @@ type console struct {
 	ending   runtime.Ending
 }
 
-func watchConsole(dir string) (*console, error) {
+func watchConsole(dir string, group cgroup.Group) (*console, error) {
 	fifo, err := os.OpenFile(filepath.Join(dir, consoleFile), os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
-	c := &console{fifo: fifo, groups: readCgroups(dir), done: make(chan struct{})}
+	c := &console{fifo: fifo, done: make(chan struct{})}
 	c.watching.Go(func() {
 		defer fifo.Close()
-		c.ending = runtime.Ending{Cause: runtime.CauseCrash, Detail: readLastWords(fifo)}
+		c.ending = runtime.Ending{Cause: runtime.CauseCrash, Detail: readLastWords(microvm.Throttle(fifo))}
 		switch {
 		case c.released.Load():
 			return
 		case c.killed.Load():
 			c.ending = runtime.Ending{Cause: runtime.CauseKilled}
-		case c.groups.ranOutOfMemory():
+		case group.RanOutOfMemory():
 			c.ending = runtime.Ending{Cause: runtime.CauseOutOfMemory}
 		}
-		_ = c.groups.kill() // tidying tries again
+		_ = group.Kill() // tidying tries again
 		close(c.done)
 	})
 	return c, nil

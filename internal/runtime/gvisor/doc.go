@@ -1,8 +1,9 @@
 // Package gvisor runs sandboxes on gVisor's application kernel, which needs no KVM.
 //
-// runsc runs in the machine's folder, in a network namespace and cgroups of its own:
+// runsc runs in the machine's folder, in a network namespace and a jail.Cell of its own:
 //
 //	machine.json     the runtime.Description
+//	limits.json      its runtime.Limits, if it has any
 //	vmm/             the hutch-runsc and the agent that the guest was booted with
 //	root.img         the template's EROFS image, read-only
 //	files            the guest's own files, while the machine is stopped or suspended

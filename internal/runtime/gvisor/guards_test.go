@@ -34,16 +34,3 @@ func TestAGuestCannotSendMoreThanItsDiskHolds(t *testing.T) {
 		t.Errorf("one byte too many gave %v", err)
 	}
 }
-
-func TestARecordThatWasCutShortNamesNoOtherCgroup(t *testing.T) {
-	dir := t.TempDir()
-	if err := os.Mkdir(filepath.Join(dir, runFolder), 0o700); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.WriteFile(filepath.Join(dir, cgroupsFile), []byte("/memory/service/hutch-A\n/cpu/service"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if got := readCgroups(dir); !slices.Equal(got, cgroups{"/memory/service/hutch-A"}) {
-		t.Errorf("got %q", got)
-	}
-}

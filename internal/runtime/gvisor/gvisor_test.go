@@ -10,5 +10,5 @@ import (
 
 func TestConformance(t *testing.T) {
 	data := testhost.Data(t)
-	runtimetest.Run(t, data, gvisor.New(data, testhost.Program("hutch-agent")))
+	runtimetest.Run(t, data, gvisor.New(data, testhost.Program("hutch-agent"), jail.DefaultUsers))
 }

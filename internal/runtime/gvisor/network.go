@@ -51,9 +51,9 @@ func enterNewNetwork() error {
 
 // OpenLink implements runtime.Machine. Of the sandbox's processes, only gVisor's kernel is in the namespace.
 func (s *sandbox) OpenLink() (link runtime.Link, err error) {
-	groups, err := readCgroups(s.dir), errors.New("gVisor has no process")
-	for _, pid := range groups.processes() {
-		if link, err = microvm.OpenLink(pid, gatewayLink, func() bool { return slices.Contains(groups.processes(), pid) }); err == nil {
+	err = errors.New("gVisor has no process")
+	for _, pid := range s.cell.Group.Processes() {
+		if link, err = microvm.OpenLink(pid, gatewayLink, func() bool { return s.cell.Group.Has(pid) }); err == nil {
 			break
 		}
 	}

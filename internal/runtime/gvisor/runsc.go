@@ -23,7 +23,7 @@ var runscFlags = []string{
 	"--root=/proc/self/cwd/run/state",
 	"--ignore-cgroups",
 	"--overlay2=none", // the agent lays the disk over the image itself, as in a VM
-	// The host serves the guest no files but the agent, so gVisor's kernel can run as nobody, with no way to open any.
+	// The host serves the guest no files but the agent, so gVisor's kernel can run as a user of its own, with no way to open any.
 	"--directfs=false",
 	"--network=sandbox", "--net-raw",
 	"--allow-suid",
@@ -60,7 +60,7 @@ func (s *sandbox) start(ctx context.Context, verb string, args ...string) error 
 	if err := s.writeBundle(verb == "run"); err != nil {
 		return err
 	}
-	groups, err := createCgroups(s.dir, s.size)
+	err := cmp.Or(jail.HideInherited(), s.reserve())
 	if err != nil {
 		return err
 	}
@@ -77,31 +77,27 @@ func (s *sandbox) start(ctx context.Context, verb string, args ...string) error 
 		defer fifo.Close()
 		stdio = append(stdio, fifo)
 	}
-	if s.console, err = watchConsole(s.dir); err != nil {
+	if s.console, err = watchConsole(s.dir, s.cell.Group); err != nil {
 		return err
 	}
 	cmd := s.runsc(ctx, slices.Concat([]string{"--panic-log=" + consoleFile, verb, "--detach", "--bundle", s.path(runFolder)}, args)...)
-	cmd.Env = []string{handoff.EnvCgroups + "=" + strings.Join(groups, "\n")}
+	cmd.Env = []string{handoff.Cell{User: s.cell.User, OpenFiles: s.cell.Limits.OpenFiles, FileBytes: s.cell.Limits.FileBytes}.Variable()}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio[0], stdio[1], stdio[2]
 	// It must not go on to start a sandbox that the next server has found no trace of.
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
-	outcome := make(chan error)
-	go func() {
-		goruntime.LockOSThread() // and never unlocked, so that the thread ends with its namespace
-		err := enterNewNetwork()
-		if err == nil {
-			err = groups.withRoomForCheckpoint(s.size, cmd.Run)
+	if err := jail.OnOwnThread(func() error {
+		if err := enterNewNetwork(); err != nil {
+			return err
 		}
-		outcome <- err
-	}()
-	if err := <-outcome; ctx.Err() != nil {
+		return s.withRoomForCheckpoint(func() error { return s.runInCell(cmd) })
+	}); ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil && cmd.Process == nil {
 		s.console.kill()
 		s.console = nil // which has nothing to add
 		return fmt.Errorf("start %s: %w", Program, err)
 	} else if err != nil {
-		return errors.Join(fmt.Errorf("runsc %s: %w", verb, err), groups.kill())
+		return errors.Join(fmt.Errorf("runsc %s: %w", verb, err), s.cell.Group.Kill())
 	}
 	return os.WriteFile(s.path(startedFile), nil, 0o600)
 }

@@ -32,24 +32,26 @@ const (
 	startedFile = "run/started"
 )
 
-var probeSize = runtime.Size{VCPU: 1, MemoryMiB: 128}
+var (
+kind = runtime.Kind{Name: Name, Isolation: runtime.IsolationAppKernel}
+probeSize = runtime.Size{VCPU: 1, MemoryMiB: 128}
+)
 
 // Runtime is a runtime.Runtime of gVisor sandboxes.
 type Runtime struct {
 	agentPath string
+	users jail.Users
 	keeper    *microvm.Keeper
 	digests   fsutil.Digests
 }
 
-// New returns a runtime whose guests run the agent at agentPath.
-func New(data datadir.Dir, agentPath string) *Runtime {
-	return &Runtime{agentPath: agentPath, keeper: microvm.NewKeeper(Name, data.Runtimes())}
+// New returns a runtime whose guests run the agent at agentPath, and whose kernels run as those users.
+func New(data datadir.Dir, agentPath string, users jail.Users) *Runtime {
+	return &Runtime{agentPath: agentPath, users: users, keeper: microvm.NewKeeper(Name, data.Runtimes())}
 }
 
 // Kind implements runtime.Runtime.
-func (*Runtime) Kind() runtime.Kind {
-	return runtime.Kind{Name: Name, Isolation: runtime.IsolationAppKernel}
-}
+func (*Runtime) Kind() runtime.Kind { return kind }
 
 // Inspect implements runtime.Runtime.
 func (r *Runtime) Inspect() (runtime.Parts, error) {
@@ -63,7 +65,7 @@ func (r *Runtime) inspect() (runtime.Parts, string, error) {
 	if !fsutil.Exists(program) {
 		return runtime.Parts{}, "", errs.New(errs.Precondition, "there is no %s: keep %s beside hutch", program, Program)
 	}
-	if _, err := findHierarchies(); err != nil {
+	if _, err := cgroup.Check(); err != nil {
 		return runtime.Parts{}, "", err
 	}
 	agentDigest, err := r.digests.Of(r.agentPath)
@@ -89,7 +91,7 @@ func (r *Runtime) Probe(ctx context.Context, dir string) (runtime.Machine, error
 	if err != nil {
 		return nil, err
 	}
-	s := &sandbox{dir: dir, size: probeSize, probe: true}
+	s := &sandbox{dir: dir, users: r.users, size: probeSize, probe: true}
 	return s.launch(func() error {
 		if err := errors.Join(microvm.ShareFolder(programs, s.path(vmmFolder)), microvm.Describe(dir, s.size, runtime.Parts{Runtime: r.Kind()})); err != nil {
 			return err
@@ -112,7 +114,7 @@ func (r *Runtime) Boot(ctx context.Context, dir string) (runtime.Machine, error)
 	if err != nil {
 		return nil, err
 	}
-	s, err := open(dir)
+	s, err := r.open(dir)
 	if err = cmp.Or(err, checkFiles(dir)); err != nil {
 		return nil, err
 	}
@@ -148,13 +150,16 @@ func checkFiles(dir string) error {
 }
 
 // Clone implements runtime.Runtime.
-func (*Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machine, error) {
+func (r *Runtime) Clone(ctx context.Context, dir, source string, limits runtime.Limits) (runtime.Machine, error) {
+	if err := runtime.WriteLimits(dir, r.Kind(), limits); err != nil {
+		return nil, err
+	}
 	snapshot := filepath.Join(source, runtime.SnapshotFolder)
 	manifest, err := readSnapshot(snapshot)
 	if err != nil {
 		return nil, err
 	}
-	s := &sandbox{dir: dir, size: manifest.Size}
+	s := &sandbox{dir: dir, users: r.users, size: manifest.Size}
 	return s.launch(func() error {
 		if err := errors.Join(
 			fsutil.Share(filepath.Join(source, runtime.DescriptionFile), s.path(runtime.DescriptionFile)),
@@ -176,13 +181,13 @@ func (*Runtime) Forget(_ context.Context, dir string) error {
 }
 
 // Wake implements runtime.Runtime. The checkpoint holds the disk too, so it stays good while the guest runs on.
-func (*Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error) {
+func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error) {
 	snapshot := filepath.Join(dir, runtime.SnapshotFolder)
 	manifest, err := readSnapshot(snapshot)
 	if err != nil {
 		return nil, err
 	}
-	s := &sandbox{dir: dir, size: manifest.Size}
+	s := &sandbox{dir: dir, users: r.users, size: manifest.Size}
 	return s.launch(func() error {
 		if err := s.restore(ctx, snapshot); err != nil {
 			return err
@@ -196,8 +201,8 @@ func (*Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error) {
 }
 
 // Adopt implements runtime.Runtime.
-func (*Runtime) Adopt(_ context.Context, dir string) (runtime.Machine, error) {
-	s, err := open(dir)
+func (r *Runtime) Adopt(_ context.Context, dir string) (runtime.Machine, error) {
+	s, err := r.open(dir)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
@@ -208,24 +213,24 @@ func (*Runtime) Adopt(_ context.Context, dir string) (runtime.Machine, error) {
 	}
 	// Processes beside what was saved are a suspend or a stop that was all but done, or a start that ran no command.
 	saved := runtime.Suspended(dir) || fsutil.Exists(s.path(filesFile))
-	if err != nil || saved || !fsutil.Exists(s.path(startedFile)) || len(readCgroups(dir).processes()) == 0 {
+	if err != nil || saved || !fsutil.Exists(s.path(startedFile)) {
 		return nil, tidy(dir)
 	}
-	if s.console, err = watchConsole(dir); err != nil {
+	if s.cell, err = jail.Find(s.path(runFolder)); err != nil {
+		return nil, err
+	} else if s.cell == nil || len(s.cell.Group.Processes()) == 0 {
+		return nil, tidy(dir)
+	}
+	if s.console, err = watchConsole(dir, s.cell.Group); err != nil {
 		return nil, err
 	}
 	return s, s.remove(savingFolder, savingFiles)
 }
 
-func open(dir string) (*sandbox, error) {
+func (r *Runtime) open(dir string) (*sandbox, error) {
 	description, err := runtime.Describe(dir)
-	return &sandbox{dir: dir, size: description.Size}, err
+	return &sandbox{dir: dir, users: r.users, size: description.Size}, err
 }
 
 // tidy ends the machine's processes, and removes what only they needed.
-func tidy(dir string) error {
-	if err := readCgroups(dir).destroy(); err != nil {
-		return err
-	}
-	return os.RemoveAll(filepath.Join(dir, runFolder))
-}
+func tidy(dir string) error { return jail.Clear(filepath.Join(dir, runFolder)) }

@@ -22,6 +22,8 @@ type sandbox struct {
 	dir     string
 	size    runtime.Size
 	probe   bool
+	users jail.Users
+	cell *jail.Cell
 	console *console
 	killing sync.Once
 }
@@ -46,6 +48,9 @@ func (s *sandbox) launch(steps func() error) (runtime.Machine, error) {
 	}
 	return s, nil
 }
+
+// MemoryBytes implements runtime.Machine.
+func (s *sandbox) MemoryBytes() int64 { return s.cell.Group.PrivateBytes() }
 
 // Pause implements runtime.Machine.
 func (s *sandbox) Pause(ctx context.Context) error { return s.change(ctx, "pause", true) }

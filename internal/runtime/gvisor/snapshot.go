@@ -81,7 +81,7 @@ func (s *sandbox) save(ctx context.Context) error {
 	if err := errors.Join(s.remove(savingFolder), os.Mkdir(s.path(savingFolder), 0o700)); err != nil {
 		return err
 	}
-	if err := s.console.groups.withRoomForCheckpoint(s.size, func() error {
+	if err := s.withRoomForCheckpoint(func() error {
 		// Without --leave-running, a failure would end the sandbox. It stays paused.
 		_, err := s.control(ctx, "checkpoint", "--leave-running", "--compression=none", "--exclude-committed-zero-pages",
 			"--image-path", savingFolder)

@@ -7,6 +7,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
@@ -14,6 +17,9 @@ import (
 const (
 	maxLineBytes   = 300
 	maxDetailLines = 3
+
+	consoleBurstBytes     = 1 << 20
+	consoleBytesPerSecond = 256 << 10
 )
 
 // lastWords are the lines after which a guest never runs again. Its VMM may well go on: Firecracker has no power
@@ -56,6 +62,22 @@ func readConsole(console io.Reader) runtime.Ending {
 			return runtime.Ending{Cause: runtime.CauseCrash, Detail: strings.Join(recent, "; ")}
 		}
 	}
+}
+
+// Throttle bounds how fast a console is read, and so what its guest can cost the server. Nothing of a console is stored.
+func Throttle(console io.Reader) io.Reader {
+	return throttled{console, rate.NewLimiter(consoleBytesPerSecond, consoleBurstBytes)}
+}
+
+type throttled struct {
+	console io.Reader
+	limiter *rate.Limiter
+}
+
+func (t throttled) Read(p []byte) (int, error) {
+	n, err := t.console.Read(p[:min(len(p), maxLineBytes)])
+	time.Sleep(t.limiter.ReserveN(time.Now(), n).Delay())
+	return n, err
 }
 
 // Printable makes text that a guest or a tool wrote fit for one line of a message.

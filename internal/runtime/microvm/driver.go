@@ -15,13 +15,13 @@ type Driver interface {
 	// error says how to change that.
 	Locate() (files []string, err error)
 
-	// Boot calls vm.Start, and runs KernelFile with InitramfsFile.
+	// Boot calls vm.Start, and runs KernelFile with InitramfsFile. Like Load, it holds the drives to vm.Limits.
 	Boot(ctx context.Context, vm *VM, kernelArgs []string) error
 
 	// Load calls vm.Start, and loads the snapshot in a folder of the machine's. It leaves the guest paused.
 	Load(ctx context.Context, vm *VM, folder string) error
 
-	// Save writes a paused guest's StateFile and MemoryFile into a folder of the machine's.
+	// Save writes a paused guest's StateFile and MemoryFile into a folder of the machine's, sealed. It calls vm.Collect.
 	Save(ctx context.Context, vm *VM, folder string) error
 
 	// Run starts a guest that Load has left paused.

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -15,13 +14,16 @@ import (
 )
 
 const (
+	kvmDevice = "/dev/kvm"
+	tunDevice = "/dev/net/tun"
+
 	kvmGetAPIVersion = 0xAE00
 	kvmAPIVersion    = 12
 )
 
 // CheckKVM reports whether /dev/kvm answers. On some virtual hosts it does, and still cannot run a guest.
 func CheckKVM() error {
-	device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	device, err := os.OpenFile(kvmDevice, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return errs.New(errs.Precondition, "there is no /dev/kvm: turn on virtualization in the firmware, "+
 			"or nested virtualization for this VM, and load kvm_intel or kvm_amd")
@@ -37,7 +39,7 @@ func CheckKVM() error {
 
 // CheckTun reports whether a VMM can make the tap device behind a guest's network card.
 func CheckTun() error {
-	device, err := os.OpenFile("/dev/net/tun", os.O_RDWR, 0)
+	device, err := os.OpenFile(tunDevice, os.O_RDWR, 0)
 	if err == nil {
 		defer device.Close()
 		_, err = unix.IoctlGetUint32(int(device.Fd()), unix.TUNGETFEATURES)
@@ -51,12 +53,7 @@ func CheckTun() error {
 
 // CheckNamespaces reports whether a VMM can be given a network namespace, and set up devices in it.
 func CheckNamespaces() error {
-	outcome := make(chan error)
-	go func() {
-		runtime.LockOSThread() // and never unlocked, so that the thread ends with its namespace
-		outcome <- enterNewNetwork()
-	}()
-	if err := <-outcome; err != nil {
+	if err := jail.OnOwnThread(enterNewNetwork); err != nil {
 		return errs.New(errs.Precondition, "cannot make a network namespace (%w): "+
 			"run as root, and give a container the capabilities SYS_ADMIN and NET_ADMIN", err)
 	}

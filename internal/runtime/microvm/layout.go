@@ -10,7 +10,10 @@ import (
 
 // Names that a Driver passes to its VMM.
 const (
-	RunFolder     = "run"
+	RunFolder     = runtime.RunFolder
+	// VMMFolder holds the program and its files.
+	VMMFolder = "vmm"
+	ConsoleFile = "run/console"
 	KernelFile    = "run/vmlinux"
 	InitramfsFile = "run/initramfs"
 	ControlSocket = "run/control.sock"
@@ -23,15 +26,15 @@ const (
 	StateFile  = "state"
 	MemoryFile = "memory"
 
+	// SavedState is where the VMM writes its StateFile.
+	SavedState = RunFolder + "/" + StateFile
+
 	TapName = "tap0"
 )
 
 const (
-	vmmFolder    = "vmm"
 	originFolder = "origin"
 	savingFolder = "run/saving"
-	consoleFile  = "run/console"
-	pidFile      = "run/pid"
 	rootFile     = "root.img"
 	diskFile     = "disk.img"
 

@@ -21,8 +21,8 @@ const (
 )
 
 // OpenLink opens a device in a process's network namespace. stillOurs says that the PID has not come to mean another process.
-func OpenLink(pid, device string, stillOurs func() bool) (link runtime.Link, err error) {
-	namespace, err := os.Open("/proc/" + pid + "/ns/net")
+func OpenLink(pid int, device string, stillOurs func() bool) (link runtime.Link, err error) {
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
 	if err != nil {
 		return link, err
 	}
@@ -30,16 +30,12 @@ func OpenLink(pid, device string, stillOurs func() bool) (link runtime.Link, err
 	if !stillOurs() {
 		return link, os.ErrProcessDone
 	}
-	opened := make(chan error)
-	go func() {
-		goruntime.LockOSThread() // and never unlocked, so that the thread ends in the namespace
-		err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
-		if err == nil {
+	if err := jail.OnOwnThread(func() (err error) {
+		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
 			link, err = openDevice(device)
 		}
-		opened <- err
-	}()
-	if err := <-opened; err != nil {
+		return err
+	}); err != nil {
 		return link, fmt.Errorf("open the sandbox's network card: %w", err)
 	}
 	return link, nil

@@ -32,6 +32,9 @@ func (r *Runtime) inspect() (installation, error) {
 	if err != nil {
 		return installation{}, err
 	}
+	if _, err := cgroup.Check(); err != nil {
+		return installation{}, err
+	}
 	if err := CheckTun(); err != nil {
 		return installation{}, err
 	}

@@ -18,8 +18,8 @@ import (
 
 // process watches a VMM, whether or not it is this program's child.
 //
-// The VMM prints to a FIFO, which it holds open for reading too. It therefore never notices that nobody watches, the
-// guest cannot fill a disk with it, and whoever holds it is the machine's VMM, whatever became of the PID file.
+// The VMM prints to a FIFO, which it holds open for reading too. It therefore never notices that nobody watches, and the
+// guest cannot fill a disk with it.
 type process struct {
 	pid     int
 	handle  *os.File // a pidfd, which cannot come to mean another process
@@ -31,109 +31,67 @@ type process struct {
 	ending   runtime.Ending
 }
 
-func startProcess(dir string, argv, env []string, files []*os.File) (*process, error) {
-	path := filepath.Join(dir, consoleFile)
-	if err := unix.Mkfifo(path, 0o600); err != nil {
-		return nil, &os.PathError{Op: "mkfifo", Path: path, Err: err}
-	}
-	output, err := os.OpenFile(path, os.O_RDWR, 0)
+// startProcess puts the standard descriptors before those of the command. Without input, the first is /dev/null.
+func startProcess(dir string, cell *jail.Cell, input *os.File, command jail.Command) (*process, error) {
+	output, err := os.OpenFile(filepath.Join(dir, ConsoleFile), os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer output.Close()
-	input, err := os.Open(os.DevNull)
-	if err != nil {
-		return nil, err
+	if input == nil {
+		if input, err = os.Open(os.DevNull); err != nil {
+			return nil, err
+		}
+		defer input.Close()
 	}
-	defer input.Close()
 	console, err := openConsole(dir)
 	if err != nil {
 		return nil, err
 	}
-	descriptors := []uintptr{input.Fd(), output.Fd(), output.Fd()}
-	for _, file := range files {
-		descriptors = append(descriptors, file.Fd())
-	}
-	pidfd := -1
-	pid, err := syscall.ForkExec(argv[0], argv, &syscall.ProcAttr{
-		Dir:   dir,
-		Env:   env,
-		Files: descriptors,
-		Sys:   &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNET, PidFD: &pidfd},
-	})
+	command.Files = append([]*os.File{input, output, output}, command.Files...)
+	pidfd, err := cell.Start(command)
 	if err != nil {
-		_ = console.Close()
-		return nil, fmt.Errorf("start %s: %w", argv[0], err)
+		return nil, errors.Join(err, console.Close())
 	}
-	// Only a hint, which saves findProcess a search.
-	_ = os.WriteFile(filepath.Join(dir, pidFile), []byte(strconv.Itoa(pid)), 0o600)
-	return watchProcess(pid, pidfd, console), nil
+	return watchProcess(cell, pidfd, console), nil
 }
 
 func openConsole(dir string) (*os.File, error) {
-	return os.OpenFile(filepath.Join(dir, consoleFile), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	return os.OpenFile(filepath.Join(dir, ConsoleFile), os.O_RDONLY|unix.O_NONBLOCK, 0)
 }
 
-// findProcess returns the machine's VMM, or nil.
-func findProcess(dir string) (*process, error) {
-	writer, err := os.OpenFile(filepath.Join(dir, consoleFile), os.O_WRONLY|unix.O_NONBLOCK, 0)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) {
+// findProcess returns the machine's VMM, or nil. One whose start was cut short may lack some of its limits, and does not count.
+func findProcess(dir string, cell *jail.Cell) (*process, error) {
+	if cell == nil || cell.VMM == nil {
+		return nil, nil
+	}
+	pidfd, err := unix.PidfdOpen(cell.VMM.PID, 0)
+	if !cell.Group.Has(cell.VMM.PID) {
+		if err == nil {
+			_ = unix.Close(pidfd)
+		}
 		return nil, nil
 	} else if err != nil {
-		return nil, err
-	}
-	defer writer.Close()
-	fifo, err := writer.Stat()
-	if err != nil {
-		return nil, err
-	}
-	hint, _ := os.ReadFile(filepath.Join(dir, pidFile))
-	pid, pidfd, found := openHolder(string(hint), fifo)
-	if !found {
-		everyone, err := os.ReadDir("/proc")
-		if err != nil {
-			return nil, err
-		}
-		for i := 0; i < len(everyone) && !found; i++ {
-			pid, pidfd, found = openHolder(everyone[i].Name(), fifo)
-		}
-	}
-	if !found {
-		return nil, nil
+		return nil, fmt.Errorf("open the VMM's process: %w", err)
 	}
 	console, err := openConsole(dir)
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(pidfd))
 	}
-	return watchProcess(pid, pidfd, console), nil
+	return watchProcess(cell, pidfd, console), nil
 }
 
-// openHolder opens a process if it prints to the FIFO.
-func openHolder(pidText string, fifo fs.FileInfo) (pid, pidfd int, found bool) {
-	pid, err := strconv.Atoi(pidText)
-	if err != nil {
-		return 0, 0, false
-	}
-	// Opened first, so that the check is of the same process.
-	if pidfd, err = unix.PidfdOpen(pid, 0); err != nil {
-		return 0, 0, false
-	}
-	if output, err := os.Stat(fmt.Sprintf("/proc/%d/fd/1", pid)); err != nil || !os.SameFile(output, fifo) {
-		_ = unix.Close(pidfd)
-		return 0, 0, false
-	}
-	return pid, pidfd, true
-}
-
-func watchProcess(pid, pidfd int, console *os.File) *process {
+func watchProcess(cell *jail.Cell, pidfd int, console *os.File) *process {
 	_ = unix.SetNonblock(pidfd, true) // lets Go's poller wait, rather than a thread for each machine
-	p := &process{pid: pid, handle: os.NewFile(uintptr(pidfd), "pidfd"), console: console, done: make(chan struct{})}
+	p := &process{pid: cell.VMM.PID, handle: os.NewFile(uintptr(pidfd), "pidfd"), console: console, done: make(chan struct{})}
 	p.watching.Go(func() {
 		defer p.console.Close()
 		defer p.handle.Close()
-		ending := readConsole(console)
+		ending := readConsole(Throttle(console))
 		if p.killed.Load() {
 			ending = runtime.Ending{Cause: runtime.CauseKilled}
+		} else if cell.Group.RanOutOfMemory() {
+			ending = runtime.Ending{Cause: runtime.CauseOutOfMemory}
 		}
 		p.signalKill()
 		if how, exited := p.awaitExit(); exited {

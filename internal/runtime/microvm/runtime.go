@@ -32,13 +32,17 @@ type Runtime struct {
 	driver    Driver
 	kernels   *kernel.Store
 	agentPath string
+	users jail.Users
 	keeper    *Keeper
 	digests   fsutil.Digests
 }
 
-// New returns a runtime whose guests boot the data folder's kernel with the agent at agentPath.
-func New(driver Driver, data datadir.Dir, agentPath string) *Runtime {
-	return &Runtime{driver: driver, kernels: kernel.NewStore(data.Kernels()), agentPath: agentPath, keeper: NewKeeper(driver.Kind().Name, data.Runtimes())}
+// New returns a runtime whose guests boot the data folder's kernel with the agent at agentPath, and whose VMMs run as those users.
+func New(driver Driver, data datadir.Dir, agentPath string, users jail.Users) *Runtime {
+	return &Runtime{
+		driver: driver, kernels: kernel.NewStore(data.Kernels()), agentPath: agentPath, users: users,
+		keeper: NewKeeper(driver.Kind().Name, data.Runtimes()),
+	}
 }
 
 // Kind implements runtime.Runtime.
@@ -50,7 +54,8 @@ func (r *Runtime) Probe(ctx context.Context, dir string) (runtime.Machine, error
 	if err != nil {
 		return nil, err
 	}
-	vm := &VM{Size: probeSize, VMMFolder: found.vmmFolder, dir: dir, driver: r.driver}
+	vm := r.newVM(dir, probeSize)
+	vm.Drives, vm.installed = nil, found.vmmFolder
 	return launch(vm, func() error { return r.bootKernel(ctx, vm, found.kernel, wire.EnvProbe+"=1") })
 }
 
@@ -82,10 +87,10 @@ func (r *Runtime) Boot(ctx context.Context, dir string) (runtime.Machine, error)
 		return nil, err
 	}
 	return launch(vm, func() error {
-		if err := errors.Join(DiscardSnapshot(dir), removeAll(dir, vmmFolder)); err != nil {
+		if err := errors.Join(DiscardSnapshot(dir), removeAll(dir, VMMFolder)); err != nil {
 			return err
 		}
-		if err := errors.Join(ShareFolder(found.vmmFolder, vm.Path(vmmFolder)), Describe(dir, vm.Size, found.Parts)); err != nil {
+		if err := errors.Join(ShareFolder(found.vmmFolder, vm.Path(VMMFolder)), Describe(dir, vm.Size, found.Parts)); err != nil {
 			return err
 		}
 		return r.bootKernel(ctx, vm, found.kernel)
@@ -100,7 +105,7 @@ func (r *Runtime) bootKernel(ctx context.Context, vm *VM, guestKernel *kernel.Ke
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(guestKernel.WriteInitramfs(initramfs, r.agentPath), initramfs.Close()); err != nil {
+	if err := errors.Join(guestKernel.WriteInitramfs(initramfs, r.agentPath), initramfs.Close(), jail.Seal(initramfs.Name())); err != nil {
 		return err
 	}
 	if err := r.driver.Boot(ctx, vm, append(extraArgs, kernelArgs...)); err != nil {
@@ -110,7 +115,10 @@ func (r *Runtime) bootKernel(ctx context.Context, vm *VM, guestKernel *kernel.Ke
 }
 
 // Clone implements runtime.Runtime.
-func (r *Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machine, error) {
+func (r *Runtime) Clone(ctx context.Context, dir, source string, limits runtime.Limits) (runtime.Machine, error) {
+	if err := runtime.WriteLimits(dir, r.Kind(), limits); err != nil {
+		return nil, err
+	}
 	snapshot := filepath.Join(source, runtime.SnapshotFolder)
 	manifest, err := runtime.ReadManifest(snapshot)
 	if err != nil {
@@ -121,7 +129,7 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string) (runtime.Machin
 		if err := errors.Join(
 			fsutil.Share(filepath.Join(source, runtime.DescriptionFile), vm.Path(runtime.DescriptionFile)),
 			fsutil.Share(filepath.Join(source, rootFile), vm.Path(rootFile)),
-			ShareFolder(filepath.Join(source, vmmFolder), vm.Path(vmmFolder)),
+			ShareFolder(filepath.Join(source, VMMFolder), vm.Path(VMMFolder)),
 			ShareFolder(snapshot, vm.Path(originFolder)),
 			fsutil.Clone(filepath.Join(source, diskFile), vm.Path(diskFile)),
 			createVolumeSlots(dir),
@@ -158,7 +166,7 @@ func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error)
 	// The kept VMM uses the host's libraries, which an upgrade may have taken away. The installed one may do.
 	if found, inspectErr := r.inspect(); inspectErr == nil && found.RuntimeDigest != manifest.Parts.RuntimeDigest {
 		vm := r.newVM(dir, manifest.Size)
-		vm.VMMFolder = found.vmmFolder
+		vm.installed = found.vmmFolder
 		if machine, retryErr := r.wake(ctx, vm); retryErr == nil {
 			return machine, nil
 		}
@@ -194,7 +202,11 @@ func (r *Runtime) load(ctx context.Context, vm *VM, folder string) error {
 
 // Adopt implements runtime.Runtime.
 func (r *Runtime) Adopt(_ context.Context, dir string) (runtime.Machine, error) {
-	live, err := findProcess(dir)
+	cell, err := jail.Find(filepath.Join(dir, RunFolder))
+	if err != nil {
+		return nil, err
+	}
+	live, err := findProcess(dir, cell)
 	if err != nil {
 		return nil, err
 	}
@@ -209,7 +221,7 @@ func (r *Runtime) Adopt(_ context.Context, dir string) (runtime.Machine, error) 
 		live.release()
 		return nil, err
 	}
-	vm.process = live
+	vm.cell, vm.process = cell, live
 	return vm, removeAll(dir, savingFolder)
 }
 
@@ -219,12 +231,14 @@ func (r *Runtime) open(dir string) (*VM, error) {
 }
 
 func (r *Runtime) newVM(dir string, size runtime.Size) *VM {
-	return &VM{Size: size, Drives: Drives(), VMMFolder: vmmFolder, dir: dir, driver: r.driver}
+	return &VM{Size: size, Drives: Drives(), dir: dir, driver: r.driver, users: r.users}
 }
 
 // launch runs the steps that start a machine, and ends whatever they started if they fail.
 func launch(vm *VM, steps func() error) (runtime.Machine, error) {
-	if err := errors.Join(tidy(vm.dir), os.Mkdir(vm.Path(RunFolder), 0o700)); err != nil {
+	var err error
+	vm.Limits, err = runtime.ReadLimits(vm.dir)
+	if err := errors.Join(err, tidy(vm.dir), os.Mkdir(vm.Path(RunFolder), 0o700)); err != nil {
 		return nil, err
 	}
 	if err := vm.explain(steps()); err != nil {

@@ -21,24 +21,27 @@ const deathWait = 250 * time.Millisecond
 // VM is a live machine. Its exported fields and the methods up to Dial are for its Driver.
 type VM struct {
 	Size   runtime.Size
+	Limits runtime.Limits
 	Drives []Drive
-	// VMMFolder holds the program and its files, and may be relative to the machine's folder.
-	VMMFolder string
 
-	dir     string
-	driver  Driver
+	dir    string
+	driver Driver
+	users  jail.Users
+	// installed, if set, is a folder that stands in for the machine's VMMFolder.
+	installed string
+
+	cell    *jail.Cell
 	process *process
+	killing sync.Once
 }
 
 // Path turns a name in the machine's folder into one that this program can open.
 func (vm *VM) Path(names ...string) string { return filepath.Join(vm.dir, filepath.Join(names...)) }
 
-// Start starts the VMM, with only that environment, and with files as its descriptors from 3 on.
-func (vm *VM) Start(args, env []string, files ...*os.File) (err error) {
-	program := filepath.Join(vm.VMMFolder, vm.driver.Kind().Name)
-	vm.process, err = startProcess(vm.dir, append([]string{program}, args...), env, files)
-	return err
-}
+func (vm *VM) emulated() bool { return vm.driver.Kind().Isolation == runtime.IsolationEmulatedVM }
+
+// DialInside connects to a socket that a VMM which is Launch.Unaided has made.
+func (vm *VM) DialInside(ctx context.Context, name string) (net.Conn, error) { return vm.cell.Dial(ctx, name) }
 
 // PID is the VMM's process.
 func (vm *VM) PID() int { return vm.process.pid }
@@ -48,9 +51,12 @@ func (vm *VM) Dial(ctx context.Context) (net.Conn, error) { return vm.driver.Dia
 
 // OpenLink implements runtime.Machine.
 func (vm *VM) OpenLink() (runtime.Link, error) {
-	link, err := OpenLink(strconv.Itoa(vm.PID()), TapName, func() bool { return vm.process.signal(0) == nil })
+	link, err := OpenLink(vm.PID(), TapName, func() bool { return vm.process.signal(0) == nil })
 	return link, vm.explain(err)
 }
+
+// MemoryBytes implements runtime.Machine.
+func (vm *VM) MemoryBytes() int64 { return vm.cell.Group.PrivateBytes() }
 
 // Pause implements runtime.Machine.
 func (vm *VM) Pause(ctx context.Context) error { return vm.explain(vm.driver.Pause(ctx, vm)) }
@@ -89,7 +95,7 @@ func (vm *VM) save(ctx context.Context) error {
 	if err := vm.driver.Save(ctx, vm, savingFolder); err != nil {
 		return err
 	}
-	written := []string{vm.Path(savingFolder, StateFile), vm.Path(savingFolder, MemoryFile), vm.Path(vmmFolder)}
+	written := []string{vm.Path(savingFolder, StateFile), vm.Path(savingFolder, MemoryFile), vm.Path(VMMFolder)}
 	for _, drive := range vm.Drives {
 		written = append(written, vm.Path(drive.File))
 	}
@@ -113,10 +119,13 @@ func (vm *VM) Stop(context.Context) error {
 
 // Kill implements runtime.Machine.
 func (vm *VM) Kill() {
-	if vm.process != nil {
-		vm.process.kill()
-	}
-	_ = tidy(vm.dir) // the next start tries again
+	// Only once, since the folder may by now hold a later run of the machine.
+	vm.killing.Do(func() {
+		if vm.process != nil {
+			vm.process.kill()
+		}
+		_ = tidy(vm.dir) // the next start tries again
+	})
 }
 
 // Release implements runtime.Machine.
@@ -144,8 +153,13 @@ func (vm *VM) explain(err error) error {
 	}
 }
 
-// tidy removes what only a live machine needs.
-func tidy(dir string) error { return removeAll(dir, RunFolder, originFolder) }
+// tidy ends the machine's process, and removes what only that needed.
+func tidy(dir string) error {
+	if err := jail.Clear(filepath.Join(dir, RunFolder)); err != nil {
+		return err
+	}
+	return removeAll(dir, originFolder)
+}
 
 // DiscardSnapshot removes the snapshot in one step, so that a crash cannot leave a part of it.
 func DiscardSnapshot(dir string) error {

@@ -20,23 +20,28 @@ var IncomingArguments = []string{
 	"-global", "migration.x-events=on",
 }
 
+// jailedArguments follow Arguments, with the tap device as that descriptor. The console cannot be stdio, whose input is the memory.
+func jailedArguments(tap int) []string {
+	return []string{"-chardev", "file,id=console,path=" + microvm.ConsoleFile, "-netdev", fmt.Sprint("tap,id=net,fd=", tap)}
+}
+
 // Arguments describes a machine that starts paused, with listening sockets for its monitor and its agent as
-// descriptors 3 and 4. A snapshot loads only into the devices that it was saved from.
+// descriptors 3 and 4. The caller adds the chardev "console" and the netdev "net". A snapshot loads only into the devices that
+// it was saved from.
 //
 // There is no balloon: QEMU would free pages by punching holes in the memory file, which other machines map too.
-func (d *Driver) Arguments(size runtime.Size, drives []microvm.Drive, vmmFolder, memoryFile string) []string {
+func (d *Driver) Arguments(size runtime.Size, limits runtime.Limits, drives []microvm.Drive, memoryFile string) []string {
 	args := []string{
-		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S", "-L", vmmFolder,
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S", "-L", microvm.VMMFolder,
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-machine", "microvm,acpi=on,pit=on,pic=on,rtc=on,ioapic2=on,pcie=off,usb=off,memory-backend=ram",
 		"-smp", strconv.Itoa(size.VCPU),
 		"-m", strconv.Itoa(size.MemoryMiB),
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=off", size.MemoryMiB, memoryFile),
 		"-global", "virtio-mmio.force-legacy=false",
-		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
+		"-serial", "chardev:console",
 		"-chardev", "socket,id=monitor,fd=3,server=on,wait=off", "-mon", "chardev=monitor,mode=control",
 		"-chardev", "socket,id=agent,fd=4,server=on,wait=off",
-		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + microvm.TapName,
 	}
 	args = append(args, d.processorArguments()...)
 	// A guest that is told of its restore announces its address, which nobody needs and which delays its first command.
@@ -49,6 +54,10 @@ func (d *Driver) Arguments(size runtime.Size, drives []microvm.Drive, vmmFolder,
 		} else {
 			options += ",discard=unmap"
 		}
+		if limits.DiskBytesPerSecond != 0 || limits.DiskOpsPerSecond != 0 {
+			options += fmt.Sprintf(",throttling.group=drives,throttling.bps-total=%d,throttling.iops-total=%d",
+				limits.DiskBytesPerSecond, limits.DiskOpsPerSecond)
+		}
 		args = append(args, "-drive", options)
 		devices = append(devices, "virtio-blk-device,num-queues=1,drive="+drive.ID)
 	}
@@ -59,15 +68,15 @@ func (d *Driver) Arguments(size runtime.Size, drives []microvm.Drive, vmmFolder,
 }
 
 func (d *Driver) processorArguments() []string {
-	switch {
-	case !d.Emulated:
+	if !d.Emulated {
 		return []string{"-accel", "kvm", "-cpu", "host,vmx=off,svm=off"}
-	case d.Nested:
-		return []string{"-accel", "tcg", "-cpu", "max,vendor=AuthenticAMD,la57=off"}
-	default:
-		// Five levels of page tables make every emulated TLB miss dearer. The translation cache would grow to 1 GiB.
-		return []string{"-accel", "tcg,tb-size=256", "-cpu", "max,svm=off,la57=off"}
 	}
+	// Five levels of page tables make every emulated TLB miss dearer.
+	model := "max,svm=off,la57=off"
+	if d.Nested {
+		model = "max,vendor=AuthenticAMD,la57=off"
+	}
+	return []string{"-accel", fmt.Sprint("tcg,tb-size=", runtime.TranslationCacheMiB), "-cpu", model}
 }
 
 func (d *Driver) kernelArgs() []string {

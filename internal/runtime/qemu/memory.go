@@ -108,7 +108,8 @@ func findMappings(pid int, path string) ([]mapping, error) {
 		var inode uint64
 		_, err := fmt.Sscanf(line, "%x-%x %s %x %s %d", &m.start, &m.end, &permissions, &m.fileOffset, &device, &inode)
 		// btrfs and overlayfs show another device here than stat does, so the name stands in for it.
-		if err == nil && inode == file.Ino && permissions == "rw-p" && strings.Contains(line, "/memory") {
+		ofFile := err == nil && inode == file.Ino && permissions == "rw-p" && strings.Contains(line, "/memory")
+		if ofFile && m.fileOffset <= file.Size-(m.end-m.start) {
 			mappings = append(mappings, m)
 			mappedBytes += m.end - m.start
 		}

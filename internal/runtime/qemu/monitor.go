@@ -11,8 +11,12 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 )
 
+const (
 // monitorTimeout allows for `stop`, which flushes the disks.
-const monitorTimeout = 5 * time.Minute
+monitorTimeout = 5 * time.Minute
+// maxMonitorBytes is for all that QEMU says on one connection.
+maxMonitorBytes = 1 << 20
+)
 
 // monitor is a connection in QEMU's protocol, QMP.
 type monitor struct {
@@ -38,7 +42,7 @@ func withMonitor(ctx context.Context, vm *microvm.VM, use func(*monitor) error) 
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	m := &monitor{conn: conn, in: json.NewDecoder(conn)}
+	m := &monitor{conn: conn, in: json.NewDecoder(io.LimitReader(conn, maxMonitorBytes))}
 	if _, err = m.read(); err == nil { // the greeting
 		if err = m.call("qmp_capabilities", nil, nil); err == nil {
 			err = use(m)
@@ -71,7 +75,7 @@ func (m *monitor) call(command string, arguments map[string]any, result any) err
 		case err != nil:
 			return err
 		case message.Error != nil:
-			return fmt.Errorf("QEMU refused %s: %s", command, message.Error.Description)
+			return fmt.Errorf("QEMU refused %s: %s", command, microvm.Printable(message.Error.Description))
 		case message.Return == nil:
 		case result != nil:
 			return json.Unmarshal(message.Return, result)

@@ -51,9 +51,10 @@ func (d *Driver) Boot(ctx context.Context, vm *microvm.VM, kernelArgs []string) 
 		return err
 	}
 	kernelArgs = slices.Concat(kernelArgs, d.kernelArgs(), []string{wire.EnvChannel + "=" + wire.ChannelSerial})
-	args := append(d.Arguments(vm.Size, vm.Drives, vm.VMMFolder, blankMemory),
-		"-kernel", microvm.KernelFile, "-initrd", microvm.InitramfsFile, "-append", strings.Join(kernelArgs, " "))
-	if err := start(vm, args); err != nil {
+	if err := d.start(vm, blankMemory, microvm.Launch{
+		Args:  []string{"-kernel", microvm.KernelFile, "-initrd", microvm.InitramfsFile, "-append", strings.Join(kernelArgs, " ")},
+		Reads: []string{microvm.KernelFile, microvm.InitramfsFile},
+	}); err != nil {
 		return err
 	}
 	return d.Run(ctx, vm)
@@ -74,14 +75,14 @@ func (d *Driver) Load(ctx context.Context, vm *microvm.VM, folder string) error 
 	var feeding sync.WaitGroup
 	defer feeding.Wait()
 	defer feed.Close()
+	launch := microvm.Launch{Args: IncomingArguments, Files: []*os.File{incoming}}
+	if err := errors.Join(d.start(vm, filepath.Join(folder, microvm.MemoryFile), launch), incoming.Close()); err != nil {
+		return err
+	}
 	feeding.Go(func() {
 		_, _ = io.Copy(feed, state) // QEMU refuses a state that is cut short
 		_ = feed.Close()
 	})
-	args := append(d.Arguments(vm.Size, vm.Drives, vm.VMMFolder, filepath.Join(folder, microvm.MemoryFile)), IncomingArguments...)
-	if err := errors.Join(start(vm, args, incoming), incoming.Close()); err != nil {
-		return err
-	}
 	return withMonitor(ctx, vm, func(m *monitor) error {
 		for {
 			if status, err := m.status(); err != nil || status != "inmigrate" {
@@ -95,7 +96,14 @@ func (d *Driver) Load(ctx context.Context, vm *microvm.VM, folder string) error 
 }
 
 // start listens on QEMU's behalf, so that its sockets can be dialled at once.
-func start(vm *microvm.VM, args []string, extra ...*os.File) error {
+//
+// Before 8.2, QEMU opens its memory for writing even to map it privately, and could then change a snapshot that others share.
+// So that file is not in the jail at all: it is the only one that QEMU opens with those flags.
+func (d *Driver) start(vm *microvm.VM, memoryFile string, launch microvm.Launch) (err error) {
+	if launch.Memory, err = os.Open(vm.Path(memoryFile)); err != nil {
+		return err
+	}
+	defer launch.Memory.Close()
 	var files []*os.File
 	for _, name := range []string{microvm.ControlSocket, microvm.AgentSocket} {
 		listener, err := fsutil.ListenUnix(vm.Path(name))
@@ -110,7 +118,9 @@ func start(vm *microvm.VM, args []string, extra ...*os.File) error {
 		defer file.Close()
 		files = append(files, file)
 	}
-	return vm.Start(args, []string{"QEMU_MODULE_DIR=" + vm.VMMFolder}, append(files, extra...)...)
+	launch.Files, launch.Env = append(files, launch.Files...), []string{"QEMU_MODULE_DIR=" + microvm.VMMFolder}
+	launch.Args = slices.Concat(d.Arguments(vm.Size, vm.Limits, vm.Drives, memoryFile), jailedArguments(3+len(launch.Files)), launch.Args)
+	return vm.Start(launch)
 }
 
 // Save implements microvm.Driver. A plain migration would read all of the guest's memory, touched or not. Xen's call
@@ -120,13 +130,15 @@ func (d *Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error 
 	if !fsutil.Exists(base) {
 		base = vm.Path(blankMemory)
 	}
-	if err := withMonitor(ctx, vm, func(m *monitor) error {
-		return m.call("xen-save-devices-state",
-			map[string]any{"filename": filepath.Join(folder, microvm.StateFile), "live": false}, nil)
+	if err := vm.Collect(folder, func() error {
+		return withMonitor(ctx, vm, func(m *monitor) error {
+			return m.call("xen-save-devices-state", map[string]any{"filename": microvm.SavedState, "live": false}, nil)
+		})
 	}); err != nil {
 		return err
 	}
-	return saveMemory(ctx, vm.PID(), base, vm.Path(folder, microvm.MemoryFile))
+	memory := vm.Path(folder, microvm.MemoryFile)
+	return cmp.Or(saveMemory(ctx, vm.PID(), base, memory), jail.Seal(memory))
 }
 
 // Run implements microvm.Driver.

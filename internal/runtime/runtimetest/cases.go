@@ -213,7 +213,7 @@ func cancelled(t *testing.T, s *suite) {
 	for _, delay := range []time.Duration{0, time.Millisecond, 10 * time.Millisecond} {
 		dir := s.newDir(t)
 		ctx, cancel := context.WithTimeout(t.Context(), delay)
-		live, err := s.rt.Clone(ctx, dir, s.source)
+		live, err := s.rt.Clone(ctx, dir, s.source, runtime.Limits{})
 		cancel()
 		if err == nil {
 			live.Kill()

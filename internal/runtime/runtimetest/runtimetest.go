@@ -102,7 +102,7 @@ func (s *suite) clone(t *testing.T) *machine {
 func (s *suite) cloneOf(t *testing.T, source string) *machine {
 	t.Helper()
 	return s.start(t, s.newDir(t), func(ctx context.Context, dir string) (runtime.Machine, error) {
-		return s.rt.Clone(ctx, dir, source)
+		return s.rt.Clone(ctx, dir, source, runtime.Limits{})
 	})
 }
 

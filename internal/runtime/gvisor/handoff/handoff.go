@@ -10,19 +10,25 @@ import (
 	"strings"
 )
 
-// EnvCgroups lists folders, one a line.
-const EnvCgroups = "HUTCH_CGROUPS"
+const (
+	envCell    = "HUTCH_CELL"
+	cellFormat = "%d %d %d"
+	idFormat   = "sandbox-%d-%d"
+)
 
-const idFormat = "sandbox-%d-%d"
+// Cell is what a hutch-runsc that starts a sandbox has to enforce of its jail.Cell.
+type Cell struct {
+	User                 int
+	OpenFiles, FileBytes uint64
+}
 
-// JoinCgroups moves this process into those of EnvCgroups, so that all that it starts is born there.
-func JoinCgroups() error {
-	for folder := range strings.Lines(os.Getenv(EnvCgroups)) {
-		if err := os.WriteFile(strings.TrimSuffix(folder, "\n")+"/cgroup.procs", []byte("0"), 0); err != nil {
-			return err
-		}
-	}
-	return os.Unsetenv(EnvCgroups)
+// Variable is the entry in hutch-runsc's environment.
+func (c Cell) Variable() string { return fmt.Sprintf(envCell+"="+cellFormat, c.User, c.OpenFiles, c.FileBytes) }
+
+// TakeCell reads that entry, if there is one, and keeps it from this process's children.
+func TakeCell() (c Cell, found bool) {
+	_, err := fmt.Sscanf(os.Getenv(envCell), cellFormat, &c.User, &c.OpenFiles, &c.FileBytes)
+	return c, err == nil && os.Unsetenv(envCell) == nil
 }
 
 // ContainerID names a sandbox to runsc, and carries its size: runsc gives its kernel no environment.
