@@ -1,4 +1,4 @@
-// Command hutch-runsc is gVisor's runsc, at the version that go.mod pins. hutch starts it; nobody runs it by hand.
+// Command hutch-runsc is the commands of gVisor's runsc that hutch uses, at the version that go.mod pins. hutch starts it; nobody runs it by hand.
 package main
 
 import (
@@ -7,9 +7,12 @@ import (
 	"runtime/debug"
 	_ "unsafe" // for go:linkname
 
-	"gvisor.dev/gvisor/runsc/cli/maincli"
+	"github.com/google/subcommands"
+	"gvisor.dev/gvisor/runsc/cli"
+	"gvisor.dev/gvisor/runsc/cmd"
 	_ "gvisor.dev/gvisor/runsc/version"
 
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime/gvisor/handoff"
 )
 
@@ -26,14 +29,18 @@ func main() {
 			}
 		}
 	}
-	if cell, found := handoff.TakeCell(); found {
+	cell, found := handoff.TakeCell()
+	if found {
 		if err := jail.LimitProcess(os.Getpid(), cell.OpenFiles, cell.FileBytes); err != nil {
 			fmt.Fprintln(os.Stderr, "hutch-runsc:", err)
 			os.Exit(1)
 		}
-		runKernelAs(cell.User)
 	}
 	os.Args = handoff.WithSize(os.Args)
 	amendSyscalls()
-	maincli.Main()
+	cli.Run(map[subcommands.Command]string{
+		asUser{new(cmd.Run), cell.User}: "", asUser{new(cmd.Restore), cell.User}: "",
+		new(cmd.Checkpoint): "", new(cmd.Pause): "", new(cmd.Resume): "", new(cmd.State): "",
+		new(cmd.Boot): "", new(cmd.Gofer): "", new(cmd.Umount): "", // runsc runs these itself
+	}, nil)
 }

@@ -28,7 +28,7 @@ func Seal(path string) error { return errors.Join(os.Chown(path, 0, 0), os.Chmod
 // Dial connects to a socket that the VMM has made in Root.Sockets. Whatever else it has put under that name is refused: a
 // link there would lead root to any socket of the host's.
 func (c *Cell) Dial(ctx context.Context, name string) (net.Conn, error) {
-	path := fmt.Sprintf("/proc/%d/root/%s", c.VMM.PID, name)
+	path := procPath(c.VMM.PID, "root/"+name)
 	handle, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: name, Err: err}

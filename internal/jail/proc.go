@@ -1,7 +1,9 @@
 package jail
 
 import (
+	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -22,3 +24,13 @@ func ownFilters() int {
 	count, _ := strconv.Atoi(readStatus("/proc/self/status")["Seccomp_filters"]) // Linux says since 5.9
 	return count
 }
+
+// HasOwnUser reports whether any of the cell's processes runs as its user.
+func (c *Cell) HasOwnUser() bool {
+	return slices.ContainsFunc(c.Group.Processes(), func(pid int) bool { return c.isUser(readStatus(procPath(pid, "status"))["Uid"]) })
+}
+
+// isUser takes the real, effective, saved and file system IDs.
+func (c *Cell) isUser(ids string) bool { return ids == fmt.Sprintf("%d %[1]d %[1]d %[1]d", c.User) }
+
+func procPath(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }

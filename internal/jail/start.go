@@ -53,7 +53,7 @@ func (c *Cell) Start(command Command) (pidfd int, err error) {
 	})
 	if err == nil {
 		c.VMM = vmm
-		err = errors.Join(os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", vmm.PID), []byte(oomScore), 0), c.record())
+		err = errors.Join(os.WriteFile(procPath(vmm.PID, "oom_score_adj"), []byte(oomScore), 0), c.record())
 	}
 	if err != nil && vmm.PID > 0 {
 		_ = unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0) // it may have ended

@@ -45,7 +45,7 @@ type Spec struct {
 	TemplateDigest string
 	Runtime        runtime.Kind
 	Size           runtime.Size
-	Limits runtime.Limits
+	Limits         runtime.Limits
 }
 
 // Node is safe for concurrent use.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/firecracker"
 	"github.com/hutch-sandbox/hutch/internal/runtime/gvisor"
@@ -56,7 +57,7 @@ type Options struct {
 	QEMU         string
 	QEMUAccel    string
 	ProbeTimeout time.Duration
-	JailUsers jail.Users
+	JailUsers    jail.Users
 
 	// Log, if set, is told what auto chose, and why.
 	Log *slog.Logger

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 )
 

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -87,7 +88,7 @@ func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) err
 	for _, drive := range vm.Drives {
 		steps = append(steps, step{"/drives/" + drive.ID, object{
 			"drive_id": drive.ID, "path_on_host": drive.File, "is_read_only": drive.ReadOnly, "is_root_device": false,
-			"cache_type": "Writeback", // the default ignores the guest's fsync
+			"cache_type":   "Writeback", // the default ignores the guest's fsync
 			"rate_limiter": rateLimiter(vm.Limits),
 		}})
 	}
@@ -118,7 +119,9 @@ func (Driver) Load(ctx context.Context, vm *microvm.VM, folder string) error {
 
 // rateLimiter is for one drive: Firecracker cannot share one. A bucket of size 0 is off.
 func rateLimiter(limits runtime.Limits) object {
-	bucket := func(perSecond int64) object { return object{"size": perSecond, "refill_time": time.Second.Milliseconds()} }
+	bucket := func(perSecond int64) object {
+		return object{"size": perSecond, "refill_time": time.Second.Milliseconds()}
+	}
 	return object{"bandwidth": bucket(limits.DiskBytesPerSecond), "ops": bucket(limits.DiskOpsPerSecond)}
 }
 

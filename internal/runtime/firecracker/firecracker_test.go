@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime/firecracker"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 	"github.com/hutch-sandbox/hutch/internal/runtime/runtimetest"

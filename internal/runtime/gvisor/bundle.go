@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strings"
 
@@ -54,7 +55,7 @@ func (s *sandbox) spec() *specs.Spec {
 			Env:          []string{wire.EnvChannel + "=" + wire.ChannelStdio},
 			Cwd:          "/",
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
-			Rlimits:      []specs.POSIXRlimit{
+			Rlimits: []specs.POSIXRlimit{
 				// The guest would otherwise have runsc's own.
 				{Type: "RLIMIT_NOFILE", Soft: 1 << 16, Hard: 1 << 20}, {Type: "RLIMIT_FSIZE", Soft: math.MaxUint64, Hard: math.MaxUint64},
 			},

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutch-sandbox/hutch/internal/cgroup"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 )
@@ -28,7 +29,7 @@ var lastWords = regexp.MustCompile(`^(hutch-agent|hutch-runsc|panic|fatal error)
 // console watches a sandbox, whose processes are nobody's children, through the FIFO that runsc, gVisor's kernel and the
 // agent print to. The kernel holds it for as long as it lives, whatever the guest does.
 type console struct {
-	fifo   *os.File
+	fifo *os.File
 
 	killed   atomic.Bool
 	released atomic.Bool

@@ -2,9 +2,6 @@ package gvisor
 
 import (
 	"io"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"

@@ -3,6 +3,7 @@ package gvisor_test
 import (
 	"testing"
 
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime/gvisor"
 	"github.com/hutch-sandbox/hutch/internal/runtime/runtimetest"
 	"github.com/hutch-sandbox/hutch/internal/testhost"

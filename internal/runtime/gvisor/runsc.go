@@ -2,18 +2,18 @@ package gvisor
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	goruntime "runtime"
 	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime/gvisor/handoff"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 )
@@ -98,6 +98,9 @@ func (s *sandbox) start(ctx context.Context, verb string, args ...string) error 
 		return fmt.Errorf("start %s: %w", Program, err)
 	} else if err != nil {
 		return errors.Join(fmt.Errorf("runsc %s: %w", verb, err), s.cell.Group.Kill())
+	}
+	if !s.cell.HasOwnUser() {
+		return errors.New("gVisor's kernel does not run as the sandbox's own user")
 	}
 	return os.WriteFile(s.path(startedFile), nil, 0o600)
 }

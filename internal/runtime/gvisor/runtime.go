@@ -7,9 +7,11 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/hutch-sandbox/hutch/internal/cgroup"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 )
@@ -33,14 +35,14 @@ const (
 )
 
 var (
-kind = runtime.Kind{Name: Name, Isolation: runtime.IsolationAppKernel}
-probeSize = runtime.Size{VCPU: 1, MemoryMiB: 128}
+	kind      = runtime.Kind{Name: Name, Isolation: runtime.IsolationAppKernel}
+	probeSize = runtime.Size{VCPU: 1, MemoryMiB: 128}
 )
 
 // Runtime is a runtime.Runtime of gVisor sandboxes.
 type Runtime struct {
 	agentPath string
-	users jail.Users
+	users     jail.Users
 	keeper    *microvm.Keeper
 	digests   fsutil.Digests
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
@@ -22,8 +23,8 @@ type sandbox struct {
 	dir     string
 	size    runtime.Size
 	probe   bool
-	users jail.Users
-	cell *jail.Cell
+	users   jail.Users
+	cell    *jail.Cell
 	console *console
 	killing sync.Once
 }

@@ -6,14 +6,15 @@ import (
 	"path/filepath"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
 // Names that a Driver passes to its VMM.
 const (
-	RunFolder     = runtime.RunFolder
+	RunFolder = runtime.RunFolder
 	// VMMFolder holds the program and its files.
-	VMMFolder = "vmm"
-	ConsoleFile = "run/console"
+	VMMFolder     = "vmm"
+	ConsoleFile   = "run/console"
 	KernelFile    = "run/vmlinux"
 	InitramfsFile = "run/initramfs"
 	ControlSocket = "run/control.sock"

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/hutch-sandbox/hutch/internal/cgroup"
 	"github.com/hutch-sandbox/hutch/internal/kernel"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )

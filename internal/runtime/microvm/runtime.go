@@ -10,6 +10,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/kernel"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/wire"
@@ -32,7 +33,7 @@ type Runtime struct {
 	driver    Driver
 	kernels   *kernel.Store
 	agentPath string
-	users jail.Users
+	users     jail.Users
 	keeper    *Keeper
 	digests   fsutil.Digests
 }

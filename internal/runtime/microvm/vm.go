@@ -6,12 +6,13 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
@@ -41,7 +42,9 @@ func (vm *VM) Path(names ...string) string { return filepath.Join(vm.dir, filepa
 func (vm *VM) emulated() bool { return vm.driver.Kind().Isolation == runtime.IsolationEmulatedVM }
 
 // DialInside connects to a socket that a VMM which is Launch.Unaided has made.
-func (vm *VM) DialInside(ctx context.Context, name string) (net.Conn, error) { return vm.cell.Dial(ctx, name) }
+func (vm *VM) DialInside(ctx context.Context, name string) (net.Conn, error) {
+	return vm.cell.Dial(ctx, name)
+}
 
 // PID is the VMM's process.
 func (vm *VM) PID() int { return vm.process.pid }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"time"
 
@@ -12,10 +13,10 @@ import (
 )
 
 const (
-// monitorTimeout allows for `stop`, which flushes the disks.
-monitorTimeout = 5 * time.Minute
-// maxMonitorBytes is for all that QEMU says on one connection.
-maxMonitorBytes = 1 << 20
+	// monitorTimeout allows for `stop`, which flushes the disks.
+	monitorTimeout = 5 * time.Minute
+	// maxMonitorBytes is for all that QEMU says on one connection.
+	maxMonitorBytes = 1 << 20
 )
 
 // monitor is a connection in QEMU's protocol, QMP.

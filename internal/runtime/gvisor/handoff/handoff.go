@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 const (
@@ -23,7 +22,9 @@ type Cell struct {
 }
 
 // Variable is the entry in hutch-runsc's environment.
-func (c Cell) Variable() string { return fmt.Sprintf(envCell+"="+cellFormat, c.User, c.OpenFiles, c.FileBytes) }
+func (c Cell) Variable() string {
+	return fmt.Sprintf(envCell+"="+cellFormat, c.User, c.OpenFiles, c.FileBytes)
+}
 
 // TakeCell reads that entry, if there is one, and keeps it from this process's children.
 func TakeCell() (c Cell, found bool) {
