@@ -23,18 +23,25 @@ type Limits struct {
 }
 
 func (g Group) limit(l Limits) error {
-	err := errors.Join(g.LimitMemory(l.MemoryBytes), set(g.pids(), "pids.max", l.Threads))
-	quota := l.MilliCPU * quotaPerMilliCPU
+	err := errors.Join(g.LimitMemory(l.MemoryBytes), g.LimitCPU(l.MilliCPU), set(g.pids(), "pids.max", l.Threads))
 	if g.unified() {
-		return errors.Join(err, set(g.memory(), "memory.oom.group", 1), setIfThere(g.memory(), "memory.swap.max", 0),
-			set(g.cpu(), "cpu.max", fmt.Sprint(quota, cpuPeriodMicroseconds)))
-	}
-	quotaErr := set(g.cpu(), "cpu.cfs_quota_us", quota)
-	if errors.Is(quotaErr, unix.EINVAL) && g.Limits().MilliCPU != 0 {
-		quotaErr = nil // a parent's quota is lower still
+		return errors.Join(err, set(g.memory(), "memory.oom.group", 1), setIfThere(g.memory(), "memory.swap.max", 0))
 	}
 	// A parent may have passed on its wish to stall rather than be killed.
-	return errors.Join(err, quotaErr, set(g.memory(), "memory.swappiness", 0), set(g.memory(), "memory.oom_control", 0))
+	return errors.Join(err, set(g.memory(), "memory.swappiness", 0), set(g.memory(), "memory.oom_control", 0))
+}
+
+// LimitCPU changes that one limit.
+func (g Group) LimitCPU(milliCPU int) error {
+	quota := milliCPU * quotaPerMilliCPU
+	if g.unified() {
+		return set(g.cpu(), "cpu.max", fmt.Sprint(quota, cpuPeriodMicroseconds))
+	}
+	err := set(g.cpu(), "cpu.cfs_quota_us", quota)
+	if errors.Is(err, unix.EINVAL) && g.Limits().MilliCPU != 0 {
+		return nil // a parent's quota is lower still
+	}
+	return err
 }
 
 // LimitMemory changes that one limit.

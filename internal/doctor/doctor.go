@@ -3,6 +3,7 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -35,7 +36,7 @@ func (f Finding) String() string {
 
 // StopsSetup reports whether this is a failure that `hutch setup` cannot work with. The others concern only guests.
 func (f Finding) StopsSetup() bool {
-	return f.Status == Failure && f.Check != "tun" && f.Check != "mkfs"
+	return f.Status == Failure && !slices.Contains([]string{"tun", "mkfs", "cgroups", "jail"}, f.Check)
 }
 
 // Verdict returns an error that names every failure, or nil.

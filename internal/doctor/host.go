@@ -3,16 +3,15 @@ package doctor
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	goruntime "runtime"
-	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutch-sandbox/hutch/internal/cgroup"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
-	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 )
 
@@ -23,8 +22,6 @@ const (
 
 	ampleInotifyInstances = 128
 	ampleInotifyWatches   = 8192
-
-	cgroupRoot = "/sys/fs/cgroup"
 )
 
 // Host checks the machine itself, in a few milliseconds. It wants neededBytes free in the data folder.
@@ -34,6 +31,7 @@ func Host(data datadir.Dir, neededBytes uint64) []Finding {
 		platform(), wsl(), privileges(),
 		required("tun", microvm.CheckTun(), "/dev/net/tun works"),
 		required("mkfs", mkfsErr, "%s", mkfs),
+		required("jail", jail.CheckRights(), "can give each sandbox a user and a root of its own"),
 		cgroups(), dataFolder(data), diskSpace(data, neededBytes), openFiles(), inotify(),
 	}
 }
@@ -45,14 +43,19 @@ func readSetting(path string) string {
 
 func kernelRelease() string { return readSetting("/proc/sys/kernel/osrelease") }
 
+func kernelOlderThan(wantMajor, wantMinor int) (bool, error) {
+	var major, minor int
+	_, err := fmt.Sscanf(kernelRelease(), "%d.%d", &major, &minor)
+	return err == nil && (major < wantMajor || major == wantMajor && minor < wantMinor), err
+}
+
 func platform() Finding {
 	if goruntime.GOARCH != "amd64" {
 		return Finding{"platform", Failure, "the guests are x86-64, and this host is " + goruntime.GOARCH, "use an x86-64 host"}
 	}
-	var major, minor int
-	if _, err := fmt.Sscanf(kernelRelease(), "%d.%d", &major, &minor); err != nil {
+	if older, err := kernelOlderThan(5, 4); err != nil {
 		return Finding{"platform", Failure, "cannot read the kernel's version", "mount /proc"}
-	} else if major < 5 || major == 5 && minor < 4 {
+	} else if older {
 		return Finding{"platform", Failure, "Linux " + kernelRelease() + " cannot wait on a pidfd", "upgrade to Linux 5.4 or later"}
 	}
 	return fine("platform", "Linux %s on x86-64", kernelRelease())
@@ -85,16 +88,12 @@ func privileges() Finding {
 }
 
 func cgroups() Finding {
-	controllers := strings.Fields(readSetting(filepath.Join(cgroupRoot, "cgroup.controllers")))
-	has, version := func(name string) bool { return slices.Contains(controllers, name) }, 2
-	if len(controllers) == 0 {
-		has, version = func(name string) bool { return fsutil.Exists(filepath.Join(cgroupRoot, name, "cgroup.procs")) }, 1
+	version, err := cgroup.Check()
+	if older, _ := kernelOlderThan(5, 7); older && version == 2 {
+		return Finding{"cgroups", Failure, "Linux " + kernelRelease() + " cannot start a process in a cgroup of version 2",
+			"upgrade to Linux 5.7 or later, or boot with systemd.unified_cgroup_hierarchy=0"}
 	}
-	if missing := slices.DeleteFunc([]string{"cpu", "memory", "pids"}, has); len(missing) > 0 {
-		return Finding{"cgroups", Warning, "these controllers are missing: " + strings.Join(missing, ", "),
-			"run `mount -t cgroup2 none " + cgroupRoot + "`, and take any cgroup_disable off the kernel's command line"}
-	}
-	return fine("cgroups", "version %d, with cpu, memory and pids", version)
+	return required("cgroups", err, "version %d, with cpu, memory and pids", version)
 }
 
 func openFiles() Finding {

@@ -36,6 +36,10 @@ type Cell struct {
 	User   int          `json:"user"`
 	Group  cgroup.Group `json:"cgroup"`
 	Limits Limits       `json:"limits"`
+	// RaisedBytes is the limit on memory where WithMemory has left it higher.
+	RaisedBytes int64 `json:"raised_bytes,omitempty"`
+	// Filters counts the seccomp filters that are not the runtime's own.
+	Filters int `json:"filters"`
 	// VMM is set once Start has succeeded.
 	VMM *Inmate `json:"vmm,omitempty"`
 
@@ -49,7 +53,7 @@ func Reserve(folder string, users Users, limits Limits) (*Cell, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cell{Group: group, Limits: limits, folder: folder}
+	c := &Cell{Group: group, Limits: limits, Filters: ownFilters(), folder: folder}
 	if err := c.claimUser(cmp.Or(users, DefaultUsers)); err != nil {
 		return nil, err
 	}
@@ -133,5 +137,10 @@ func (c *Cell) WithMemory(bytes, spareBytes int64, fn func() error) error {
 		return err
 	}
 	err := fn()
-	return cmp.Or(err, c.Group.LimitMemory(min(max(c.Limits.MemoryBytes, c.Group.PrivateBytes()+spareBytes), bytes)))
+	after := min(max(c.Limits.MemoryBytes, c.Group.PrivateBytes()+spareBytes), bytes)
+	if after > max(c.Limits.MemoryBytes, c.RaisedBytes) {
+		c.RaisedBytes = after
+		err = cmp.Or(err, c.record())
+	}
+	return cmp.Or(err, c.Group.LimitMemory(after))
 }

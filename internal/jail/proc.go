@@ -34,3 +34,9 @@ func (c *Cell) HasOwnUser() bool {
 func (c *Cell) isUser(ids string) bool { return ids == fmt.Sprintf("%d %[1]d %[1]d %[1]d", c.User) }
 
 func procPath(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }
+
+// namespace is empty for a process that has gone.
+func namespace(pid int, kind string) string {
+	name, _ := os.Readlink(procPath(pid, "ns/"+kind))
+	return name
+}

@@ -36,8 +36,6 @@ type Inmate struct {
 	Env []string `json:"env"`
 	// Mounts says of each one in its namespace whether it can be written.
 	Mounts map[string]bool `json:"mounts"`
-	// Filters counts the seccomp filters that are not the VMM's own.
-	Filters int `json:"filters"`
 }
 
 // Start runs the cell's one VMM, as a child that outlives this program, and returns a pidfd.
@@ -46,6 +44,9 @@ func (c *Cell) Start(command Command) (pidfd int, err error) {
 		return -1, err
 	}
 	vmm := command.inmate()
+	if command.OpenGivesStdin {
+		c.Filters++
+	}
 	pidfd = -1
 	err = OnOwnThread(func() (err error) {
 		vmm.PID, err = c.startFromThread(command, &pidfd)
@@ -67,15 +68,12 @@ func (c *Cell) Start(command Command) (pidfd int, err error) {
 }
 
 func (command Command) inmate() *Inmate {
-	vmm := &Inmate{Env: command.Env, Mounts: map[string]bool{"/": false}, Filters: ownFilters()}
+	vmm := &Inmate{Env: command.Env, Mounts: map[string]bool{"/": false}}
 	for _, m := range command.Root.Mounts {
 		vmm.Mounts[filepath.Join("/", m.Target)] = m.Access == Write
 	}
 	if command.Root.Sockets != "" {
 		vmm.Mounts["/"+command.Root.Sockets] = true
-	}
-	if command.OpenGivesStdin {
-		vmm.Filters++
 	}
 	return vmm
 }

@@ -39,6 +39,12 @@ var HideInherited = sync.OnceValue(func() error {
 	return err
 })
 
+func capabilities() (header unix.CapUserHeader, sets [2]unix.CapUserData, err error) {
+	header.Version = unix.LINUX_CAPABILITY_VERSION_3
+	err = unix.Capget(&header, &sets[0])
+	return header, sets, err
+}
+
 // renounce leaves this thread its capabilities, and its children no way to have or gain any once they are another user.
 func renounce() error {
 	for capability := uintptr(0); ; capability++ {
@@ -48,8 +54,8 @@ func renounce() error {
 			return fmt.Errorf("drop the capabilities: %w", err)
 		}
 	}
-	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	if err := unix.Capget(&header, &sets[0]); err != nil {
+	header, sets, err := capabilities()
+	if err != nil {
 		return err
 	}
 	sets[0].Inheritable, sets[1].Inheritable = 0, 0

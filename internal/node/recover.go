@@ -75,8 +75,9 @@ func (n *Node) setAside(ctx context.Context, id string) error {
 	return nil
 }
 
-// sweepCaches removes half-made boot snapshots, and old copies of runtimes. Machines keep their own links to those.
+// sweepCaches removes abandoned probes, half-made boot snapshots, and old copies of runtimes. Machines keep their own links to those.
 func (n *Node) sweepCaches(ctx context.Context) error {
+	n.runtimes.SweepProbes(ctx)
 	boots, err := os.ReadDir(n.data.BootSnapshots())
 	for _, entry := range boots {
 		if dir := filepath.Join(n.data.BootSnapshots(), entry.Name()); strings.HasPrefix(entry.Name(), stagingPrefix) {

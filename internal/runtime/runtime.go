@@ -96,6 +96,9 @@ type Machine interface {
 	// OpenLink opens the far end of the guest's network card.
 	OpenLink() (Link, error)
 
+	// Limits asks the kernel and the runtime for those in force. MilliCPU is never 0, since a machine's size implies a quota.
+	Limits(ctx context.Context) (Limits, error)
+
 	// MemoryBytes is the host's memory that the machine's end would free. It leaves out pages that are still a snapshot's or a
 	// template's, and the host's cache of its disk.
 	MemoryBytes() int64

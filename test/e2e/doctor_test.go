@@ -29,7 +29,9 @@ var breakages = []struct {
 	{"privileges", doctor.Failure, `set -- setpriv --bounding-set -net_admin "$@"`},
 	{"tun", doctor.Failure, `mount -t tmpfs none /dev/net`},
 	{"mkfs", doctor.Failure, `hide "$(readlink -f "$(command -v mkfs.ext4)")"`},
-	{"cgroups", doctor.Warning, `mount -t tmpfs none /sys/fs/cgroup`},
+	{"cgroups", doctor.Failure, `mount -t tmpfs none /sys/fs/cgroup`},
+	{"jail", doctor.Failure, `set -- setpriv --bounding-set -sys_ptrace "$@"`},
+	{"jail", doctor.Failure, `mount -t tmpfs -o ro none /run`},
 	{"data-folder", doctor.Failure, `mount --bind -o ro "$HUTCH_DATA" "$HUTCH_DATA"`},
 	{"disk-space", doctor.Failure, `mount -t tmpfs -o size=1m none "$HUTCH_DATA"`},
 	{"open-files", doctor.Failure, `ulimit -n 100`},
@@ -42,7 +44,6 @@ var breakages = []struct {
 	{"runtime", doctor.Failure, `hide "$(command -v qemu-system-x86_64)"; export HUTCH_RUNTIME=qemu`},
 	{"runtime", doctor.Failure, `hide /dev/kvm; export HUTCH_RUNTIME=qemu HUTCH_QEMU_ACCEL=kvm`},
 	{"runtime", doctor.Failure, `hide "$BIN/hutch-runsc"; export HUTCH_RUNTIME=gv`},
-	{"runtime", doctor.Failure, `mount -t tmpfs none /sys/fs/cgroup; export HUTCH_RUNTIME=gvisor`},
 	{"runtime", doctor.Failure, `hide /dev/kvm; export HUTCH_REQUIRE_ISOLATION=vm`},
 	{"runtime", doctor.Failure, `export HUTCH_RUNTIME=firecracker HUTCH_FIRECRACKER=/bin/false`},
 }
@@ -110,7 +111,7 @@ func diagnose(t *testing.T, command *exec.Cmd) (byCheck map[string]doctor.Findin
 	for _, finding := range findings {
 		byCheck[finding.Check] = finding
 	}
-	equal(t, "the checks that were made", len(byCheck), 19)
+	equal(t, "the checks that were made", len(byCheck), 20)
 	equal(t, "whether doctor fails", got.code != 0, doctor.Verdict(findings) != nil)
 	return byCheck, got.code
 }
@@ -126,10 +127,8 @@ func TestDoctorBootsGuestsToJudgeKVM(t *testing.T) {
 	}
 	equal(t, "whether KVM is said to work", findings["kvm"].Status == doctor.OK, findings["qemu"].Status == doctor.OK || findings["firecracker"].Status == doctor.OK)
 
-	// A program that starts well and never runs a guest is what a useless KVM looks like.
-	stuck := filepath.Join(t.TempDir(), "qemu")
-	check(t, os.WriteFile(stuck, []byte("#!/bin/sh\ncase $1 in --version) echo 9.0 ;; -L) ;; *) exec sleep 600 ;; esac\n"), 0o700))
-	findings, code = diagnose(t, prepare(t, data, testhost.Program("hutch"), "doctor", "--json", "--runtime", "qemu", "--qemu", stuck, "--probe-timeout", "100ms"))
+	// A guest that misses its deadline is what a useless KVM looks like.
+	findings, code = diagnose(t, prepare(t, data, testhost.Program("hutch"), "doctor", "--json", "--runtime", "qemu", "--probe-timeout", "10ms"))
 	equal(t, "the exit code when no guest boots", code, 1)
 	contains(t, "qemu-emulated", findings["qemu-emulated"].Summary, "did not boot within")
 	equal(t, "the processes left", machines(string(data)), 0)

@@ -1,14 +1,10 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
-	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
@@ -49,35 +45,6 @@ func TestRequiredIsolationRefusesAnythingWeaker(t *testing.T) {
 	refused := hutch(t, testhost.Data(t), append([]string{"serve", "--listen", "127.0.0.1:0", "--require-isolation", "vm"}, withoutVMs...)...)
 	equal(t, "the exit code of a server with no VMs", refused.code, 1)
 	contains(t, "its error", refused.stderr, "no runtime with the isolation vm works")
-}
-
-// cgroups returns the host's folders for a live gVisor sandbox.
-func (s sandbox) cgroups(t *testing.T) []string {
-	t.Helper()
-	text, err := os.ReadFile(filepath.Join(s.folder(), "run", "cgroups"))
-	check(t, err)
-	return strings.Split(string(text), "\n")
-}
-
-func TestTheHostHoldsGVisorToItsSize(t *testing.T) {
-	s := sharedHost(t).on(t, "gvisor")
-	groups := s.cgroups(t)
-	setting := func(names ...string) (value string) {
-		for _, folder := range groups {
-			for _, name := range names {
-				text, _ := os.ReadFile(filepath.Join(folder, name)) // each version of cgroups has one of the names
-				value += strings.TrimSpace(string(text))
-			}
-		}
-		return value
-	}
-	equal(t, "the processors", s.sh(t, "nproc"), "1")
-	equal(t, "the quota", strings.TrimSuffix(setting("cpu.max", "cpu.cfs_quota_us"), " 100000"), "100000")
-	equal(t, "the memory", setting("memory.max", "memory.limit_in_bytes"), strconv.Itoa(1280<<20))
-	check(t, s.api.Delete(bounded(t), s.id))
-	for _, folder := range groups {
-		equal(t, "whether "+folder+" is left", fsutil.Exists(folder), false)
-	}
 }
 
 func TestGVisorDoesNotStartASandboxThatLostItsFiles(t *testing.T) {

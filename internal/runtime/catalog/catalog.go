@@ -69,7 +69,7 @@ type Catalog struct {
 	all     []runtime.Runtime // best first
 
 	probing sync.Mutex
-	// announced holds the choices that are in the log.
+	// announced holds the choices and warnings that are in the log.
 	announced sync.Map
 	// quickBoots counts the probe guests that booted well within their deadline, which shows that the host was not busy.
 	quickBoots atomic.Int64
@@ -190,6 +190,11 @@ func (c *Catalog) Explain(ctx context.Context, name, isolation string) (_ runtim
 	why = explain(name, verdicts)
 	if _, told := c.announced.LoadOrStore(why, true); !told && c.options.Log != nil && strings.HasPrefix(name, Auto) {
 		c.options.Log.Info(why)
+	}
+	if flaws := verdicts[len(verdicts)-1].Flaws; len(flaws) > 0 && c.options.Log != nil {
+		if _, told := c.announced.LoadOrStore(chosen.Kind(), true); !told {
+			c.options.Log.Warn("a runtime's jail falls short: run `hutch doctor`", "runtime", chosen.Kind().String(), "flaws", fmt.Sprint(flaws))
+		}
 	}
 	return chosen, why, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
@@ -20,8 +21,8 @@ const (
 	// timeoutMemory is short, because a busy host also misses a deadline. It does not apply to a second miss, or to one while
 	// another runtime booted quickly.
 	timeoutMemory = 10 * time.Minute
-	// abandonedAge is when a probe's folder can no longer be in use.
-	abandonedAge = time.Hour
+	// lockFile is held in a probe's folder while that is in use, and in the folder of them all while one is made or swept.
+	lockFile = "lock"
 )
 
 var errProbeTimeout = errors.New("the probe's deadline passed")
@@ -33,6 +34,8 @@ type Verdict struct {
 	// Problem is why it does not, and how to change that.
 	Problem string        `json:"problem,omitempty"`
 	Took    time.Duration `json:"took_ns"`
+	// Flaws are those of the probe guest's jail.
+	Flaws []jail.Flaw `json:"flaws,omitempty"`
 }
 
 // Works reports whether the probe guest booted.
@@ -139,8 +142,8 @@ func (c *Catalog) probe(ctx context.Context, r runtime.Runtime) Verdict {
 	probeCtx, cancel := context.WithTimeoutCause(ctx, timeout, errProbeTimeout)
 	defer cancel()
 	start, quickBoots := time.Now(), c.quickBoots.Load()
-	err = c.bootProbe(probeCtx, r)
-	m := memory{Verdict: Verdict{Kind: r.Kind(), Parts: parts, Took: time.Since(start)}, BootID: bootID()}
+	flaws, err := c.bootProbe(probeCtx, r)
+	m := memory{Verdict: Verdict{Kind: r.Kind(), Parts: parts, Took: time.Since(start), Flaws: flaws}, BootID: bootID()}
 	_, guestDied := errors.AsType[runtime.Ending](err)
 	switch {
 	case err == nil:
@@ -174,36 +177,55 @@ func advice(r runtime.Runtime) string {
 	return "if this host is itself a VM, turn on nested virtualization for it"
 }
 
-func (c *Catalog) bootProbe(ctx context.Context, r runtime.Runtime) error {
-	if err := os.MkdirAll(c.options.Data.Probes(), 0o700); err != nil {
-		return err
-	}
-	c.sweepProbes(ctx)
-	dir, err := os.MkdirTemp(c.options.Data.Probes(), "guest-")
+func (c *Catalog) bootProbe(ctx context.Context, r runtime.Runtime) ([]jail.Flaw, error) {
+	c.SweepProbes(ctx)
+	dir, unlock, err := c.newProbeFolder()
 	if err != nil {
-		return err
+		return nil, err
 	}
+	defer unlock()
 	defer os.RemoveAll(dir) //nolint:errcheck // a later probe sweeps it
 	machine, err := r.Probe(ctx, dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer machine.Kill()
 	agent, err := guest.Connect(ctx, machine)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	agent.Close()
-	return nil
+	return runtime.Flaws(dir)
 }
 
-// sweepProbes ends the guests of programs that were killed while they probed.
-func (c *Catalog) sweepProbes(ctx context.Context) {
+func (c *Catalog) newProbeFolder() (dir string, unlock func(), err error) {
+	if err := os.MkdirAll(c.options.Data.Probes(), 0o700); err != nil {
+		return "", nil, err
+	}
+	unlockAll, err := fsutil.Lock(filepath.Join(c.options.Data.Probes(), lockFile))
+	if err != nil {
+		return "", nil, err
+	}
+	defer unlockAll()
+	if dir, err = os.MkdirTemp(c.options.Data.Probes(), "guest-"); err == nil {
+		unlock, err = fsutil.Lock(filepath.Join(dir, lockFile))
+	}
+	return dir, unlock, err
+}
+
+// SweepProbes ends the guests of programs that were killed while they probed. What fails is tried again by the next probe.
+func (c *Catalog) SweepProbes(ctx context.Context) {
+	unlockAll, err := fsutil.Lock(filepath.Join(c.options.Data.Probes(), lockFile))
+	if err != nil {
+		return
+	}
+	defer unlockAll()
 	entries, _ := os.ReadDir(c.options.Data.Probes())
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && info.IsDir() && time.Since(info.ModTime()) > abandonedAge {
-			dir := filepath.Join(c.options.Data.Probes(), entry.Name())
-			_ = runtime.Destroy(ctx, c.Sweeper(dir), dir) // the next probe tries again
+		dir := filepath.Join(c.options.Data.Probes(), entry.Name())
+		if unlock, err := fsutil.TryLock(filepath.Join(dir, lockFile)); err == nil {
+			_ = runtime.Destroy(ctx, c.Sweeper(dir), dir)
+			unlock()
 		}
 	}
 }

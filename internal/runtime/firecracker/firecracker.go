@@ -89,7 +89,7 @@ func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) err
 		steps = append(steps, step{"/drives/" + drive.ID, object{
 			"drive_id": drive.ID, "path_on_host": drive.File, "is_read_only": drive.ReadOnly, "is_root_device": false,
 			"cache_type":   "Writeback", // the default ignores the guest's fsync
-			"rate_limiter": rateLimiter(vm.Limits),
+			"rate_limiter": rateLimiter(vm.Wanted),
 		}})
 	}
 	for _, s := range append(steps, step{"/actions", object{"action_type": "InstanceStart"}}) {
@@ -112,7 +112,7 @@ func (Driver) Load(ctx context.Context, vm *microvm.VM, folder string) error {
 	// Also with no limits, since the snapshot has those of the machine that it was taken of.
 	for i := 0; i < len(vm.Drives) && err == nil; i++ {
 		id := vm.Drives[i].ID
-		err = call(ctx, vm, http.MethodPatch, "/drives/"+id, object{"drive_id": id, "rate_limiter": rateLimiter(vm.Limits)}, nil)
+		err = call(ctx, vm, http.MethodPatch, "/drives/"+id, object{"drive_id": id, "rate_limiter": rateLimiter(vm.Wanted)}, nil)
 	}
 	return err
 }
@@ -123,6 +123,23 @@ func rateLimiter(limits runtime.Limits) object {
 		return object{"size": perSecond, "refill_time": time.Second.Milliseconds()}
 	}
 	return object{"bandwidth": bucket(limits.DiskBytesPerSecond), "ops": bucket(limits.DiskOpsPerSecond)}
+}
+
+// DiskLimits implements microvm.Driver.
+func (Driver) DiskLimits(ctx context.Context, vm *microvm.VM) (limits runtime.Limits, err error) {
+	var config struct {
+		Drives []struct {
+			ID      string                                        `json:"drive_id"`
+			Limiter struct{ Bandwidth, Ops struct{ Size int64 } } `json:"rate_limiter"`
+		}
+	}
+	err = call(ctx, vm, http.MethodGet, "/vm/config", nil, &config)
+	for _, drive := range config.Drives {
+		if drive.ID == microvm.DiskID {
+			limits = runtime.Limits{DiskBytesPerSecond: drive.Limiter.Bandwidth.Size, DiskOpsPerSecond: drive.Limiter.Ops.Size}
+		}
+	}
+	return limits, err
 }
 
 // Save implements microvm.Driver. A full snapshot would write all of the guest's memory, touched or not, so Firecracker

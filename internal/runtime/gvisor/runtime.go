@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/hutch-sandbox/hutch/internal/cgroup"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -67,7 +66,7 @@ func (r *Runtime) inspect() (runtime.Parts, string, error) {
 	if !fsutil.Exists(program) {
 		return runtime.Parts{}, "", errs.New(errs.Precondition, "there is no %s: keep %s beside hutch", program, Program)
 	}
-	if _, err := cgroup.Check(); err != nil {
+	if err := jail.Check(r.users); err != nil {
 		return runtime.Parts{}, "", err
 	}
 	agentDigest, err := r.digests.Of(r.agentPath)

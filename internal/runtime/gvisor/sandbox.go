@@ -50,6 +50,11 @@ func (s *sandbox) launch(steps func() error) (runtime.Machine, error) {
 	return s, nil
 }
 
+// Limits implements runtime.Machine.
+func (s *sandbox) Limits(context.Context) (runtime.Limits, error) {
+	return runtime.Limits{MilliCPU: int64(s.cell.Group.Limits().MilliCPU)}, nil
+}
+
 // MemoryBytes implements runtime.Machine.
 func (s *sandbox) MemoryBytes() int64 { return s.cell.Group.PrivateBytes() }
 

@@ -121,7 +121,7 @@ func (vm *VM) hostLimits() (jail.Limits, error) {
 	}
 	return jail.Limits{OpenFiles: maxOpenFiles, FileBytes: uint64(largestFile), Limits: cgroup.Limits{
 		MemoryBytes: vm.driver.Kind().MaxMemoryBytes(vm.Size),
-		MilliCPU:    cmp.Or(int(vm.Limits.MilliCPU), 1000*vm.Size.VCPU+deviceMilliCPU),
+		MilliCPU:    cmp.Or(int(vm.Wanted.MilliCPU), 1000*vm.Size.VCPU+deviceMilliCPU),
 		Threads:     vm.Size.VCPU + spareThreads,
 	}}, nil
 }

@@ -15,7 +15,7 @@ type Driver interface {
 	// error says how to change that.
 	Locate() (files []string, err error)
 
-	// Boot calls vm.Start, and runs KernelFile with InitramfsFile. Like Load, it holds the drives to vm.Limits.
+	// Boot calls vm.Start, and runs KernelFile with InitramfsFile. Like Load, it holds the drives to vm.Wanted.
 	Boot(ctx context.Context, vm *VM, kernelArgs []string) error
 
 	// Load calls vm.Start, and loads the snapshot in a folder of the machine's. It leaves the guest paused.
@@ -26,6 +26,9 @@ type Driver interface {
 
 	// Run starts a guest that Load has left paused.
 	Run(ctx context.Context, vm *VM) error
+
+	// DiskLimits asks the VMM for the rates that it holds DiskID to.
+	DiskLimits(ctx context.Context, vm *VM) (runtime.Limits, error)
 
 	// Pause and Resume may be repeated.
 	Pause(ctx context.Context, vm *VM) error

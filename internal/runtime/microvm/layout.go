@@ -31,6 +31,8 @@ const (
 	SavedState = RunFolder + "/" + StateFile
 
 	TapName = "tap0"
+	// DiskID is the Drive that the guest writes its files to.
+	DiskID = "disk"
 )
 
 const (
@@ -58,7 +60,7 @@ var volumeSlots = []Drive{
 
 // Drives lists a machine's, in the guest's order.
 func Drives() []Drive {
-	return append([]Drive{{ID: "root", File: rootFile, ReadOnly: true}, {ID: "disk", File: diskFile}}, volumeSlots...)
+	return append([]Drive{{ID: "root", File: rootFile, ReadOnly: true}, {ID: DiskID, File: diskFile}}, volumeSlots...)
 }
 
 func createVolumeSlots(dir string) error {

@@ -6,11 +6,13 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/hutch-sandbox/hutch/internal/cgroup"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/kernel"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
@@ -33,7 +35,7 @@ func (r *Runtime) inspect() (installation, error) {
 	if err != nil {
 		return installation{}, err
 	}
-	if _, err := cgroup.Check(); err != nil {
+	if err := jail.Check(r.users); err != nil {
 		return installation{}, err
 	}
 	if err := CheckTun(); err != nil {
@@ -50,6 +52,9 @@ func (r *Runtime) inspect() (installation, error) {
 	vmm, err := r.keeper.Keep(files)
 	if err != nil {
 		return installation{}, err
+	}
+	if _, err := jail.Libraries(filepath.Join(vmm.Folder, r.Kind().Name)); err != nil {
+		return installation{}, errs.New(errs.Precondition, "%s cannot run in a jail (%w): name the program itself, not a script", files[0], err)
 	}
 	return installation{kernel: guestKernel, vmmFolder: vmm.Folder, Parts: runtime.Parts{
 		Runtime:        r.Kind(),

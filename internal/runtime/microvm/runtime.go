@@ -238,7 +238,7 @@ func (r *Runtime) newVM(dir string, size runtime.Size) *VM {
 // launch runs the steps that start a machine, and ends whatever they started if they fail.
 func launch(vm *VM, steps func() error) (runtime.Machine, error) {
 	var err error
-	vm.Limits, err = runtime.ReadLimits(vm.dir)
+	vm.Wanted, err = runtime.ReadLimits(vm.dir)
 	if err := errors.Join(err, tidy(vm.dir), os.Mkdir(vm.Path(RunFolder), 0o700)); err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ const deathWait = 250 * time.Millisecond
 // VM is a live machine. Its exported fields and the methods up to Dial are for its Driver.
 type VM struct {
 	Size   runtime.Size
-	Limits runtime.Limits
+	Wanted runtime.Limits
 	Drives []Drive
 
 	dir    string
@@ -56,6 +56,13 @@ func (vm *VM) Dial(ctx context.Context) (net.Conn, error) { return vm.driver.Dia
 func (vm *VM) OpenLink() (runtime.Link, error) {
 	link, err := OpenLink(vm.PID(), TapName, func() bool { return vm.process.signal(0) == nil })
 	return link, vm.explain(err)
+}
+
+// Limits implements runtime.Machine.
+func (vm *VM) Limits(ctx context.Context) (runtime.Limits, error) {
+	limits, err := vm.driver.DiskLimits(ctx, vm)
+	limits.MilliCPU = int64(vm.cell.Group.Limits().MilliCPU)
+	return limits, vm.explain(err)
 }
 
 // MemoryBytes implements runtime.Machine.

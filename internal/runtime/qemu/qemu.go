@@ -121,7 +121,7 @@ func (d *Driver) start(vm *microvm.VM, memoryFile string, launch microvm.Launch)
 		files = append(files, file)
 	}
 	launch.Files, launch.Env = append(files, launch.Files...), []string{"QEMU_MODULE_DIR=" + microvm.VMMFolder}
-	launch.Args = slices.Concat(d.Arguments(vm.Size, vm.Limits, vm.Drives, memoryFile), jailedArguments(3+len(launch.Files)), launch.Args)
+	launch.Args = slices.Concat(d.Arguments(vm.Size, vm.Wanted, vm.Drives, memoryFile), jailedArguments(3+len(launch.Files)), launch.Args)
 	return vm.Start(launch)
 }
 
@@ -145,6 +145,21 @@ func (d *Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error 
 
 // Run implements microvm.Driver.
 func (d *Driver) Run(ctx context.Context, vm *microvm.VM) error { return d.Resume(ctx, vm) }
+
+// DiskLimits implements microvm.Driver.
+func (d *Driver) DiskLimits(ctx context.Context, vm *microvm.VM) (limits runtime.Limits, err error) {
+	var drives []struct {
+		Device   string
+		Inserted struct{ BPS, IOPS int64 }
+	}
+	err = withMonitor(ctx, vm, func(m *monitor) error { return m.call("query-block", nil, &drives) })
+	for _, drive := range drives {
+		if drive.Device == microvm.DiskID {
+			limits = runtime.Limits{DiskBytesPerSecond: drive.Inserted.BPS, DiskOpsPerSecond: drive.Inserted.IOPS}
+		}
+	}
+	return limits, err
+}
 
 // Pause implements microvm.Driver.
 func (d *Driver) Pause(ctx context.Context, vm *microvm.VM) error {

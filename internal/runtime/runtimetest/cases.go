@@ -29,16 +29,20 @@ var cases = []struct {
 	{"another owner adopts a machine with its output", adopt},
 	{"the channel recovers from stale bytes", staleBytes},
 	{"endings are told apart", endings},
+	{"limits that cannot hold are refused", refusedLimits},
+	{"the host counts and limits processor time and memory", hostLimits},
 	{"a cancelled start leaves no process", cancelled},
 }
 
 func probe(t *testing.T, s *suite) {
-	live, err := s.rt.Probe(bounded(t), s.newDir(t))
+	dir := s.newDir(t)
+	live, err := s.rt.Probe(bounded(t), dir)
 	check(t, err)
 	defer live.Kill()
 	agent, err := guest.Connect(bounded(t), live)
 	check(t, err)
 	agent.Close()
+	ExpectConfined(t, dir)
 }
 
 func devices(t *testing.T, s *suite) {
@@ -101,7 +105,7 @@ func pauseAndResume(t *testing.T, s *suite) {
 }
 
 func suspendAndWake(t *testing.T, s *suite) {
-	m := s.clone(t)
+	m := s.limitedClone(t, s.source, s.gentleLimits())
 	waiting := m.begin(t, "echo before; until [ -e /go ]; do sleep .1; done; echo after")
 	digests := s.dropCaches() + "md5sum /file* /dev/shm/file*"
 	// Twice, since the second snapshot is made over the first.
@@ -116,6 +120,7 @@ func suspendAndWake(t *testing.T, s *suite) {
 		}
 		m = s.start(t, m.dir, s.rt.Wake)
 		m.expect(t, digests, want)
+		m.expectLimits(t, s.gentleLimits())
 	}
 	m.sh(t, "touch /go")
 	if got := m.finish(t, waiting); got != "before\nafter" {
@@ -124,10 +129,12 @@ func suspendAndWake(t *testing.T, s *suite) {
 }
 
 func moved(t *testing.T, s *suite) {
-	parent := s.clone(t)
+	parent := s.limitedClone(t, s.source, s.gentleLimits())
+	parent.expectLimits(t, s.gentleLimits())
 	parent.sh(t, "echo in memory > /dev/shm/note")
 	parent.suspend(t)
-	child := s.cloneOf(t, parent.dir)
+	child := s.limitedClone(t, parent.dir, runtime.Limits{})
+	child.expectLimits(t, runtime.Limits{})
 	check(t, os.RemoveAll(parent.dir))
 	child.suspend(t)
 	elsewhere := filepath.Join(s.newDir(t), "a folder, with = odd characters")

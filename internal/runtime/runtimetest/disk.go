@@ -20,7 +20,7 @@ const listFiles = `cd /kept; ls /etc/apt; ls -A /etc/moved; ls /etc/skel /etc/de
 	md5sum data a* /etc/profile /tmp/second; python3 -c 'import os; print(os.getxattr("data", "user.note"))'`
 
 func stopAndBoot(t *testing.T, s *suite) {
-	m := s.clone(t)
+	m := s.limitedClone(t, s.source, s.gentleLimits())
 	want := m.sh(t, makeFiles+"; sleep 600 & echo in memory > /dev/shm/note; "+listFiles)
 	m.pause(t)
 	check(t, m.Stop(bounded(t)))
@@ -32,6 +32,7 @@ func stopAndBoot(t *testing.T, s *suite) {
 	}
 	m = s.start(t, m.dir, s.rt.Boot)
 	m.expect(t, listFiles, want)
+	m.expectLimits(t, s.gentleLimits())
 	m.expect(t, "pgrep -x sleep || true; ls /dev/shm; cat /inherited", "from the source")
 }
 

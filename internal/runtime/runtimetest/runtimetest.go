@@ -91,19 +91,13 @@ func (s *suite) start(t *testing.T, dir string, how func(context.Context, string
 	t.Cleanup(live.Kill)
 	m := &machine{Machine: live, dir: dir}
 	m.connect(t)
+	ExpectConfined(t, dir)
 	return m
 }
 
 func (s *suite) clone(t *testing.T) *machine {
 	t.Helper()
-	return s.cloneOf(t, s.source)
-}
-
-func (s *suite) cloneOf(t *testing.T, source string) *machine {
-	t.Helper()
-	return s.start(t, s.newDir(t), func(ctx context.Context, dir string) (runtime.Machine, error) {
-		return s.rt.Clone(ctx, dir, source, runtime.Limits{})
-	})
+	return s.limitedClone(t, s.source, runtime.Limits{})
 }
 
 func (m *machine) connect(t *testing.T) {
@@ -169,6 +163,15 @@ func (m *machine) awaitEnding(t *testing.T) runtime.Ending {
 		t.Fatal("the machine did not end")
 	}
 	return m.Ending()
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for ctx := bounded(t); !holds(); time.Sleep(10 * time.Millisecond) {
+		if ctx.Err() != nil {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
 }
 
 func bounded(t *testing.T) context.Context {
