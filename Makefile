@@ -56,7 +56,7 @@ test-go: test-data
 	go test -race -count=1 -p 1 -timeout 20m -exec '$(call WITH_GUESTS,$(RACE_BIN))' -json ./... | go run ./test/summary
 
 test-firecracker: test-data ## The conformance suite and an API lifecycle, on the real Firecracker.
-	CGO_ENABLED=0 go test -c -o .cache/test/firecracker/ ./internal/runtime/firecracker ./test/e2e
+	CGO_ENABLED=0 go test -c -o .cache/test/firecracker/ ./internal/jail ./internal/runtime/gvisor ./internal/runtime/firecracker ./test/e2e
 	CGO_ENABLED=0 go build -o .cache/test/firecracker/ ./test/kvmhost
 	$(call WITH_GUESTS,$(CURDIR)/bin) .cache/test/firecracker/kvmhost
 

@@ -107,6 +107,7 @@ func fillVolume(ctx context.Context, volume string, data datadir.Dir, firecracke
 	files := map[string]string{
 		"bin/firecracker": firecracker, "bin/mkfs.ext4": mkfs, "bin/mkfs.erofs": mkfsErofs, "bin/kvmhost": besideSelf("kvmhost"),
 		"bin/hutch": testhost.Program("hutch"), "bin/hutch-agent": testhost.Program("hutch-agent"),
+		"bin/hutch-runsc": testhost.Program("hutch-runsc"),
 	}
 	for _, suite := range suites {
 		files["bin/"+suite[0]] = besideSelf(suite[0])

@@ -25,6 +25,9 @@ const envFirecracker = "HUTCH_FIRECRACKER"
 
 // suites are the test programs beside this one, and what to run of each.
 var suites = [][2]string{
+	// For version 2 of cgroups, which the emulated host has and the real one may lack.
+	{"jail.test", "."},
+	{"gvisor.test", "^TestConformance$/^the_host_counts"},
 	{"firecracker.test", "^TestConformance$"},
 	{"e2e.test", "^(TestLifecycle|TestAProjectFromImageToResults|TestEgress|TestConnectionsEndWithTheirPolicyOrGateway|TestSecretsStayOutside)$"},
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
@@ -56,6 +58,16 @@ func FuzzConsoleDetailIsShortAndPrintable(f *testing.F) {
 		if got.Cause == "" || len(got.Detail) > maxDetailLines*(maxLineBytes+len("; ")) ||
 			strings.ContainsFunc(got.Detail, func(r rune) bool { return r < ' ' || r > '~' }) {
 			t.Errorf("got %s, %q", got.Cause, got.Detail)
+		}
+	})
+}
+
+func TestAFloodedConsoleIsReadAtABoundedRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		readConsole(Throttle(strings.NewReader(strings.Repeat("x", consoleBurstBytes+4*consoleBytesPerSecond))))
+		if took := time.Since(start).Round(time.Second); took != 4*time.Second {
+			t.Errorf("it took %s on the test's clock", took)
 		}
 	})
 }
