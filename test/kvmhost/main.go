@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 	"github.com/hutch-sandbox/hutch/internal/runtime/firecracker"
 	"github.com/hutch-sandbox/hutch/internal/runtime/qemu"
@@ -70,7 +71,7 @@ func fromOutside(ctx context.Context) (err error) {
 		return err
 	}
 	// Either runtime shows that KVM works. A Firecracker that fails where QEMU does not is then a failure.
-	if _, err := runtimes.Choose(ctx, catalog.Auto); err == nil {
+	if _, err := runtimes.ChooseAtLeast(ctx, catalog.Auto, string(runtime.IsolationVM)); err == nil {
 		fmt.Println("KVM works here, so Firecracker runs directly.")
 		return runSuites(ctx, program)
 	}
