@@ -55,7 +55,7 @@ func (f *flaws) add(wall Wall, format string, args ...any) {
 // Inspect reads from the kernel how each process of a cell is confined, and returns what is amiss. They may have open the files
 // below ownFolder. It needs root, and a guest that has started and is not being saved.
 func (c *Cell) Inspect(ownFolder string) ([]Flaw, error) {
-	pids := c.Group.Processes()
+	pids := slices.DeleteFunc(c.Group.Processes(), isKernelThread) // KVM puts one in its user's cgroup
 	if len(pids) == 0 {
 		return nil, ErrEmpty
 	}
@@ -68,7 +68,7 @@ func (c *Cell) Inspect(ownFolder string) ([]Flaw, error) {
 		p := process{cell: c, pid: pid, own: own}
 		err := p.inspect()
 		// gVisor's come and go, and one that is going shows nothing.
-		if _, rootErr := os.Readlink(procPath(pid, "root")); rootErr != nil && !c.Group.Has(pid) || errors.Is(rootErr, os.ErrNotExist) {
+		if isEnding(pid) {
 			continue
 		} else if err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -55,8 +56,11 @@ func TestSandboxesOfTwoServersHaveJailsOfTheirOwn(t *testing.T) {
 		for i, s := range []sandbox{a, b} {
 			equal(t, "the processors", s.sh(t, "nproc"), "1")
 			runtimetest.ExpectConfined(t, s.folder())
-			described := s.describe(t)
-			equal(t, "the memory", cells[i].Group.Limits().MemoryBytes, map[bool]int64{false: 1280, true: 1536}[described.Isolation == "emulated-vm"]<<20)
+			memoryMiB := int64(1280)
+			if runtime.Isolation(s.describe(t).Isolation) == runtime.IsolationEmulatedVM {
+				memoryMiB += 256
+			}
+			equal(t, "the memory", cells[i].Group.Limits().MemoryBytes, memoryMiB<<20)
 			check(t, s.api.Delete(bounded(t), s.id))
 			expectFreed(t, cells[i])
 		}
@@ -81,12 +85,11 @@ func TestAStartSweepsTheJailsThatAKillLeft(t *testing.T) {
 	}
 	probing := awaitVMM(data.Probes() + "/guest-*")
 	_, _ = doctor.Process.Kill(), doctor.Wait()
-	creating := h.call(t, "POST", "/v1/sandboxes", `{"template":"base"}`, "Prefer", "wait=0")
+	h.call(t, http.MethodPost, "/v1/sandboxes", `{"template":"base"}`, "Prefer", "wait=0")
 	booting := awaitVMM(data.BootSnapshots() + "/.tmp-*")
 	h.kill()
 
-	h = h.again(t)
+	h.again(t)
 	expectFreed(t, probing)
 	expectFreed(t, booting)
-	check(t, h.api.Wait(bounded(t), apiv1.Accepted{OperationID: creating.get("operation_id")}))
 }

@@ -83,6 +83,8 @@ func (s *sandbox) start(ctx context.Context, verb string, args ...string) error 
 	cmd := s.runsc(ctx, slices.Concat([]string{"--panic-log=" + consoleFile, verb, "--detach", "--bundle", s.path(runFolder)}, args)...)
 	cmd.Env = []string{handoff.Cell{User: s.cell.User, OpenFiles: s.cell.Limits.OpenFiles, FileBytes: s.cell.Limits.FileBytes}.Variable()}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio[0], stdio[1], stdio[2]
+	// gVisor's kernel would keep this program's groups.
+	cmd.SysProcAttr.Credential = &syscall.Credential{}
 	// It must not go on to start a sandbox that the next server has found no trace of.
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	if err := jail.OnOwnThread(func() error {
