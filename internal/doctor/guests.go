@@ -42,12 +42,13 @@ func Runtimes(ctx context.Context, runtimes *catalog.Catalog) []Finding {
 		if v.Kind.Isolation == runtime.IsolationEmulatedVM {
 			check += "-emulated"
 		}
-		if len(v.Flaws) > 0 {
+		switch {
+		case len(v.Flaws) > 0:
 			findings = append(findings, Finding{check, Warning, fmt.Sprintf("version %s booted a guest, but its jail falls short: %s",
 				v.Parts.RuntimeVersion, v.Flaws), "install an official release; Firecracker has its seccomp filter only when built for musl"})
-		} else if v.Works() {
+		case v.Works():
 			findings = append(findings, fine(check, "version %s booted a guest in %s", v.Parts.RuntimeVersion, v.Took.Round(time.Millisecond)))
-		} else {
+		default:
 			findings = append(findings, problem(check, Warning, v.Problem))
 		}
 	}

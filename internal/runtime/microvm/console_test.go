@@ -65,7 +65,7 @@ func FuzzConsoleDetailIsShortAndPrintable(f *testing.F) {
 func TestAFloodedConsoleIsReadAtABoundedRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		readConsole(Throttle(strings.NewReader(strings.Repeat("x", consoleBurstBytes+4*consoleBytesPerSecond))))
+		_ = readConsole(Throttle(strings.NewReader(strings.Repeat("x", consoleBurstBytes+4*consoleBytesPerSecond))))
 		if took := time.Since(start).Round(time.Second); took != 4*time.Second {
 			t.Errorf("it took %s on the test's clock", took)
 		}
