@@ -1,4 +1,5 @@
-// Command hutch-runsc is the commands of gVisor's runsc that hutch uses, at the version that go.mod pins. hutch starts it; nobody runs it by hand.
+// Command hutch-runsc is the commands of gVisor's runsc that hutch uses, at the version that go.mod pins. hutch starts it;
+// nobody runs it by hand.
 package main
 
 import (

@@ -113,7 +113,7 @@ func TestAnInmateCanUseOnlyWhatItWasGiven(t *testing.T) {
 	if flawed := walls(t, cell, folder); !slices.Equal(flawed, []jail.Wall{jail.WallSeccomp}) {
 		t.Errorf("these walls have flaws: %s", flawed)
 	}
-	if mounted, err := os.ReadFile("/proc/self/mountinfo"); err != nil || strings.Contains(string(mounted), folder) {
+	if mounted, err := os.ReadFile("/proc/self/mountinfo"); err != nil || strings.Contains(string(mounted), "hutch-users") {
 		t.Errorf("the host's mounts are (%v):\n%s", err, mounted)
 	}
 }
