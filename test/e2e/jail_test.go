@@ -89,6 +89,7 @@ func TestAStartSweepsTheJailsThatAKillLeft(t *testing.T) {
 	booting := awaitVMM(data.BootSnapshots() + "/.tmp-*")
 	h.kill()
 
+	check(t, os.Remove(data.Database())) // so that the next server does not boot the template after all
 	h.again(t)
 	expectFreed(t, probing)
 	expectFreed(t, booting)
