@@ -31,9 +31,10 @@ const (
 
 // Client is safe for concurrent use.
 type Client struct {
-	base  *url.URL
-	token string
-	http  *http.Client
+	base    *url.URL
+	token   string
+	project string
+	http    *http.Client
 }
 
 // Option changes how New makes a client.
@@ -57,7 +58,7 @@ func New(address, token string, options ...Option) (*Client, error) {
 	return c, nil
 }
 
-// request is a management call. It is repeated if that is safe: for a GET, or with a key.
+// request is a management call. It is repeated if that is safe: for a GET, with a key, or if it was refused for its rate.
 type request struct {
 	method, path string
 	query        url.Values
@@ -80,8 +81,10 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 	var retries backoff
 	for reached := r.expected; ; reached = true {
 		err = c.exchange(ctx, r, body, &reply)
+		refusal, refused := errors.AsType[*apiv1.Error](err)
+		safe := r.method == http.MethodGet || r.key != "" || refused && refusal.Code == apiv1.CodeRateLimited
 		// A server that was never there is a mistake to report at once.
-		if err == nil || r.method != http.MethodGet && r.key == "" || !reached && unreachable(err) || !retries.again(ctx, err) {
+		if err == nil || !safe || !reached && unreachable(err) || !retries.again(ctx, err) {
 			return reply, err
 		}
 	}
@@ -123,6 +126,9 @@ func (c *Client) exchange(ctx context.Context, r request, body []byte, reply any
 // send returns a response only if it is a success.
 func (c *Client) send(out *http.Request, token string) (*http.Response, error) {
 	out.Header.Set("Authorization", "Bearer "+token)
+	if c.project != "" && token == c.token {
+		out.Header.Set(apiv1.HeaderProject, c.project)
+	}
 	in, err := c.http.Do(out)
 	if err != nil {
 		return nil, classify(err)

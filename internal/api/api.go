@@ -6,12 +6,14 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/google/uuid"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
@@ -84,10 +86,8 @@ func (c *call) dispatch() error {
 			allowed = append(allowed, route.method)
 			continue
 		}
-		if route.plane == Management {
-			if err := c.Control.Authenticate(c.ctx, c.bearer()); err != nil {
-				return err
-			}
+		if c.from(route.operationID); route.plane == Management {
+			return c.serveWithToken(route)
 		}
 		return route.serve(c)
 	}
@@ -95,6 +95,26 @@ func (c *call) dispatch() error {
 		return c.wrongMethod(allowed)
 	}
 	return errs.New(errs.NotFound, "there is no route %.200q: /openapi.json lists them", c.r.URL.Path)
+}
+
+// from tells control what to know the request by.
+func (c *call) from(operationID string) {
+	address, _ := netip.ParseAddrPort(c.r.RemoteAddr) // the local socket has none
+	c.ctx = control.WithOrigin(c.ctx, control.Origin{Call: operationID, RequestID: c.requestID, Address: address.Addr()})
+}
+
+// serveWithToken asks about the scope first, so that no body is read for a call that would be refused.
+func (c *call) serveWithToken(r route) (err error) {
+	ctx, leave, err := c.Control.Enter(c.ctx, c.bearer(), c.r.Header.Get(apiv1.HeaderProject))
+	if err != nil {
+		return err
+	}
+	defer func() { leave(err) }()
+	if err := c.Control.Permit(ctx, r.scope); err != nil {
+		return err
+	}
+	c.ctx = ctx
+	return r.serve(c)
 }
 
 // publicPage returns what writes a page that needs no token, or nil.

@@ -80,7 +80,7 @@ func TestTheCoreDocumentIsSPACEs(t *testing.T) {
 func TestEveryClassOfErrorHasAWording(t *testing.T) {
 	for _, class := range []errs.Class{
 		errs.Invalid, errs.TooLarge, errs.Unauthorized, errs.Forbidden, errs.NotFound, errs.Conflict, errs.KeyReused,
-		errs.Precondition, errs.Exhausted, errs.Unavailable, errs.Guest, errs.Internal,
+		errs.Precondition, errs.OverQuota, errs.RateLimited, errs.Exhausted, errs.Unavailable, errs.Guest, errs.Internal,
 	} {
 		shown, w := present(errs.New(class, "/a/path/of/the/host"))
 		if w.status < 400 || !slices.Contains(shown.Code.Values(), shown.Code) || strings.Contains(shown.Message, "/path") == (class == errs.Internal) {

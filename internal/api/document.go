@@ -35,7 +35,7 @@ func document(coreOnly bool) object {
 		"components": object{
 			"schemas": schemas,
 			"securitySchemes": object{
-				"bearerAuth": object{"type": "http", "scheme": "bearer", "description": "A management token."},
+				"bearerAuth": object{"type": "http", "scheme": "bearer", "description": "A management token, with the operation's x-scope."},
 				"streamAuth": object{"type": "http", "scheme": "bearer", "description": "A command's attach.token."},
 			},
 		},
@@ -65,6 +65,9 @@ func (r route) describe(schemas openapi.Components, keyRequired bool) object {
 			"4XX":                  object{"description": "The request was refused.", "content": failure},
 			"5XX":                  object{"description": "The request failed.", "content": failure},
 		},
+	}
+	if r.plane == Management {
+		description["x-scope"] = r.scope
 	}
 	if r.rawRequest != "" {
 		description["requestBody"] = object{"required": true, "content": object{r.rawRequest: binary}}

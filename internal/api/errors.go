@@ -9,7 +9,11 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
-const retryAfterSeconds = "2"
+const (
+	retryAfterSeconds = "2"
+	// Every limit allows at least one request a second.
+	rateRetryAfterSeconds = "1"
+)
 
 // wording is how a class of error appears to a management call, to a stream that is being opened, and in an event.
 type wording struct {
@@ -29,6 +33,8 @@ var wordings = map[errs.Class]wording{
 	errs.KeyReused:    {http.StatusConflict, apiv1.CodeIdempotencyConflict, "conflict", "backend_stream_error", false},
 	errs.Precondition: {http.StatusPreconditionFailed, apiv1.CodeFailedPrecondition, "stream_unavailable", "backend_stream_error", false},
 	errs.Exhausted:    {http.StatusServiceUnavailable, apiv1.CodeCapacityUnavailable, "service_unavailable", "session_not_ready", true},
+	errs.OverQuota:    {http.StatusTooManyRequests, apiv1.CodeQuotaExceeded, "rate_limited", "backend_stream_error", false},
+	errs.RateLimited:  {http.StatusTooManyRequests, apiv1.CodeRateLimited, "rate_limited", "session_not_ready", true},
 	errs.Unavailable:  {http.StatusServiceUnavailable, apiv1.CodeServiceUnavailable, "service_unavailable", "session_not_ready", true},
 	errs.Guest:        {http.StatusBadGateway, apiv1.CodeOperationFailed, "upstream_error", "backend_stream_error", false},
 	errs.Internal:     {http.StatusInternalServerError, apiv1.CodeInternal, "internal", "internal", true},
@@ -69,7 +75,10 @@ func present(failure *errs.Error) (*apiv1.Error, wording) {
 
 // explain logs what present hides.
 func (c *call) explain(err error) (*apiv1.Error, wording) {
-	if errors.Is(err, context.Canceled) {
+	// What fails after a token has ended does so for that reason, whatever it says.
+	if cause := context.Cause(c.ctx); errors.Is(cause, errs.Unauthorized) || errors.Is(cause, errs.Forbidden) {
+		err = cause
+	} else if errors.Is(err, context.Canceled) {
 		err = errs.New(errs.Unavailable, "the request was cut short")
 	}
 	failure := errs.From(err)
@@ -84,10 +93,12 @@ func (c *call) fail(err error) {
 	if exact, ok := errors.AsType[statusError](err); ok {
 		w.status = exact.status
 	}
-	switch w.status {
-	case http.StatusUnauthorized:
+	switch {
+	case w.code == apiv1.CodeRateLimited:
+		c.w.Header().Set("Retry-After", rateRetryAfterSeconds)
+	case w.status == http.StatusUnauthorized:
 		c.w.Header().Set("WWW-Authenticate", "Bearer")
-	case http.StatusServiceUnavailable:
+	case w.status == http.StatusServiceUnavailable:
 		c.w.Header().Set("Retry-After", retryAfterSeconds)
 	}
 	if c.plane == Streams {

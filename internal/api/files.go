@@ -20,18 +20,20 @@ const (
 var fileRoutes = slices.Concat(fileVerbRoutes, transferRoutes, fileWatchRoutes)
 
 var fileVerbRoutes = []route{
-	fileVerb("stat", "statFile", "Describe a file, and a symbolic link rather than its target.", 0, statFile),
-	fileVerb("list", "listFiles", "List a directory.", 0, listFiles),
-	fileVerb("read", "readFile", "Read a part of a file.", 0, readFile).answering(octetStream),
-	fileVerb("write", "writeFile", "Replace a file, or add to its end.", keyed|bulky, writeFile),
-	fileVerb("write_batch", "writeFiles", "Write several files.", keyed|bulky, writeFiles),
-	fileVerb("mkdir", "makeDirectory", "Make a directory.", 0, makeDirectory),
-	fileVerb("remove", "removeFile", "Remove a file or a directory.", 0, removeFile),
-	fileVerb("rename", "renameFile", "Move a file or a directory.", keyed, renameFile),
+	fileVerb("stat", "statFile", "Describe a file, and a symbolic link rather than its target.", apiv1.ScopeFilesRead, 0, statFile),
+	fileVerb("list", "listFiles", "List a directory.", apiv1.ScopeFilesRead, 0, listFiles),
+	fileVerb("read", "readFile", "Read a part of a file.", apiv1.ScopeFilesRead, 0, readFile).answering(octetStream),
+	fileVerb("write", "writeFile", "Replace a file, or add to its end.", apiv1.ScopeFilesWrite, keyed|bulky, writeFile),
+	fileVerb("write_batch", "writeFiles", "Write several files.", apiv1.ScopeFilesWrite, keyed|bulky, writeFiles),
+	fileVerb("mkdir", "makeDirectory", "Make a directory.", apiv1.ScopeFilesWrite, 0, makeDirectory),
+	fileVerb("remove", "removeFile", "Remove a file or a directory.", apiv1.ScopeFilesWrite, 0, removeFile),
+	fileVerb("rename", "renameFile", "Move a file or a directory.", apiv1.ScopeFilesWrite, keyed, renameFile),
 }
 
-func fileVerb[Request, Response any](verb, operationID, summary string, traits trait, handle func(*call, Request) (Response, error)) route {
-	return manage(http.MethodPost, filesPath+":"+verb, operationID, summary, traits, http.StatusOK, handle)
+func fileVerb[Request, Response any](
+	verb, operationID, summary string, scope apiv1.Scope, traits trait, handle func(*call, Request) (Response, error),
+) route {
+	return manage(http.MethodPost, filesPath+":"+verb, operationID, summary, scope, traits, http.StatusOK, handle)
 }
 
 func (c *call) place(access apiv1.FileAccess) control.Place {

@@ -19,14 +19,14 @@ import (
 const tarArchive = "application/x-tar"
 
 var transferRoutes = []route{
-	transfer(http.MethodPut, "upload", "uploadFile", "Replace a file with the body, which may have any size.", uploadFile,
+	transfer(http.MethodPut, "upload", "uploadFile", "Replace a file with the body, which may have any size.", apiv1.ScopeFilesWrite, uploadFile,
 		queryParameter{name: "mode", kind: "string", description: "In octal. By default a file keeps its mode, and a new one gets 644."},
 		queryParameter{name: "parents", kind: "boolean", description: "Makes missing directories."},
 	).sending(octetStream),
-	transfer(http.MethodGet, "download", "downloadFile", "Read a file of any size, or with a Range header a part of it.", downloadFile).
+	transfer(http.MethodGet, "download", "downloadFile", "Read a file of any size, or with a Range header a part of it.", apiv1.ScopeFilesRead, downloadFile).
 		answering(octetStream),
-	transfer(http.MethodPut, "upload_tree", "uploadTree", "Unpack a tar archive into a directory.", uploadTree).sending(tarArchive),
-	transfer(http.MethodGet, "download_tree", "downloadTree", "Read a directory as a tar archive.", downloadTree).answering(tarArchive),
+	transfer(http.MethodPut, "upload_tree", "uploadTree", "Unpack a tar archive into a directory.", apiv1.ScopeFilesWrite, uploadTree).sending(tarArchive),
+	transfer(http.MethodGet, "download_tree", "downloadTree", "Read a directory as a tar archive.", apiv1.ScopeFilesRead, downloadTree).answering(tarArchive),
 }
 
 // target is what a transfer's query says.
@@ -36,8 +36,10 @@ type target struct {
 	query url.Values
 }
 
-func transfer[Response any](method, verb, operationID, summary string, handle func(*call, target) (Response, error), more ...queryParameter) route {
-	return manage(method, filesPath+":"+verb, operationID, summary, 0, http.StatusOK, func(c *call, _ none) (response Response, err error) {
+func transfer[Response any](
+	method, verb, operationID, summary string, scope apiv1.Scope, handle func(*call, target) (Response, error), more ...queryParameter,
+) route {
+	return manage(method, filesPath+":"+verb, operationID, summary, scope, 0, http.StatusOK, func(c *call, _ none) (response Response, err error) {
 		// URL.Query would drop a pair that it cannot read, and the call would run as another user.
 		query, err := url.ParseQuery(c.r.URL.RawQuery)
 		if err != nil {

@@ -13,10 +13,10 @@ import (
 )
 
 var fileWatchRoutes = []route{
-	fileVerb("watch", "watchFiles", "Follow the changes to a file or a directory.", 0, watchFiles).answering(eventStream),
-	fileVerb("changes_enable", "enableFileChanges", "Remember which files change.", 0, enableChanges),
-	fileVerb("changes_disable", "disableFileChanges", "Stop remembering which files change.", 0, disableChanges),
-	fileVerb("modified", "listModifiedFiles", "List the files that have changed.", 0, listModified),
+	fileVerb("watch", "watchFiles", "Follow the changes to a file or a directory.", apiv1.ScopeFilesRead, 0, watchFiles).answering(eventStream),
+	fileVerb("changes_enable", "enableFileChanges", "Remember which files change.", apiv1.ScopeFilesWrite, 0, enableChanges),
+	fileVerb("changes_disable", "disableFileChanges", "Stop remembering which files change.", apiv1.ScopeFilesWrite, 0, disableChanges),
+	fileVerb("modified", "listModifiedFiles", "List the files that have changed.", apiv1.ScopeFilesRead, 0, listModified),
 }
 
 var errClientGone = errs.New(errs.Unavailable, "the client has stopped reading")

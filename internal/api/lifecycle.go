@@ -17,21 +17,21 @@ const cpuPeriodMicroseconds = 100_000
 
 var lifecycleRoutes = []route{
 	manage(http.MethodPost, sandboxPath+":stop", "stopSandbox", "End a sandbox's processes, and keep its files.",
-		keyed|waits, http.StatusAccepted, change(store.Stop)),
+		apiv1.ScopeManage, keyed|waits, http.StatusAccepted, change(store.Stop)),
 	manage(http.MethodPost, sandboxPath+":kill", "killSandbox", "Stop a sandbox without letting it write its caches out.",
-		keyed|waits, http.StatusAccepted, change(store.Kill)),
+		apiv1.ScopeManage, keyed|waits, http.StatusAccepted, change(store.Kill)),
 	manage(http.MethodPost, sandboxPath+":start", "startSandbox", "Make a sandbox run, from its disk if it has stopped.",
-		keyed|waits, http.StatusAccepted, change(store.Start)),
+		apiv1.ScopeManage, keyed|waits, http.StatusAccepted, change(store.Start)),
 	manage(http.MethodPost, sandboxPath+":resume", "resumeSandbox", "Make a paused sandbox run on.",
-		keyed|waits, http.StatusAccepted, change(store.Resume)),
+		apiv1.ScopeManage, keyed|waits, http.StatusAccepted, change(store.Resume)),
 	manage(http.MethodPost, sandboxPath+":restore", "restoreSandbox", "Make a suspended sandbox run on.",
-		keyed|waits, http.StatusAccepted, change(store.Restore)),
+		apiv1.ScopeManage, keyed|waits, http.StatusAccepted, change(store.Restore)),
 	manage(http.MethodPatch, sandboxPath, "updateSandbox", "Change a sandbox's name, metadata, lifetime or network policy.",
-		keyed|waits, http.StatusAccepted, updateSandbox),
+		apiv1.ScopeManage, keyed|waits, http.StatusAccepted, updateSandbox),
 	manage(http.MethodPost, sandboxPath+":set_timeout", "setSandboxTimeout", "Change the idle timeout.",
-		keyed, http.StatusOK, setTimeout),
+		apiv1.ScopeManage, keyed, http.StatusOK, setTimeout),
 	manage(http.MethodGet, sandboxPath+"/stats", "getSandboxStats", "Say what a running sandbox uses.",
-		0, http.StatusOK, getStats),
+		apiv1.ScopeRead, 0, http.StatusOK, getStats),
 }
 
 var refusedInUpdate = map[string]string{

@@ -22,9 +22,9 @@ const policyField = "network_policy"
 
 var networkRoutes = []route{
 	manage(http.MethodGet, sandboxPath+"/network-policy", "getNetworkPolicy", "Say where a sandbox may connect.",
-		0, http.StatusOK, getNetworkPolicy),
+		apiv1.ScopeRead, 0, http.StatusOK, getNetworkPolicy),
 	manage(http.MethodGet, sandboxPath+"/network-events", "listNetworkEvents", "List the gateway's latest decisions, oldest first.",
-		paged, http.StatusOK, listNetworkEvents).withQuery(
+		apiv1.ScopeRead, paged, http.StatusOK, listNetworkEvents).withQuery(
 		queryParameter{"outcome", "string", "allowed, denied, learned or failed. May be repeated.", false},
 		queryParameter{"after_seq", "integer", "Only those that have changed since the event with this seq.", false},
 	),
@@ -54,7 +54,7 @@ func (c *call) policyChangeIn() (*store.NetworkChange, error) {
 // policyInQuery takes the JSON of one, or "".
 func policyInQuery(text string) (*egress.Policy, error) {
 	var given *apiv1.NetworkPolicy
-	if err := decodeStrictly([]byte(text), &given); err != nil {
+	if err := decodeStrictly(policyField, []byte(text), &given); err != nil {
 		return nil, err
 	}
 	return egress.ParsePolicy(given, policyField)
@@ -65,20 +65,20 @@ func (c *call) decodePolicy(into any) error {
 		Policy json.RawMessage `json:"network_policy"`
 	}
 	_ = json.Unmarshal(c.body, &body) // decode has passed it
-	return decodeStrictly(body.Policy, into)
+	return decodeStrictly(policyField, body.Policy, into)
 }
 
 // decodeStrictly refuses an unknown key, since a mistyped "deny" would allow what it lists.
-func decodeStrictly(text []byte, into any) error {
+func decodeStrictly(field string, text []byte, into any) error {
 	if len(text) == 0 {
 		return nil
 	} else if err := decodeJSON(text, into); err != nil {
-		return errs.Field(policyField, "%v", err)
+		return errs.Field(field, "%v", err)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {
-		return withStatus(http.StatusUnprocessableEntity, errs.Field(policyField, "has an %.100s", strings.TrimPrefix(err.Error(), "json: ")))
+		return withStatus(http.StatusUnprocessableEntity, errs.Field(field, "has an %.100s", strings.TrimPrefix(err.Error(), "json: ")))
 	}
 	return nil
 }

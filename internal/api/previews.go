@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -44,7 +45,8 @@ func (p *Previews) cookieName() string {
 func (p *Previews) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{Handler: &Handler{Control: p.Control, Log: p.Log}, w: w, r: r, ctx: r.Context(), requestID: requestID(r), plane: Streams}
 	inQuery, otherQuery := cutParameter(r.URL.RawQuery, previewParameter)
-	session, token, err := p.authorize(r, inQuery)
+	c.from("preview")
+	session, token, err := p.authorize(c.ctx, r, inQuery)
 	if err != nil {
 		c.fail(err)
 		return
@@ -65,7 +67,7 @@ func (p *Previews) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.proxy(session, r.URL.EscapedPath(), p.hideToken, confineCookies)
 }
 
-func (p *Previews) authorize(r *http.Request, inQuery string) (session store.Command, token string, err error) {
+func (p *Previews) authorize(ctx context.Context, r *http.Request, inQuery string) (session store.Command, token string, err error) {
 	label, domain, _ := strings.Cut(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
 	if domain != p.Base.Hostname() {
 		return session, "", errs.New(errs.NotFound, "this address serves only previews, each at its session's attach.preview_url")
@@ -77,7 +79,7 @@ func (p *Previews) authorize(r *http.Request, inQuery string) (session store.Com
 	if token == "" {
 		return session, "", errs.New(errs.Unauthorized, "open the whole preview URL, with its token, or send that as %s", previewHeader)
 	}
-	session, err = p.Control.AuthorizeSession(r.Context(), strings.Replace(label, "-", "_", 1), token)
+	session, err = p.Control.AuthorizeSession(ctx, strings.Replace(label, "-", "_", 1), token)
 	if err == nil && session.Traits.Protocol != control.ProtocolHTTP {
 		err = errs.New(errs.Invalid, "the session is not of an HTTP port")
 	}

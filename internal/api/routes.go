@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"net/http"
 	"reflect"
 	"slices"
@@ -25,6 +26,7 @@ const (
 	bulky                       // takes a large body
 	subtree                     // takes any method, and any path below its own
 	mayStream                   // answers with events if asked to
+	strict                      // refuses an unknown key, since a mistyped bound would be none
 )
 
 // route is both what is served and what the OpenAPI document says.
@@ -32,6 +34,7 @@ type route struct {
 	method, path, operationID, summary string
 
 	plane             Plane
+	scope             apiv1.Scope // of a management route
 	traits            trait
 	status            int
 	request, response reflect.Type
@@ -74,39 +77,42 @@ func (r route) answering(mediaType string) route {
 // none is the request of a route that reads no body.
 type none struct{}
 
-var routes = slices.Concat(sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes)
+var routes = slices.Concat(
+	sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
+	tokenRoutes, projectRoutes,
+)
 
 var sandboxRoutes = []route{
 	manage(http.MethodPost, "/sandboxes", "createSandbox", "Create a sandbox from a template.",
-		core|keyed|waits, http.StatusAccepted, createSandbox),
+		apiv1.ScopeCreate, core|keyed|waits, http.StatusAccepted, createSandbox),
 	manage(http.MethodGet, "/sandboxes", "listSandboxes", "List sandboxes, newest first.",
-		core|paged, http.StatusOK, listSandboxes).withQuery(
+		apiv1.ScopeRead, core|paged, http.StatusOK, listSandboxes).withQuery(
 		queryParameter{name: "state", kind: "string", description: "Only those in this state. May be repeated."},
 		queryParameter{name: "metadata", kind: "string", description: "KEY=VALUE: only those that have it. May be repeated."}),
 	manage(http.MethodGet, sandboxPath, "getSandbox", "Describe a sandbox.",
-		core, http.StatusOK, getSandbox),
+		apiv1.ScopeRead, core, http.StatusOK, getSandbox),
 	manage(http.MethodDelete, sandboxPath, "deleteSandbox", "Delete a sandbox, with its files and processes.",
-		core|keyed|waits, http.StatusAccepted, change(store.Delete)),
+		apiv1.ScopeManage, core|keyed|waits, http.StatusAccepted, change(store.Delete)),
 	manage(http.MethodPost, sandboxPath+":pause", "pauseSandbox", "Stop a sandbox's processors, and keep it in memory.",
-		core|keyed|waits, http.StatusAccepted, change(store.Pause)),
+		apiv1.ScopeManage, core|keyed|waits, http.StatusAccepted, change(store.Pause)),
 	manage(http.MethodPost, sandboxPath+":suspend", "suspendSandbox", "Save a sandbox to disk, and free its memory.",
-		core|keyed|waits, http.StatusAccepted, change(store.Suspend)),
+		apiv1.ScopeManage, core|keyed|waits, http.StatusAccepted, change(store.Suspend)),
 	manage(http.MethodPost, sandboxPath+":wake", "wakeSandbox", "Make a sandbox run again.",
-		core|keyed|waits, http.StatusAccepted, wakeSandbox),
+		apiv1.ScopeManage, core|keyed|waits, http.StatusAccepted, wakeSandbox),
 	manage(http.MethodGet, "/operations/{operation_id}", "getOperation", "Describe an operation.",
-		core|waits, http.StatusOK, getOperation),
+		apiv1.ScopeRead, core|waits, http.StatusOK, getOperation),
 	manage(http.MethodPost, sandboxPath+"/commands", "createCommand", "Create a command, which starts at its first stream.",
-		core|keyed|mayStream, http.StatusCreated, createCommand),
+		apiv1.ScopeExec, core|keyed|mayStream, http.StatusCreated, createCommand),
 	manage(http.MethodGet, sandboxPath+"/processes", "listProcesses", "List the commands that run, by ID.",
-		core|paged, http.StatusOK, listProcesses),
+		apiv1.ScopeExec, core|paged, http.StatusOK, listProcesses),
 	manage(http.MethodGet, processPath, "getProcess", "Describe a command that runs, or has ended lately.",
-		core, http.StatusOK, getProcess),
+		apiv1.ScopeExec, core, http.StatusOK, getProcess),
 	manage(http.MethodPost, processPath+":signal", "signalProcess", "Send a command a signal.",
-		core, http.StatusOK, signalProcess),
+		apiv1.ScopeExec, core, http.StatusOK, signalProcess),
 	manage(http.MethodPost, processPath+":kill", "killProcess", "End a command and all that it started.",
-		core, http.StatusOK, killProcess),
+		apiv1.ScopeExec, core, http.StatusOK, killProcess),
 	manage(http.MethodPost, "/run", "run", "Run one command in a sandbox of its own.",
-		keyed|bulky, http.StatusOK, run),
+		apiv1.ScopeRun, keyed|bulky, http.StatusOK, run),
 	{
 		method: http.MethodGet, path: "/sessions/{session_id}/events", operationID: "streamSessionEvents",
 		summary: "Follow a command. Each event's data is an Event.",
@@ -117,17 +123,21 @@ var sandboxRoutes = []route{
 
 // manage makes a management route, whose handler's types are the ones that the document shows.
 func manage[Request, Response any](
-	method, path, operationID, summary string, traits trait, status int, handle func(*call, Request) (Response, error),
+	method, path, operationID, summary string, scope apiv1.Scope, traits trait, status int, handle func(*call, Request) (Response, error),
 ) route {
 	r := route{
 		method: method, path: path, operationID: operationID, summary: summary,
-		plane: Management, traits: traits, status: status,
+		plane: Management, scope: scope, traits: traits, status: status,
 		request: reflect.TypeFor[Request](), response: reflect.TypeFor[Response](),
 	}
 	r.serve = func(c *call) error {
 		var request Request
 		if err := c.decode(&request, r.bodyLimit()); err != nil {
 			return err
+		} else if r.has(strict) {
+			if err := decodeStrictly("body", bytes.TrimSpace(c.body), new(Request)); err != nil {
+				return err
+			}
 		}
 		response, err := handle(c, request)
 		if err == nil && !c.streamed {

@@ -11,10 +11,10 @@ import (
 const secretPath = "/secrets/{name}"
 
 var secretRoutes = []route{
-	manage(http.MethodGet, "/secrets", "listSecrets", "List secrets, by name.", paged, http.StatusOK, listSecrets),
-	manage(http.MethodPut, secretPath, "setSecret", "Store a secret, or give it a new value.", 0, http.StatusOK, setSecret),
-	manage(http.MethodGet, secretPath, "getSecret", "Describe a secret. No route returns its value.", 0, http.StatusOK, getSecret),
-	manage(http.MethodDelete, secretPath, "deleteSecret", "Delete a secret that no sandbox uses.", 0, http.StatusOK, deleteSecret),
+	manage(http.MethodGet, "/secrets", "listSecrets", "List secrets, by name.", apiv1.ScopeSecretsRead, paged, http.StatusOK, listSecrets),
+	manage(http.MethodPut, secretPath, "setSecret", "Store a secret, or give it a new value.", apiv1.ScopeSecretsWrite, 0, http.StatusOK, setSecret),
+	manage(http.MethodGet, secretPath, "getSecret", "Describe a secret. No route returns its value.", apiv1.ScopeSecretsRead, 0, http.StatusOK, getSecret),
+	manage(http.MethodDelete, secretPath, "deleteSecret", "Delete a secret that no sandbox uses.", apiv1.ScopeSecretsWrite, 0, http.StatusOK, deleteSecret),
 }
 
 func listSecrets(c *call, _ none) (apiv1.Page[apiv1.Secret], error) {

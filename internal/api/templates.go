@@ -19,16 +19,16 @@ const templatePath = "/templates/{name}"
 
 var templateRoutes = []route{
 	manage(http.MethodGet, "/templates", "listTemplates", "List templates, by name.",
-		paged, http.StatusOK, listTemplates),
+		apiv1.ScopeTemplatesRead, paged, http.StatusOK, listTemplates),
 	manage(http.MethodGet, templatePath, "getTemplate", "Describe a name, or one of its tags or digests.",
-		0, http.StatusOK, getTemplate),
+		apiv1.ScopeTemplatesRead, 0, http.StatusOK, getTemplate),
 	manage(http.MethodDelete, templatePath, "deleteTemplate", "Remove a name, or one of its tags or digests, unless it is in use.",
-		0, http.StatusOK, deleteTemplate),
+		apiv1.ScopeTemplatesWrite, 0, http.StatusOK, deleteTemplate),
 	manage(http.MethodPost, templatePath+":import", "importTemplate", "Make a template from an image in a registry.",
-		0, http.StatusOK, importTemplate),
+		apiv1.ScopeTemplatesWrite, 0, http.StatusOK, importTemplate),
 	manage(http.MethodPost, templatePath+":upload", "uploadTemplate",
 		"Make a template from a tar of an OCI layout, of `docker save`, or of a root file system.",
-		0, http.StatusOK, uploadTemplate).sending("application/x-tar").withQuery(
+		apiv1.ScopeTemplatesWrite, 0, http.StatusOK, uploadTemplate).sending("application/x-tar").withQuery(
 		queryParameter{name: "source", kind: "string", description: "Recorded as the archive's name."},
 		queryParameter{name: "image", kind: "string", description: "Selects one of several images in the archive."},
 		queryParameter{name: "start", kind: "string", description: "The start command, as a JSON array."},
@@ -36,9 +36,9 @@ var templateRoutes = []route{
 		queryParameter{name: "ready_timeout", kind: "string", description: "A duration such as 30s."},
 	),
 	manage(http.MethodPost, templatePath+":tag", "tagTemplate", "Point a name or a tag at a template.",
-		0, http.StatusOK, tagTemplate),
+		apiv1.ScopeTemplatesWrite, 0, http.StatusOK, tagTemplate),
 	manage(http.MethodPost, "/templates:prune", "pruneTemplates", "Remove all that has neither a tag nor a sandbox.",
-		0, http.StatusOK, pruneTemplates),
+		apiv1.ScopeTemplatesWrite, 0, http.StatusOK, pruneTemplates),
 }
 
 func (c *call) templateReference() string {
@@ -47,11 +47,15 @@ func (c *call) templateReference() string {
 }
 
 func listTemplates(c *call, _ none) (apiv1.Page[apiv1.Template], error) {
-	return list(c, c.Control.Templates, func(t control.NamedTemplate) (string, apiv1.Template) { return t.Name, presentTemplate(t) })
+	return list(c,
+		func(after string, limit int) ([]control.NamedTemplate, bool, error) {
+			return c.Control.Templates(c.ctx, after, limit)
+		},
+		func(t control.NamedTemplate) (string, apiv1.Template) { return t.Name, presentTemplate(t) })
 }
 
 func getTemplate(c *call, _ none) (apiv1.Template, error) {
-	t, err := c.Control.Template(c.templateReference())
+	t, err := c.Control.Template(c.ctx, c.templateReference())
 	return presentTemplate(t), err
 }
 
@@ -66,7 +70,7 @@ func pruneTemplates(c *call, _ none) (apiv1.TemplateCleanup, error) {
 }
 
 func tagTemplate(c *call, r apiv1.TagTemplateRequest) (apiv1.Template, error) {
-	t, err := c.Control.TagTemplate(c.templateReference(), r.Source)
+	t, err := c.Control.TagTemplate(c.ctx, c.templateReference(), r.Source)
 	return presentTemplate(t), err
 }
 

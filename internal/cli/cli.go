@@ -37,7 +37,7 @@ func (e exitError) Error() string { return fmt.Sprintf("exit code %d", e.code) }
 
 // globals are the settings that every command has.
 type globals struct {
-	data, url, firecracker string
+	data, url, project, firecracker string
 }
 
 // Main runs the program, and returns its exit code.
@@ -76,8 +76,9 @@ func newRoot(hasDash bool) *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVar(&g.data, "data", datadir.Default, "the data folder")
 	flags.StringVar(&g.url, "url", "", "a server to use, with the token in HUTCH_TOKEN, rather than the data folder's")
+	flags.StringVar(&g.project, "project", "", "the project for the admin token to act in")
 	flags.StringVar(&g.firecracker, "firecracker", "", "the Firecracker program")
-	asSettings(flags, "data", "url", "firecracker")
+	asSettings(flags, "data", "url", "project", "firecracker")
 	root.AddCommand(
 		runCommand(&g, hasDash), createCommand(&g), execCommand(&g, hasDash), lsCommand(&g), inspectCommand(&g),
 		rmCommand(&g), pauseCommand(&g), suspendCommand(&g), wakeCommand(&g),
@@ -85,6 +86,7 @@ func newRoot(hasDash bool) *cobra.Command {
 		shellCommand(&g), attachCommand(&g), psCommand(&g), forwardCommand(&g), previewCommand(&g),
 		networkCommand(&g), secretCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
+	root.AddCommand(tokenCommand(&g), projectCommand(&g))
 	root.AddCommand(slices.Concat(fileCommands(&g), templateCommands(&g))...)
 	return root
 }

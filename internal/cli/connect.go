@@ -18,6 +18,14 @@ import (
 
 // connect returns a client of the server at --url, or else of the data folder's, which it starts if none runs.
 func (g *globals) connect(ctx context.Context) (*client.Client, error) {
+	api, err := g.findServer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return api.In(g.project), nil
+}
+
+func (g *globals) findServer(ctx context.Context) (*client.Client, error) {
 	data, err := datadir.At(g.data)
 	if err != nil {
 		return nil, err

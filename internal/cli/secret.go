@@ -71,15 +71,6 @@ func readValue(ctx context.Context) (string, error) {
 }
 
 func secretLsCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List secrets, without their values", Args: takes(0, 0)}
-	asJSON := command.Flags().Bool("json", false, "print a JSON array")
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		api, err := g.connect(command.Context())
-		if err != nil {
-			return err
-		}
-		return printList(api.Secrets(command.Context()), *asJSON, []string{"NAME", "SET", "PLACEHOLDER"},
-			func(s apiv1.Secret) []string { return []string{s.Name, localTime(&s.UpdatedAt), s.Placeholder} })
-	}
-	return command
+	return listing(g, "List secrets, without their values", (*client.Client).Secrets, []string{"NAME", "SET", "PLACEHOLDER"},
+		func(s apiv1.Secret) []string { return []string{s.Name, localTime(&s.UpdatedAt), s.Placeholder} })
 }

@@ -29,6 +29,9 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.NetworkConfig, "network-config", "", "the gateway's settings; by default network.toml in the data folder")
 	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
 	asSettings(flags, "network-config", "secrets-key")
+	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,
+		"the limit of the admin token, of each session, and of each project whose quota has none")
+	asSettings(flags, "requests-per-second")
 	addTemplateSettings(flags, &o.Control.Templates)
 	flags.Lookup("on-demand").Hidden = true
 	asSettings(flags, "listen", "data-listen", "data-url", "preview-listen", "preview-url", "tls-cert", "tls-key", "insecure-http", "default-idle-timeout", "linger")

@@ -5,15 +5,17 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/build"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
-	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/oci"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -73,6 +75,7 @@ func (r BuildRequest) check() error {
 // Build is one that is ready to run.
 type Build struct {
 	control *Control
+	who     *caller
 	request BuildRequest
 	steps   *build.Build
 	endTurn func()
@@ -80,10 +83,14 @@ type Build struct {
 
 // PrepareBuild reads a context, which is a tar, and checks its Dockerfile. Unless it fails, the caller must close the build.
 func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archive io.Reader) (*Build, error) {
-	if err := request.check(); err != nil {
+	who, err := permit(ctx, apiv1.ScopeTemplatesWrite)
+	if err := firstError(err, request.check()); err != nil {
 		return nil, err
 	}
-	if err := c.admitPolicy(ctx, request.Sandbox.Network, "network_policy"); err != nil {
+	_, err = who.sizeFor(request.Sandbox.size())
+	if err := firstError(
+		who.mayCreate(), who.mayChangeTemplate(request.Name), err, c.admitPolicy(ctx, who, request.Sandbox.Network, "network_policy"),
+	); err != nil {
 		return nil, err
 	}
 	// A build that happens to need no sandbox must not make a wrong runtime look right.
@@ -96,8 +103,8 @@ func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archiv
 	if err != nil {
 		return nil, err
 	}
-	b := &Build{control: c, request: request, endTurn: endTurn}
-	host := build.Host{Store: c.node.Templates(), Dir: c.node.BuildFolder(), Base: c.resolveBase, Start: b.startSandbox}
+	b := &Build{control: c, who: who, request: request, endTurn: endTurn}
+	host := build.Host{Store: c.templatesOf(who), Dir: c.buildFolder(who.project.ID), Base: b.resolveBase, Start: b.startSandbox}
 	if b.steps, err = build.Prepare(ctx, host, request.Request, archive); err != nil {
 		endTurn()
 		return nil, err
@@ -134,7 +141,20 @@ func (b *Build) Run(ctx context.Context, report func(build.Event)) (image.Templa
 		return image.Template{}, err
 	}
 	c.log.Info("built a template", "name", b.request.Name, "template", t.Digest, "took", time.Since(began).Round(time.Millisecond))
-	return t, c.node.Templates().Tag(b.request.Name, t.Digest)
+	return t, c.templatesOf(b.who).Tag(b.request.Name, t.Digest)
+}
+
+// resolveBase finds what a FROM names: a template that the caller may use, or else an image in a registry.
+func (b *Build) resolveBase(ctx context.Context, reference string) (image.Template, error) {
+	c := b.control
+	if c.options.Templates.RequirePinned && !strings.Contains(reference, "@") {
+		return image.Template{}, oci.Unpinned(reference)
+	}
+	t, err := c.resolveTemplate(b.who, "FROM", reference)
+	if errors.Is(err, errs.NotFound) || errors.Is(err, errs.Invalid) {
+		return c.pull(ctx, b.who, reference, c.importOptions(b.who))
+	}
+	return t, err
 }
 
 func (b *Build) startSandbox(ctx context.Context, t image.Template) (_ build.Sandbox, err error) {
@@ -173,32 +193,11 @@ func (b *Build) connect(ctx context.Context, id string, online bool) (build.Conn
 
 // recordSandbox is create, for a template that has no name. The sandbox is never idle.
 func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Operation, error) {
-	c, r := b.control, b.request.Sandbox
-	kind, err := c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
+	settings, err := b.control.machineFor(ctx, b.who, b.request.Sandbox)
 	if err != nil {
 		return store.Operation{}, err
 	}
-	asked := runtime.Size{VCPU: orZero(r.VCPU), MemoryMiB: orZero(r.MemoryMiB), DiskMiB: orZero(r.DiskMiB)}
-	op := newOperation(sandboxID.new(), store.Create, store.OperationOptions{})
-	op.State, op.StartedAt = store.OperationRunning, op.CreatedAt
-	sandbox := store.Sandbox{
-		ID: op.SandboxID, Condition: store.Condition{State: store.Creating}, CreatedAt: op.CreatedAt, UpdatedAt: op.CreatedAt,
-		Settings: store.Settings{
-			Metadata: map[string]any{"hutch.build": b.request.Name},
-			Template: t.Digest, TemplateDigest: t.Digest, Runtime: kind, Requested: asked,
-			Size: runtime.Size{
-				VCPU:      cmp.Or(asked.VCPU, defaultSize.VCPU),
-				MemoryMiB: cmp.Or(asked.MemoryMiB, defaultSize.MemoryMiB),
-				DiskMiB:   cmp.Or(asked.DiskMiB, defaultSize.DiskMiB),
-			},
-			Lifetime: store.Lifetime{Ephemeral: true}, Network: r.Network,
-		},
-	}
-	c.track(sandbox)
-	if err := c.store.AddSandbox(ctx, sandbox, op, nil); err != nil {
-		c.withEntry(sandbox.ID, c.forget)
-		return op, err
-	}
-	c.kick(sandbox.ID)
-	return op, nil
+	settings.Metadata, settings.Lifetime.Ephemeral = map[string]any{"hutch.build": b.request.Name}, true
+	settings.Template, settings.TemplateDigest = t.Digest, t.Digest
+	return b.control.addSandbox(ctx, b.who, settings, nil)
 }

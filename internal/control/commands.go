@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -76,11 +77,15 @@ func (r CommandRequest) launchIn(sandbox store.Sandbox) wire.Command {
 func (c *Control) CreateCommand(
 	ctx context.Context, key, sandbox string, request CommandRequest,
 ) (command store.Command, token string, err error) {
-	if err := request.check(); err != nil {
+	who, err := permit(ctx, apiv1.ScopeExec)
+	if err := firstError(err, request.check()); err != nil {
 		return command, "", err
 	}
-	defer c.useForCommand(sandbox)()
-	command, token, err = c.createSession(ctx, "command", key, sandbox, request, streamTokenLifetime, func(s store.Sandbox) store.Command {
+	// A sandbox that is gone may yet have a repeat to answer. One that is not the caller's must not count as used.
+	if _, err := c.usable(ctx, who, sandbox); err == nil {
+		defer c.useForCommand(sandbox)()
+	}
+	command, token, err = c.createSession(ctx, who, "command", key, sandbox, request, streamTokenLifetime, func(s store.Sandbox) store.Command {
 		launch := request.launchIn(s)
 		return store.Command{
 			ID: launch.ID, Progress: store.Progress{Launch: &launch}, Traits: store.Traits{Terminal: launch.Terminal != nil},

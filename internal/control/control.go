@@ -3,6 +3,9 @@
 // The store is the truth. A request only records an operation; one worker for each sandbox then performs its operations
 // in order, and is alone in writing its state. So whatever a dead server left unfinished, the next one finishes.
 //
+// A front door passes each request's token to Enter, and the context that it gets to every other method. Each of those checks
+// for itself that the caller may make the call, and refuses a context that Enter did not give.
+//
 // Control.mu guards every entry, and is never held across a call to the store or the node.
 package control
 
@@ -33,6 +36,8 @@ type Options struct {
 	IdleTimeout time.Duration
 	Templates   TemplateOptions
 	Vault       *secret.Vault
+	// RequestsPerSecond is for the admin token, for each session, and for each project whose quota has none. Zero is the default.
+	RequestsPerSecond uint32
 }
 
 // Control is safe for concurrent use.
@@ -48,9 +53,11 @@ type Control struct {
 	workers  sync.WaitGroup
 	chores   sync.WaitGroup
 
-	starting  keyedMutex
-	templates templateState
-	builds    buildState
+	starting       keyedMutex
+	templates      templateState
+	builds         buildState
+	visits         visitSet
+	rates, guesses rateLimits
 
 	mu      sync.Mutex
 	closing bool
@@ -66,7 +73,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	}
 	recorded := map[string]node.Record{}
 	for before, more := "", true; more; {
-		page, err := records.Sandboxes(ctx, before, loadBatch)
+		page, err := records.Sandboxes(ctx, store.AllProjects, before, loadBatch)
 		if err != nil {
 			return nil, err
 		}

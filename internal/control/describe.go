@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
@@ -13,10 +14,7 @@ import (
 
 // Sandbox describes one. That does not count as using it.
 func (c *Control) Sandbox(ctx context.Context, id string) (Sandbox, error) {
-	if err := sandboxID.check("sandbox_id", id); err != nil {
-		return Sandbox{}, err
-	}
-	record, err := c.store.Sandbox(ctx, id)
+	_, record, err := c.permitOn(ctx, apiv1.ScopeRead, id)
 	return c.describe(record), err
 }
 
@@ -26,6 +24,7 @@ type Filter struct {
 	// Metadata is compared as text, so "1" matches the integer too.
 	Metadata map[string]string
 
+	id     string
 	secret string // that its policy names
 }
 
@@ -35,13 +34,23 @@ func (f Filter) matches(s store.Sandbox) bool {
 			return false
 		}
 	}
-	return (len(f.States) == 0 || slices.Contains(f.States, s.State)) && (f.secret == "" || s.Policy().Uses(f.secret))
+	return (f.id == "" || f.id == s.ID) &&
+		(len(f.States) == 0 || slices.Contains(f.States, s.State)) && (f.secret == "" || s.Policy().Uses(f.secret))
 }
 
 // Sandboxes lists those older than beforeID, or all, newest first.
 func (c *Control) Sandboxes(ctx context.Context, filter Filter, beforeID string, limit int) (page []Sandbox, more bool, err error) {
+	who, err := permit(ctx, apiv1.ScopeRead)
+	if err != nil {
+		return nil, false, err
+	}
+	filter.id = who.token.Grant.SandboxID
+	return c.findSandboxes(ctx, who.project.ID, filter, beforeID, limit)
+}
+
+func (c *Control) findSandboxes(ctx context.Context, project string, filter Filter, beforeID string, limit int) (page []Sandbox, more bool, err error) {
 	for batch := limit + 1; ; batch = max(batch, loadBatch) {
-		records, err := c.store.Sandboxes(ctx, beforeID, batch)
+		records, err := c.store.Sandboxes(ctx, project, beforeID, batch)
 		for _, record := range records {
 			if beforeID = record.ID; filter.matches(record) && len(page) == limit {
 				return page, true, nil

@@ -3,6 +3,7 @@ package control
 import (
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -19,10 +20,11 @@ const (
 
 // entry is what this server knows of a sandbox beyond its record.
 type entry struct {
-	id       string
-	lifetime store.Lifetime
-	state    store.State // as of the worker's last rest
-	orphaned bool
+	id, project string
+	size        runtime.Size
+	lifetime    store.Lifetime
+	state       store.State // as of the worker's last rest
+	orphaned    bool
 
 	busy    bool // the worker runs
 	again   bool // and has more to look at
@@ -32,11 +34,13 @@ type entry struct {
 	timer              *time.Timer
 }
 
+// track needs the lock, once there are workers.
 func (c *Control) track(sandbox store.Sandbox) *entry {
-	e := &entry{id: sandbox.ID, lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{})}
+	e := &entry{
+		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size,
+		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}),
+	}
 	e.touch()
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.entries[e.id] = e
 	return e
 }

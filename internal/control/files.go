@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/wire"
@@ -49,34 +50,39 @@ func checkUTF8(field, text string) error {
 	return nil
 }
 
-// locate checks a place, and fills in its defaults.
-func (c *Control) locate(ctx context.Context, place Place, path string) (wire.File, error) {
-	if err := place.check(); err != nil {
-		return wire.File{}, err
-	}
-	sandbox, err := c.store.Sandbox(ctx, place.Sandbox)
-	return wire.File{Path: path, Dir: cmp.Or(place.Dir, sandbox.WorkDir), User: cmp.Or(place.User, sandbox.User)}, err
+// site is a place that the caller has been found to be allowed in, with its defaults filled in.
+type site struct {
+	Place
+	who *caller
 }
 
-// onFile makes a call that is safe to repeat.
-func (c *Control) onFile(ctx context.Context, place Place, path string, call func(context.Context, *guest.Client, wire.File) error) error {
-	defer c.use(place.Sandbox)()
-	file, err := c.locate(ctx, place, path)
-	if err != nil {
-		return err
+// locate gives a site, unless the caller is not allowed there or one of the request's checks has failed.
+func (c *Control) locate(ctx context.Context, scope apiv1.Scope, place Place, checks ...error) (site, error) {
+	if err := firstError(c.Permit(ctx, scope), firstError(checks...), place.check()); err != nil {
+		return site{}, err
 	}
+	who, sandbox, err := c.permitOn(ctx, scope, place.Sandbox)
+	return site{Place{place.Sandbox, cmp.Or(place.User, sandbox.User), cmp.Or(place.Dir, sandbox.WorkDir)}, who}, err
+}
+
+func (s site) file(path string) wire.File { return wire.File{Path: path, Dir: s.Dir, User: s.User} }
+
+// onFile makes a call that is safe to repeat.
+func (c *Control) onFile(ctx context.Context, at site, path string, call func(context.Context, *guest.Client, wire.File) error) error {
+	defer c.use(at.Sandbox)()
 	ctx, cancel := context.WithTimeoutCause(ctx, fileCallTimeout,
 		errs.New(errs.Guest, "the sandbox did not finish the call within %s", fileCallTimeout))
 	defer cancel()
-	return c.persist(ctx, place.Sandbox, wakeOrRefuse, func(agent *guest.Client) error { return call(ctx, agent, file) })
+	return c.persist(ctx, at.Sandbox, wakeOrRefuse, func(agent *guest.Client) error { return call(ctx, agent, at.file(path)) })
 }
 
 // StatFile describes a file, and a symbolic link rather than its target.
 func (c *Control) StatFile(ctx context.Context, place Place, path string) (info wire.FileInfo, err error) {
-	if err := checkFilePath("path", path); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, checkFilePath("path", path))
+	if err != nil {
 		return info, err
 	}
-	err = c.onFile(ctx, place, path, func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
+	err = c.onFile(ctx, at, path, func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
 		info, err = agent.Stat(ctx, file)
 		return err
 	})
@@ -85,12 +91,11 @@ func (c *Control) StatFile(ctx context.Context, place Place, path string) (info 
 
 // ListFiles describes what is in a directory, and says whether it left some out. A depth of 0 is 1.
 func (c *Control) ListFiles(ctx context.Context, place Place, path string, depth int) (entries []wire.FileInfo, truncated bool, err error) {
-	if depth < 0 {
-		return nil, false, errs.Field("depth", "must not be negative")
-	} else if err := checkFilePath("path", path); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, checkNotNegative("depth", int64(depth)), checkFilePath("path", path))
+	if err != nil {
 		return nil, false, err
 	}
-	err = c.onFile(ctx, place, path, func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
+	err = c.onFile(ctx, at, path, func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
 		entries, truncated, err = agent.List(ctx, file, min(depth, maxListDepth))
 		return err
 	})
@@ -99,17 +104,16 @@ func (c *Control) ListFiles(ctx context.Context, place Place, path string, depth
 
 // ReadFile returns up to length bytes of a file.
 func (c *Control) ReadFile(ctx context.Context, place Place, path string, offset int64, length *int) (content []byte, err error) {
-	switch {
-	case length == nil:
-		return nil, errs.Field("length", "is required")
-	case offset < 0:
-		return nil, errs.Field("offset", "must not be negative")
+	lengthErr := checkRange("length", length, 0, maxInlineBytes)
+	if length == nil {
+		lengthErr = errs.Field("length", "is required")
 	}
-	if err := firstError(checkFilePath("path", path), checkRange("length", length, 0, maxInlineBytes)); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, lengthErr, checkNotNegative("offset", offset), checkFilePath("path", path))
+	if err != nil {
 		return nil, err
 	}
 	span := wire.Span{Offset: offset, Length: new(int64(*length))}
-	err = c.onFile(ctx, place, path, func(ctx context.Context, agent *guest.Client, file wire.File) error {
+	err = c.onFile(ctx, at, path, func(ctx context.Context, agent *guest.Client, file wire.File) error {
 		return agent.Get(ctx, file, span, func(_ wire.FileInfo, data io.Reader) (err error) {
 			content, err = io.ReadAll(data)
 			return err
@@ -136,14 +140,23 @@ func (w FileWrite) check(prefix string) error {
 
 // WriteFile makes all of a write, or none of it. With parents it makes missing directories.
 func (c *Control) WriteFile(ctx context.Context, key string, place Place, write FileWrite, parents bool) error {
-	if err := firstError(write.check(""), checkInline("data_base64", len(write.Content))); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, write.check(""), checkInline("data_base64", len(write.Content)))
+	if err != nil {
 		return err
 	}
-	return c.writeFiles(ctx, "write", key, place, []FileWrite{write}, parents)
+	return c.writeFiles(ctx, "write", key, at, []FileWrite{write}, parents)
 }
 
 // WriteFiles makes writes in order, and stops at the first that fails. A repeat with the same key goes on from there.
 func (c *Control) WriteFiles(ctx context.Context, key string, place Place, writes []FileWrite, parents bool) error {
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checkWrites(writes))
+	if err != nil {
+		return err
+	}
+	return c.writeFiles(ctx, "write_batch", key, at, writes, parents)
+}
+
+func checkWrites(writes []FileWrite) error {
 	if len(writes) > maxBatchEntries {
 		return errs.Field("entries", "has %d entries, and the limit is %d", len(writes), maxBatchEntries)
 	}
@@ -154,10 +167,7 @@ func (c *Control) WriteFiles(ctx context.Context, key string, place Place, write
 		}
 		total += len(write.Content)
 	}
-	if err := checkInline("entries", total); err != nil {
-		return err
-	}
-	return c.writeFiles(ctx, "write_batch", key, place, writes, parents)
+	return checkInline("entries", total)
 }
 
 func checkInline(field string, size int) error {
@@ -168,10 +178,10 @@ func checkInline(field string, size int) error {
 	return nil
 }
 
-func (c *Control) writeFiles(ctx context.Context, verb, key string, place Place, writes []FileWrite, parents bool) error {
-	return fileKeys.with(ctx, verb, key, []any{place, writes, parents}, func(name string) error {
+func (c *Control) writeFiles(ctx context.Context, verb, key string, at site, writes []FileWrite, parents bool) error {
+	return fileKeys.with(ctx, at.who.keyScope(verb), key, []any{at.Place, writes, parents}, func(name string) error {
 		written := 0
-		return c.onFile(ctx, place, "", func(ctx context.Context, agent *guest.Client, file wire.File) error {
+		return c.onFile(ctx, at, "", func(ctx context.Context, agent *guest.Client, file wire.File) error {
 			for ; written < len(writes); written++ {
 				write := writes[written]
 				file.Path = write.Path
@@ -187,32 +197,35 @@ func (c *Control) writeFiles(ctx context.Context, verb, key string, place Place,
 
 // MakeDirectory makes a directory. With parents it also makes those above, and is content with one that exists.
 func (c *Control) MakeDirectory(ctx context.Context, place Place, path string, parents bool) error {
-	if err := checkFilePath("path", path); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checkFilePath("path", path))
+	if err != nil {
 		return err
 	}
-	return c.changeFile(ctx, wire.OpMkdir, "", place, path, wire.FilesRequest{Parents: parents})
+	return c.changeFile(ctx, wire.OpMkdir, "", at, path, wire.FilesRequest{Parents: parents})
 }
 
 // RemoveFile removes a file or an empty directory, or with recursive a whole tree.
 func (c *Control) RemoveFile(ctx context.Context, place Place, path string, recursive bool) error {
-	if err := checkFilePath("path", path); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checkFilePath("path", path))
+	if err != nil {
 		return err
 	}
-	return c.changeFile(ctx, wire.OpRemove, "", place, path, wire.FilesRequest{Recursive: recursive})
+	return c.changeFile(ctx, wire.OpRemove, "", at, path, wire.FilesRequest{Recursive: recursive})
 }
 
 // RenameFile moves a file or a directory within its file system, in place of what is there.
 func (c *Control) RenameFile(ctx context.Context, key string, place Place, oldPath, newPath string) error {
-	if err := firstError(checkFilePath("old_path", oldPath), checkFilePath("new_path", newPath)); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checkFilePath("old_path", oldPath), checkFilePath("new_path", newPath))
+	if err != nil {
 		return err
 	}
-	return c.changeFile(ctx, wire.OpRename, key, place, oldPath, wire.FilesRequest{NewPath: newPath})
+	return c.changeFile(ctx, wire.OpRename, key, at, oldPath, wire.FilesRequest{NewPath: newPath})
 }
 
-func (c *Control) changeFile(ctx context.Context, op wire.Op, key string, place Place, path string, options wire.FilesRequest) error {
-	return fileKeys.with(ctx, string(op), key, []any{place, path, options}, func(name string) error {
+func (c *Control) changeFile(ctx context.Context, op wire.Op, key string, at site, path string, options wire.FilesRequest) error {
+	return fileKeys.with(ctx, at.who.keyScope(string(op)), key, []any{at.Place, path, options}, func(name string) error {
 		options.Once = name
-		return c.onFile(ctx, place, path, func(ctx context.Context, agent *guest.Client, file wire.File) error {
+		return c.onFile(ctx, at, path, func(ctx context.Context, agent *guest.Client, file wire.File) error {
 			return agent.ChangeFile(ctx, op, file, options)
 		})
 	})

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/wire"
@@ -29,20 +30,17 @@ var defaultExcludes = []string{".git", "node_modules", "__pycache__", ".venv", "
 // WatchFiles passes handle each change at a path, until ctx ends, handle fails, or the directory goes away. It calls begun
 // when it starts to watch, and again after each pause of the sandbox, around which changes may have been missed.
 func (c *Control) WatchFiles(ctx context.Context, place Place, path string, recursive bool, begun func(), handle func(wire.FileEvent) error) error {
-	if err := checkFilePath("path", path); err != nil {
-		return err
-	}
-	defer c.use(place.Sandbox)()
-	file, err := c.locate(ctx, place, path)
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, checkFilePath("path", path))
 	if err != nil {
 		return err
 	}
+	defer c.use(place.Sandbox)()
 	for policy := wakeOrRefuse; ; policy = keepWaiting {
 		agent, err := c.reach(ctx, place.Sandbox, policy)
 		if err != nil {
 			return err
 		}
-		if err := agent.Watch(ctx, file, recursive, begun, handle); !errors.Is(err, guest.ErrDisconnected) {
+		if err := agent.Watch(ctx, at.file(path), recursive, begun, handle); !errors.Is(err, guest.ErrDisconnected) {
 			return err
 		}
 		select {
@@ -63,13 +61,14 @@ func (c *Control) TrackChanges(ctx context.Context, place Place, tracking wire.T
 	for i, root := range tracking.Roots {
 		checks = append(checks, checkFilePath(fmt.Sprintf("roots[%d]", i), root))
 	}
-	if err := firstError(checks...); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checks...)
+	if err != nil {
 		return state, err
 	}
 	if withDefaults {
 		tracking.Exclude = slices.Concat(tracking.Exclude, defaultExcludes)
 	}
-	err = c.onFile(ctx, place, "", func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
+	err = c.onFile(ctx, at, "", func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
 		state, err = agent.Track(ctx, file, tracking)
 		return err
 	})
@@ -95,7 +94,11 @@ func checkGlobs(field string, globs []string) error {
 
 // UntrackChanges ends the tracking, if there is any, and forgets what it found.
 func (c *Control) UntrackChanges(ctx context.Context, place Place) error {
-	return c.changeFile(ctx, wire.OpUntrack, "", place, "", wire.FilesRequest{})
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place)
+	if err != nil {
+		return err
+	}
+	return c.changeFile(ctx, wire.OpUntrack, "", at, "", wire.FilesRequest{})
 }
 
 // ModifiedQuery narrows the tracked changes down. Each part that is given applies.
@@ -115,7 +118,8 @@ type Modified struct {
 // ModifiedFiles lists the tracked files that have changed, the oldest change first.
 func (c *Control) ModifiedFiles(ctx context.Context, place Place, query ModifiedQuery) (found Modified, err error) {
 	after, err := parseChangesCursor(query.Cursor)
-	if err := firstError(err, checkRange("window_seconds", query.WindowSeconds, 0, math.MaxInt32)); err != nil {
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, err, checkRange("window_seconds", query.WindowSeconds, 0, math.MaxInt32))
+	if err != nil {
 		return found, err
 	}
 	var sinceUnixNano int64
@@ -125,7 +129,7 @@ func (c *Control) ModifiedFiles(ctx context.Context, place Place, query Modified
 	if query.WindowSeconds != nil {
 		sinceUnixNano = max(sinceUnixNano, time.Now().Add(-time.Duration(*query.WindowSeconds)*time.Second).UnixNano())
 	}
-	err = c.onFile(ctx, place, "", func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
+	err = c.onFile(ctx, at, "", func(ctx context.Context, agent *guest.Client, file wire.File) (err error) {
 		found.State, found.Files, err = agent.Modified(ctx, file, after, sinceUnixNano)
 		return err
 	})

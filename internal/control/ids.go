@@ -17,6 +17,8 @@ const (
 	processID   idKind = "proc_"
 	terminalID  idKind = "term_"
 	portID      idKind = "port_"
+	projectID   idKind = "prj_"
+	tokenID     idKind = "tok_"
 )
 
 const uuidLength = 36

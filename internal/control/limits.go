@@ -64,6 +64,13 @@ func checkRange(field string, value *int, low, high int) error {
 	return nil
 }
 
+func checkNotNegative(field string, value int64) error {
+	if value < 0 {
+		return errs.Field(field, "must not be negative")
+	}
+	return nil
+}
+
 // checkDuration lets 0 pass, as "not given".
 func checkDuration(field string, d time.Duration) error {
 	if d < 0 || d > maxDuration {

@@ -10,14 +10,16 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
-// admitPolicy checks one, if it is given, against the operator's settings. It fills in the names of secrets that it has by ID.
-func (c *Control) admitPolicy(ctx context.Context, policy *egress.Policy, field string) error {
+// admitPolicy checks one, if it is given, against the token's bounds and the operator's settings.
+// It fills in the names of secrets that it has by ID.
+func (c *Control) admitPolicy(ctx context.Context, who *caller, policy *egress.Policy, field string) error {
 	if policy == nil {
 		return nil
 	}
@@ -26,28 +28,32 @@ func (c *Control) admitPolicy(ctx context.Context, policy *egress.Policy, field 
 		at := fmt.Sprintf("%s.network_credential_rules[%d]", field, i)
 		for j := range rule.Headers {
 			header := &rule.Headers[j]
-			checks = append(checks, c.findSecret(ctx, fmt.Sprintf("%s.credential_header_bindings[%d]", at, j), &header.Secret, header.SecretID))
+			checks = append(checks, c.findSecret(ctx, who, fmt.Sprintf("%s.credential_header_bindings[%d]", at, j), &header.Secret, header.SecretID))
 		}
 		for j := range rule.Swaps {
-			checks = append(checks, c.findSecret(ctx, fmt.Sprintf("%s.placeholder_bindings[%d]", at, j), &rule.Swaps[j].Secret, ""))
+			checks = append(checks, c.findSecret(ctx, who, fmt.Sprintf("%s.placeholder_bindings[%d]", at, j), &rule.Swaps[j].Secret, ""))
 		}
 	}
 	return firstError(checks...)
 }
 
-func (c *Control) findSecret(ctx context.Context, binding string, name *string, id string) error {
+func (c *Control) findSecret(ctx context.Context, who *caller, binding string, name *string, id string) error {
 	field := binding + ".secret"
-	if id != "" {
+	if err := who.require(apiv1.ScopeSecretsUse); err != nil {
+		return err
+	} else if id != "" {
 		if field = binding + ".credential_reference_id"; uuid.Validate(id) != nil {
 			return errs.Field(field, "must be a secret's ID, which is a UUID")
 		}
-	} else if err := checkSecretName(field, *name); err != nil {
+	} else if err := who.mayUseSecret(field, *name); err != nil {
 		return err
 	}
-	record, err := c.store.Secret(ctx, cmp.Or(id, *name))
+	record, err := c.store.Secret(ctx, who.project.ID, cmp.Or(id, *name))
 	switch {
 	case errors.Is(err, errs.NotFound):
 		return errs.Field(field, "%v: store it with `hutch secret set`", err)
+	case err == nil && !within(who.token.Grant.Secrets, record.Name):
+		return beyond(field, "the token may not use that secret")
 	case err == nil && *name != "" && *name != record.Name:
 		return errs.Field(field, "is the ID of %s, and not of the secret that is named beside it", record.Name)
 	}

@@ -3,12 +3,14 @@ package control
 import (
 	"context"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
-func newOperation(sandboxID string, action store.Action, options store.OperationOptions) store.Operation {
+func newOperation(sandbox store.Sandbox, action store.Action, options store.OperationOptions) store.Operation {
 	return store.Operation{
-		ID: operationID.new(), SandboxID: sandboxID, Action: action, Options: options,
+		ID: operationID.new(), ProjectID: sandbox.ProjectID, SandboxID: sandbox.ID, Action: action, Options: options,
 		State: store.OperationQueued, CreatedAt: store.Now(),
 	}
 }
@@ -17,23 +19,30 @@ func newOperation(sandboxID string, action store.Action, options store.Operation
 func (c *Control) Change(
 	ctx context.Context, key, id string, action store.Action, options store.OperationOptions,
 ) (store.Operation, error) {
-	return c.enqueue(ctx, key, id, options, action, options)
+	who, err := permit(ctx, apiv1.ScopeManage)
+	if err != nil {
+		return store.Operation{}, err
+	} else if action == store.Create || action == store.Update {
+		return store.Operation{}, errs.Field("action", "%s has a call of its own, which checks its settings", action)
+	}
+	return c.enqueue(ctx, who, key, id, options, action, options)
 }
 
 // enqueue knows a repeat by its request, from which the options may follow differently each time.
 func (c *Control) enqueue(
-	ctx context.Context, key, id string, request any, action store.Action, options store.OperationOptions,
+	ctx context.Context, who *caller, key, id string, request any, action store.Action, options store.OperationOptions,
 ) (store.Operation, error) {
-	if err := sandboxID.check("sandbox_id", id); err != nil {
+	if err := who.mayName(id); err != nil {
 		return store.Operation{}, err
 	}
-	opID, _, err := c.once(ctx, string(action), key, []any{id, request}, func(claim *store.Key) (string, error) {
-		op := newOperation(id, action, options)
-		if err := c.store.AddOperation(ctx, op, claim); err != nil {
+	opID, _, err := c.once(ctx, who.keyScope(string(action)), key, []any{id, request}, func(claim *store.Key) (string, error) {
+		// Only here, since the repeat of a delete is answered once the sandbox is gone.
+		sandbox, err := c.usable(ctx, who, id)
+		if err != nil {
 			return "", err
 		}
-		c.kick(id)
-		return op.ID, nil
+		op := newOperation(sandbox, action, options)
+		return op.ID, c.queue(ctx, op, claim)
 	})
 	if err != nil {
 		return store.Operation{}, err
@@ -41,15 +50,28 @@ func (c *Control) enqueue(
 	return c.store.Operation(context.WithoutCancel(ctx), opID)
 }
 
-// Operation describes one.
-func (c *Control) Operation(ctx context.Context, id string) (store.Operation, error) {
-	if err := operationID.check("operation_id", id); err != nil {
-		return store.Operation{}, err
+func (c *Control) queue(ctx context.Context, op store.Operation, claim *store.Key) error {
+	err := c.store.AddOperation(ctx, op, claim)
+	if err == nil {
+		c.kick(op.SandboxID)
 	}
-	return c.store.Operation(ctx, id)
+	return err
 }
 
-// Await returns an operation once it has ended. If ctx ends first, it returns the latest that it saw, with an error.
+// Operation describes one.
+func (c *Control) Operation(ctx context.Context, id string) (store.Operation, error) {
+	who, err := permit(ctx, apiv1.ScopeRead)
+	if err := firstError(err, operationID.check("operation_id", id)); err != nil {
+		return store.Operation{}, err
+	}
+	op, err := c.store.Operation(ctx, id)
+	if err == nil && !who.sees(op.ProjectID, op.SandboxID) {
+		return store.Operation{}, hidden("operation", id)
+	}
+	return op, err
+}
+
+// Await returns an operation, which another call has given, once it has ended. If ctx ends first, it returns the latest that it saw, with an error.
 func (c *Control) Await(ctx context.Context, op store.Operation) (store.Operation, error) {
 	for !op.Done() {
 		changed, _, closing := c.watch(op.SandboxID)

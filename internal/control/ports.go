@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -34,7 +35,8 @@ type PortRequest struct {
 // CreatePortSession returns a session and its token. key is as for CreateCommand.
 func (c *Control) CreatePortSession(ctx context.Context, key, sandbox string, r PortRequest) (store.Command, string, error) {
 	r.Protocol, r.ExpiresIn = cmp.Or(r.Protocol, ProtocolHTTP), cmp.Or(r.ExpiresIn, defaultPortTokenLifetime)
-	switch err := checkRange("port", &r.Port, 1, math.MaxUint16); {
+	who, err := permit(ctx, apiv1.ScopeExec)
+	switch err := firstError(err, checkRange("port", &r.Port, 1, math.MaxUint16)); {
 	case err != nil:
 		return store.Command{}, "", err
 	case r.Protocol != ProtocolHTTP && r.Protocol != ProtocolTCP:
@@ -42,7 +44,7 @@ func (c *Control) CreatePortSession(ctx context.Context, key, sandbox string, r 
 	case r.ExpiresIn < 0 || r.ExpiresIn > maxPortTokenLifetime:
 		return store.Command{}, "", errs.Field("expires_in", "must be 7 days at most")
 	}
-	return c.createSession(ctx, "port", key, sandbox, r, r.ExpiresIn, func(store.Sandbox) store.Command {
+	return c.createSession(ctx, who, "port", key, sandbox, r, r.ExpiresIn, func(store.Sandbox) store.Command {
 		return store.Command{ID: portID.new(), Traits: store.Traits{Port: uint16(r.Port), Protocol: r.Protocol}}
 	})
 }
@@ -59,14 +61,19 @@ func (p *PortConn) Close() error {
 	return p.Conn.Close()
 }
 
-// DialPort connects to a session's port. The connection ends with ctx, and when the session is revoked.
+// DialPort connects to the port of a session that AuthorizeSession gave. The connection ends with ctx, with the session, and
+// with the token that made it.
 func (c *Control) DialPort(ctx context.Context, session store.Command) (_ *PortConn, err error) {
 	if session.Traits.Port == 0 {
 		return nil, errs.New(errs.Invalid, "the session is a command's, not a port's")
 	}
+	ctx, leave, err := c.visitSession(ctx, session)
+	if err != nil {
+		return nil, err
+	}
 	ctx, _, letGo := c.hold(ctx, session.ID)
 	endUse := c.use(session.SandboxID)
-	conn := &PortConn{release: sync.OnceFunc(func() { letGo(); endUse() })}
+	conn := &PortConn{release: sync.OnceFunc(func() { letGo(); endUse(); leave() })}
 	// Read again now that it is held, so that no revocation falls in between.
 	if session, err = c.store.Command(ctx, session.ID); err == nil && session.State == store.CommandRevoked {
 		err = errRevoked

@@ -3,12 +3,16 @@ package control
 import (
 	"context"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
 // Processes lists a sandbox's running commands whose IDs sort after afterID.
 func (c *Control) Processes(ctx context.Context, sandbox, afterID string, limit int) (page []wire.Process, more bool, err error) {
+	if _, _, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox); err != nil {
+		return nil, false, err
+	}
 	err = c.withGuest(ctx, sandbox, func(agent *guest.Client) error {
 		page, more, err = agent.Processes(ctx, afterID, limit)
 		return err
@@ -27,7 +31,7 @@ func (c *Control) Process(ctx context.Context, sandbox, id string) (process wire
 
 // Signal signals a command's process, or its process group as a terminal would.
 func (c *Control) Signal(ctx context.Context, sandbox, id string, number int, toGroup bool) error {
-	if err := checkRange("signal", &number, 1, maxSignal); err != nil {
+	if err := firstError(c.Permit(ctx, apiv1.ScopeExec), checkRange("signal", &number, 1, maxSignal)); err != nil {
 		return err
 	}
 	return c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error { return agent.Signal(ctx, id, number, toGroup) })
@@ -39,16 +43,15 @@ func (c *Control) Kill(ctx context.Context, sandbox, id string) error {
 }
 
 func (c *Control) withProcess(ctx context.Context, sandbox, id string, call func(*guest.Client) error) error {
-	if err := checkSessionID("process_id", id); err != nil {
+	if err := firstError(c.Permit(ctx, apiv1.ScopeExec), checkSessionID("process_id", id)); err != nil {
+		return err
+	} else if _, _, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox); err != nil {
 		return err
 	}
 	return c.withGuest(ctx, sandbox, call)
 }
 
 func (c *Control) withGuest(ctx context.Context, sandbox string, call func(*guest.Client) error) error {
-	if err := sandboxID.check("sandbox_id", sandbox); err != nil {
-		return err
-	}
 	defer c.use(sandbox)()
 	agent, err := c.reach(ctx, sandbox, wakeOrRefuse)
 	if err != nil {

@@ -44,7 +44,7 @@ func (c *Control) reach(ctx context.Context, id string, policy ifAsleep) (*guest
 				return agent, err
 			}
 		case policy != refuse && policy != keepWaiting && wakesFor(sandbox, policy == wakeForCommand):
-			if err := c.wakeForUse(ctx, id); err != nil {
+			if err := c.wakeForUse(ctx, sandbox); err != nil {
 				return nil, err
 			}
 			continue
@@ -57,9 +57,9 @@ func (c *Control) reach(ctx context.Context, id string, policy ifAsleep) (*guest
 	}
 }
 
-func (c *Control) wakeForUse(ctx context.Context, id string) error {
-	op, err := c.Change(ctx, "", id, store.Wake, store.OperationOptions{Cause: causeUse})
-	if err != nil {
+func (c *Control) wakeForUse(ctx context.Context, sandbox store.Sandbox) error {
+	op := newOperation(sandbox, store.Wake, store.OperationOptions{Cause: causeUse})
+	if err := c.queue(ctx, op, nil); err != nil {
 		return err
 	}
 	return c.complete(ctx, op)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
@@ -88,11 +89,14 @@ func checkPath(field, path string) error {
 // Run creates a sandbox, runs a command in it and deletes it, however the run ends. A key makes sure that the command
 // runs once at most: the result is not kept, so a repeat is refused.
 func (c *Control) Run(ctx context.Context, key string, request RunRequest) (RunResult, error) {
-	if err := request.check(); err != nil {
+	who, err := permit(ctx, apiv1.ScopeRun)
+	if err := firstError(err, request.check()); err != nil {
+		return RunResult{}, err
+	} else if err := who.mayCreate(); err != nil {
 		return RunResult{}, err
 	}
-	opID, repeat, err := c.once(ctx, "run", key, request, func(claim *store.Key) (string, error) {
-		return c.create(ctx, request.Sandbox, true, claim)
+	opID, repeat, err := c.once(ctx, who.keyScope("run"), key, request, func(claim *store.Key) (string, error) {
+		return c.create(ctx, who, request.Sandbox, true, claim)
 	})
 	if err != nil {
 		return RunResult{}, err
@@ -113,7 +117,7 @@ func (c *Control) Run(ctx context.Context, key string, request RunRequest) (RunR
 	ctx, cancel := context.WithTimeoutCause(ctx, request.Command.Timeout+runOverhead,
 		errs.New(errs.Guest, "the sandbox did not finish the run within %s of its timeout", runOverhead))
 	defer cancel()
-	return c.runIn(ctx, create.SandboxID, request)
+	return c.runIn(ctx, who, create.SandboxID, request)
 }
 
 // discard leaves the delete to the worker, which also retries a write that fails.
@@ -129,8 +133,8 @@ func (c *Control) discard(ctx context.Context, id string) {
 	}
 }
 
-func (c *Control) runIn(ctx context.Context, id string, request RunRequest) (result RunResult, err error) {
-	if result.Sandbox, err = c.store.Sandbox(ctx, id); err != nil {
+func (c *Control) runIn(ctx context.Context, who *caller, id string, request RunRequest) (result RunResult, err error) {
+	if result.Sandbox, err = c.usable(ctx, who, id); err != nil {
 		return result, err
 	}
 	launch := request.Command.launchIn(result.Sandbox)

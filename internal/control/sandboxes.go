@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
@@ -56,11 +57,14 @@ func (r SandboxRequest) check() error {
 
 // Create records a sandbox, and returns the operation that makes it. key is for idempotency, and may be empty.
 func (c *Control) Create(ctx context.Context, key string, request SandboxRequest) (store.Operation, error) {
-	if err := request.check(); err != nil {
+	who, err := permit(ctx, apiv1.ScopeCreate)
+	if err := firstError(err, request.check()); err != nil {
+		return store.Operation{}, err
+	} else if err := who.mayCreate(); err != nil {
 		return store.Operation{}, err
 	}
-	id, _, err := c.once(ctx, string(store.Create), key, request, func(claim *store.Key) (string, error) {
-		return c.create(ctx, request, false, claim)
+	id, _, err := c.once(ctx, who.keyScope(string(store.Create)), key, request, func(claim *store.Key) (string, error) {
+		return c.create(ctx, who, request, false, claim)
 	})
 	if err != nil {
 		return store.Operation{}, err
@@ -68,56 +72,58 @@ func (c *Control) Create(ctx context.Context, key string, request SandboxRequest
 	return c.store.Operation(context.WithoutCancel(ctx), id)
 }
 
-func (c *Control) create(ctx context.Context, request SandboxRequest, ephemeral bool, claim *store.Key) (opID string, err error) {
+func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, ephemeral bool, claim *store.Key) (opID string, err error) {
 	defer c.holdTemplates()()
-	settings, err := c.resolve(ctx, request)
+	if err := c.admitPolicy(ctx, who, r.Network, "network_policy"); err != nil {
+		return "", err
+	}
+	template, err := c.resolveTemplate(who, "template", r.Template)
 	if err != nil {
 		return "", err
 	}
-	settings.Lifetime.Ephemeral = ephemeral
-	op := newOperation(sandboxID.new(), store.Create, store.OperationOptions{})
-	// Nothing can be ahead of it, which saves a write.
-	op.State, op.StartedAt = store.OperationRunning, op.CreatedAt
-	sandbox := store.Sandbox{
-		ID: op.SandboxID, Settings: settings, Condition: store.Condition{State: store.Creating},
-		CreatedAt: op.CreatedAt, UpdatedAt: op.CreatedAt,
-	}
-	// Tracked first, so that whoever finds the record can wait on it.
-	c.track(sandbox)
-	if err := c.store.AddSandbox(ctx, sandbox, op, claim); err != nil {
-		c.withEntry(sandbox.ID, c.forget)
+	settings, err := c.machineFor(ctx, who, r)
+	if err != nil {
 		return "", err
 	}
-	c.kick(sandbox.ID)
-	return op.ID, nil
+	settings.Name, settings.Metadata, settings.NoNewPrivileges = r.Name, r.Metadata, r.NoNewPrivileges
+	settings.Template, settings.TemplateDigest = r.Template, template.Digest
+	settings.User, settings.WorkDir, settings.Env = template.Config.User, template.Config.WorkDir, overlay(template.Config.Env, r.Env)
+	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle), Ephemeral: ephemeral}
+	op, err := c.addSandbox(ctx, who, settings, claim)
+	return op.ID, err
 }
 
-func (c *Control) resolve(ctx context.Context, r SandboxRequest) (store.Settings, error) {
-	if err := c.admitPolicy(ctx, r.Network, "network_policy"); err != nil {
-		return store.Settings{}, err
+// machineFor gives the settings that a build's sandbox has too.
+func (c *Control) machineFor(ctx context.Context, who *caller, r SandboxRequest) (s store.Settings, err error) {
+	s = store.Settings{Network: r.Network, Requested: r.size()}
+	if s.Size, err = who.sizeFor(s.Requested); err == nil {
+		s.Runtime, err = c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
 	}
-	template, err := c.node.ResolveTemplate(r.Template)
-	if err != nil {
-		return store.Settings{}, err
+	return s, err
+}
+
+// size has 0 for what is left to the default.
+func (r SandboxRequest) size() runtime.Size {
+	return runtime.Size{VCPU: orZero(r.VCPU), MemoryMiB: orZero(r.MemoryMiB), DiskMiB: orZero(r.DiskMiB)}
+}
+
+// addSandbox records one within its project's quota, and returns the operation that makes it.
+func (c *Control) addSandbox(ctx context.Context, who *caller, settings store.Settings, claim *store.Key) (store.Operation, error) {
+	sandbox := store.Sandbox{ID: sandboxID.new(), ProjectID: who.project.ID, Settings: settings, Condition: store.Condition{State: store.Creating}}
+	op := newOperation(sandbox, store.Create, store.OperationOptions{})
+	// Nothing can be ahead of it, which saves a write.
+	op.State, op.StartedAt = store.OperationRunning, op.CreatedAt
+	sandbox.CreatedAt, sandbox.UpdatedAt = op.CreatedAt, op.CreatedAt
+	// Tracked first, so that whoever finds the record can wait on it.
+	if err := c.trackWithin(who.project.Quota, sandbox); err != nil {
+		return op, err
 	}
-	kind, err := c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
-	if err != nil {
-		return store.Settings{}, err
+	if err := c.store.AddSandbox(ctx, sandbox, op, claim); err != nil {
+		c.withEntry(sandbox.ID, c.forget)
+		return op, err
 	}
-	asked := runtime.Size{VCPU: orZero(r.VCPU), MemoryMiB: orZero(r.MemoryMiB), DiskMiB: orZero(r.DiskMiB)}
-	return store.Settings{
-		Name: r.Name, Metadata: r.Metadata,
-		Template: r.Template, TemplateDigest: template.Digest, Runtime: kind,
-		Requested: asked,
-		Size: runtime.Size{
-			VCPU:      cmp.Or(asked.VCPU, defaultSize.VCPU),
-			MemoryMiB: cmp.Or(asked.MemoryMiB, defaultSize.MemoryMiB),
-			DiskMiB:   cmp.Or(asked.DiskMiB, defaultSize.DiskMiB),
-		},
-		User: template.Config.User, WorkDir: template.Config.WorkDir, Env: overlay(template.Config.Env, r.Env),
-		NoNewPrivileges: r.NoNewPrivileges, Network: r.Network,
-		Lifetime: store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle)},
-	}, nil
+	c.kick(sandbox.ID)
+	return op, nil
 }
 
 func deadlineAfter(lifetime time.Duration) time.Time {

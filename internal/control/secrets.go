@@ -2,12 +2,14 @@ package control
 
 import (
 	"context"
+	"path"
 	"regexp"
 	"strings"
 
 	"github.com/google/uuid"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -33,52 +35,86 @@ func checkSecretName(field, name string) error {
 // SecretValues returns the only way to a secret's value. It is for the gateway.
 func SecretValues(records *store.Store, vault *secret.Vault) func(ctx context.Context, name string) (string, error) {
 	return func(ctx context.Context, name string) (string, error) {
-		record, err := records.Secret(ctx, name)
+		record, err := records.Secret(ctx, store.DefaultProject, name)
 		if err != nil {
 			return "", err
 		}
-		return vault.Open(record.Name, record.Sealed)
+		return vault.Open(sealedAs(record.ProjectID, record.Name), record.Sealed)
 	}
+}
+
+// sealedAs keeps a value from opening in another project.
+func sealedAs(project, name string) string { return path.Join(ownerOf(project), name) }
+
+// permitOnSecret takes a name that is within the token's bounds, whether or not a secret has it.
+func permitOnSecret(ctx context.Context, scope apiv1.Scope, name string) (*caller, error) {
+	who, err := permit(ctx, scope)
+	if err != nil {
+		return nil, err
+	}
+	return who, who.mayUseSecret("name", name)
 }
 
 // SetSecret stores a value, which the next request of every sandbox then gets.
 func (c *Control) SetSecret(ctx context.Context, name, value string) (store.Secret, error) {
-	if err := checkSecretName("name", name); err != nil {
+	who, err := permitOnSecret(ctx, apiv1.ScopeSecretsWrite, name)
+	if err != nil {
 		return store.Secret{}, err
-	} else if len(value) < minSecretBytes || len(value) > maxSecretBytes {
+	}
+	if len(value) < minSecretBytes || len(value) > maxSecretBytes {
 		return store.Secret{}, errs.Field("value", "must have %d to %d bytes", minSecretBytes, maxSecretBytes)
 	} else if !httpguts.ValidHeaderFieldValue(value) || strings.TrimSpace(value) != value {
 		return store.Secret{}, errs.Field("value", "must fit a header: one line, with no control character, and no space at either end")
 	}
-	sealed, err := c.options.Vault.Seal(name, value)
+	sealed, err := c.options.Vault.Seal(sealedAs(who.project.ID, name), value)
 	if err != nil {
 		return store.Secret{}, err
 	}
 	now := store.Now()
-	return c.store.SetSecret(ctx, store.Secret{ID: uuid.NewString(), Name: name, Sealed: sealed, CreatedAt: now, UpdatedAt: now})
+	return c.store.SetSecret(ctx, store.Secret{ID: uuid.NewString(), ProjectID: who.project.ID, Name: name, Sealed: sealed, CreatedAt: now, UpdatedAt: now})
 }
 
 // Secret describes one.
 func (c *Control) Secret(ctx context.Context, name string) (store.Secret, error) {
-	if err := checkSecretName("name", name); err != nil {
+	who, err := permitOnSecret(ctx, apiv1.ScopeSecretsRead, name)
+	if err != nil {
 		return store.Secret{}, err
 	}
-	return c.store.Secret(ctx, name)
+	return c.store.Secret(ctx, who.project.ID, name)
 }
 
 // Secrets lists those whose names sort after one.
 func (c *Control) Secrets(ctx context.Context, afterName string, limit int) (page []store.Secret, more bool, err error) {
-	page, err = c.store.Secrets(ctx, afterName, limit+1)
-	return page[:min(len(page), limit)], len(page) > limit, err
+	who, err := permit(ctx, apiv1.ScopeSecretsRead)
+	for more = true; err == nil && more && len(page) <= limit; {
+		var batch []store.Secret
+		batch, err = c.store.Secrets(ctx, who.project.ID, afterName, loadBatch)
+		for _, record := range batch {
+			if afterName = record.Name; within(who.token.Grant.Secrets, record.Name) {
+				page = append(page, record)
+			}
+		}
+		more = len(batch) == loadBatch
+	}
+	return firstOf(page, limit, err)
+}
+
+// firstOf makes a page from a list that was asked for with one item more.
+func firstOf[Item any](items []Item, limit int, err error) (page []Item, more bool, _ error) {
+	return items[:min(len(items), limit)], len(items) > limit, err
 }
 
 // RemoveSecret refuses while a sandbox's policy names it.
 func (c *Control) RemoveSecret(ctx context.Context, name string) (store.Secret, error) {
-	record, err := c.Secret(ctx, name)
+	who, err := permitOnSecret(ctx, apiv1.ScopeSecretsWrite, name)
+	if err != nil {
+		return store.Secret{}, err
+	}
+	record, err := c.store.Secret(ctx, who.project.ID, name)
 	if err != nil {
 		return record, err
 	}
-	users, _, err := c.Sandboxes(ctx, Filter{secret: name}, "", 1)
+	users, _, err := c.findSandboxes(ctx, who.project.ID, Filter{secret: name}, "", 1)
 	if err != nil {
 		return record, err
 	} else if len(users) > 0 {

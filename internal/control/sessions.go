@@ -2,10 +2,12 @@ package control
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -17,45 +19,50 @@ var errRevoked = errs.New(errs.NotFound, "the session, or its sandbox, was delet
 
 // createSession records a session with a new token, or gives the one that the key made before a new token.
 func (c *Control) createSession(
-	ctx context.Context, scope, key, sandbox string, request any, tokenLifetime time.Duration, describe func(store.Sandbox) store.Command,
+	ctx context.Context, who *caller, scope, key, sandbox string, request any, tokenLifetime time.Duration,
+	describe func(store.Sandbox) store.Command,
 ) (session store.Command, token string, err error) {
-	if err := sandboxID.check("sandbox_id", sandbox); err != nil {
+	if err := who.mayName(sandbox); err != nil {
 		return session, "", err
 	}
 	token = newToken(streamPrefix)
-	id, repeat, err := c.once(ctx, scope, key, []any{sandbox, request}, func(claim *store.Key) (string, error) {
-		record, err := c.admitSession(ctx, sandbox)
+	id, repeat, err := c.once(ctx, who.keyScope(scope), key, []any{sandbox, request}, func(claim *store.Key) (string, error) {
+		record, err := c.admitSession(ctx, who, sandbox)
 		if err != nil {
 			return "", err
 		}
 		session = describe(record)
 		session.SandboxID, session.State, session.CreatedAt = sandbox, store.CommandPending, store.Now()
-		session.TokenHash, session.TokenExpiresAt, session.UpdatedAt = hash(token), session.CreatedAt.Add(tokenLifetime), session.CreatedAt
+		session.TokenHash, session.TokenExpiresAt, session.UpdatedAt = hash(token), who.expiryAfter(tokenLifetime), session.CreatedAt
+		session.ProjectID, session.IssuerID = record.ProjectID, who.token.ID
 		return session.ID, c.store.AddCommand(ctx, session, claim)
 	})
 	if err != nil || !repeat {
 		return session, token, err
 	}
-	return c.renew(ctx, id, tokenLifetime)
+	if _, err := c.usable(ctx, who, sandbox); err != nil && !errors.Is(err, errs.NotFound) {
+		return session, "", err
+	}
+	return c.renew(ctx, who, id, tokenLifetime)
 }
 
 // admitSession takes a sandbox that runs, or may by the time of the first attach.
-func (c *Control) admitSession(ctx context.Context, id string) (store.Sandbox, error) {
+func (c *Control) admitSession(ctx context.Context, who *caller, id string) (store.Sandbox, error) {
 	// In this order: a wake that ends in between shows in the record.
 	_, pending, err := c.store.NextOperation(ctx, id)
 	if err != nil {
 		return store.Sandbox{}, err
 	}
-	sandbox, err := c.store.Sandbox(ctx, id)
+	sandbox, err := c.usable(ctx, who, id)
 	if err == nil && (sandbox.State == store.Deleting || atRest(sandbox) && !wakesFor(sandbox, true) && !pending) {
 		err = notRunning(id, sandbox.Condition)
 	}
 	return sandbox, err
 }
 
-func (c *Control) renew(ctx context.Context, id string, lifetime time.Duration) (store.Command, string, error) {
+func (c *Control) renew(ctx context.Context, who *caller, id string, lifetime time.Duration) (store.Command, string, error) {
 	token := newToken(streamPrefix)
-	if err := c.store.SetCommandToken(ctx, id, hash(token), store.Now().Add(lifetime)); err != nil {
+	if err := c.store.SetCommandToken(ctx, id, who.token.ID, hash(token), who.expiryAfter(lifetime)); err != nil {
 		return store.Command{}, "", err
 	}
 	session, err := c.store.Command(ctx, id)
@@ -67,27 +74,31 @@ func (c *Control) renew(ctx context.Context, id string, lifetime time.Duration) 
 
 // RenewSession returns a new token in place of a session's old one.
 func (c *Control) RenewSession(ctx context.Context, sandbox, id string) (session store.Command, token string, err error) {
-	if session, err = c.Session(ctx, sandbox, id); err != nil {
+	who, session, err := c.permitOnSession(ctx, sandbox, id)
+	if err != nil {
 		return session, "", err
 	} else if session.Traits.Port != 0 {
-		return c.renew(ctx, id, defaultPortTokenLifetime)
+		return c.renew(ctx, who, id, defaultPortTokenLifetime)
 	}
-	return c.renew(ctx, id, streamTokenLifetime)
+	return c.renew(ctx, who, id, streamTokenLifetime)
 }
 
 // Session describes one of a sandbox's.
 func (c *Control) Session(ctx context.Context, sandbox, id string) (store.Command, error) {
-	if err := firstError(sandboxID.check("sandbox_id", sandbox), checkSessionID("session_id", id)); err != nil {
-		return store.Command{}, err
-	}
-	if _, err := c.store.Sandbox(ctx, sandbox); err != nil {
-		return store.Command{}, err
+	_, session, err := c.permitOnSession(ctx, sandbox, id)
+	return session, err
+}
+
+func (c *Control) permitOnSession(ctx context.Context, sandbox, id string) (*caller, store.Command, error) {
+	who, _, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox)
+	if err := firstError(err, checkSessionID("session_id", id)); err != nil {
+		return nil, store.Command{}, err
 	}
 	session, err := c.store.Command(ctx, id)
 	if err == nil && session.SandboxID != sandbox {
-		return store.Command{}, errs.New(errs.NotFound, "the sandbox has no session %s", id).With("resource", "session")
+		return nil, store.Command{}, hidden("session", id)
 	}
-	return session, err
+	return who, session, err
 }
 
 // The kinds of session.
@@ -102,10 +113,10 @@ var sessionIDs = map[string]idKind{"": "", KindProcess: processID, KindTerminal:
 // Sessions lists a sandbox's by ID: those of one kind, or all.
 func (c *Control) Sessions(ctx context.Context, sandbox, kind, afterID string, limit int) (page []store.Command, more bool, err error) {
 	prefix, known := sessionIDs[kind]
-	if !known {
-		return nil, false, errs.Field("kind", "must be process, terminal or port")
-	} else if _, err := c.Sandbox(ctx, sandbox); err != nil {
+	if _, _, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox); err != nil {
 		return nil, false, err
+	} else if !known {
+		return nil, false, errs.Field("kind", "must be process, terminal or port")
 	}
 	page, err = c.store.Commands(ctx, sandbox, max(afterID, string(prefix)), limit+1)
 	page = slices.DeleteFunc(page, func(s store.Command) bool { return !strings.HasPrefix(s.ID, string(prefix)) })
@@ -122,29 +133,6 @@ func (c *Control) RevokeSession(ctx context.Context, sandbox, id string) (store.
 	}
 	c.endHolders(id, nil, errRevoked)
 	return c.store.Command(ctx, id)
-}
-
-// AuthorizeSession returns the session that the token opens.
-func (c *Control) AuthorizeSession(ctx context.Context, id, token string) (store.Command, error) {
-	if !strings.HasPrefix(token, streamPrefix) {
-		return store.Command{}, errs.New(errs.Unauthorized, "a session needs its own token: send its attach.token as the bearer")
-	}
-	if err := checkSessionID("session_id", id); err != nil {
-		return store.Command{}, err
-	}
-	session, err := c.store.Command(ctx, id)
-	switch {
-	case err != nil:
-		return store.Command{}, err
-	case session.TokenHash != hash(token):
-		return store.Command{}, errs.New(errs.Unauthorized, "the token is not this session's, or a newer one has replaced it")
-	case session.State == store.CommandRevoked:
-		return store.Command{}, errRevoked
-	case time.Now().After(session.TokenExpiresAt):
-		return store.Command{}, errs.New(errs.Unauthorized, "the token has expired: POST to the session's :attach for a new one").
-			With("reason", "token_expired")
-	}
-	return session, nil
 }
 
 // holder is an open connection of a session.

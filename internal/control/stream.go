@@ -61,12 +61,17 @@ type Stream struct {
 
 // OpenStream starts a command if this is its first stream, and follows its output after afterSeq. It ends any earlier
 // stream, whose client may be gone without a word and would hold the command back. A command that is started by a stream
-// without input has none.
+// without input has none. The command is one that AuthorizeSession or CreateCommand gave.
 func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSeq uint64, withInput bool) (_ *Stream, err error) {
 	if command.Traits.Port != 0 {
 		return nil, errs.New(errs.Invalid, "a port's session has no stream: use its attach.url")
 	}
+	ctx, leave, err := c.visitSession(ctx, command)
+	if err != nil {
+		return nil, err
+	}
 	s := c.newStream(ctx, command.SandboxID, command.ID, afterSeq)
+	context.AfterFunc(s.ctx, leave)
 	defer func() {
 		if err != nil {
 			s.Close()

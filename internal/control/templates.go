@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/node"
@@ -83,53 +84,60 @@ func (r ImportRequest) check() error {
 
 // ImportTemplate names a template only once all of it is stored and checked.
 func (c *Control) ImportTemplate(ctx context.Context, r ImportRequest) (NamedTemplate, error) {
-	if err := r.check(); err != nil {
+	who, err := permit(ctx, apiv1.ScopeTemplatesWrite)
+	if err := firstError(err, r.check()); err != nil {
+		return NamedTemplate{}, err
+	} else if err := who.mayChangeTemplate(r.Target); err != nil {
 		return NamedTemplate{}, err
 	}
 	select {
 	case c.templates.imports <- struct{}{}:
 		defer func() { <-c.templates.imports }()
 	case <-ctx.Done():
-		return NamedTemplate{}, ctx.Err()
+		return NamedTemplate{}, context.Cause(ctx)
 	}
 	defer c.holdTemplates()()
-	options := c.pullOptions()
-	options.Credentials, options.Configure = r.Credentials, r.configure
+	options := c.importOptions(who)
+	options.Credentials, options.Configure = cmp.Or(r.Credentials, options.Credentials), r.configure
 	options.RequirePinned = options.RequirePinned || r.RequirePinned
 	var t image.Template
-	var err error
 	if r.Archive != nil {
-		t, err = oci.Import(ctx, c.node.Templates(), r.Archive, oci.Upload{Name: r.Source, Image: r.Select}, options)
+		t, err = oci.Import(ctx, c.templatesOf(who), r.Archive, oci.Upload{Name: r.Source, Image: r.Select}, options)
 	} else {
-		t, err = oci.Pull(ctx, c.node.Templates(), r.Source, options)
+		t, err = c.pull(ctx, who, r.Source, options)
 	}
 	if err != nil {
 		return NamedTemplate{}, err
 	}
 	c.log.Info("imported a template", "name", r.Target, "template", t.Digest, "source", r.Source)
-	return c.tag(r.Target, t)
+	return c.tag(who, r.Target, t)
 }
 
 // TagTemplate points a name or name:tag at what source refers to.
-func (c *Control) TagTemplate(target, source string) (NamedTemplate, error) {
-	if source == "" {
+func (c *Control) TagTemplate(ctx context.Context, target, source string) (NamedTemplate, error) {
+	who, err := permit(ctx, apiv1.ScopeTemplatesWrite)
+	if err != nil {
+		return NamedTemplate{}, err
+	} else if source == "" {
 		return NamedTemplate{}, errs.Field("source", "is required")
+	} else if err := who.mayChangeTemplate(target); err != nil {
+		return NamedTemplate{}, err
 	}
 	defer c.holdTemplates()()
-	t, err := c.node.ResolveTemplate(source)
+	t, err := c.resolveTemplate(who, "source", source)
 	if err != nil {
 		return NamedTemplate{}, err
 	}
-	return c.tag(target, t)
+	return c.tag(who, target, t)
 }
 
 // tag describes that one tag, even if another request has moved it since.
-func (c *Control) tag(target string, t image.Template) (NamedTemplate, error) {
-	if err := c.node.Templates().Tag(target, t.Digest); err != nil {
+func (c *Control) tag(who *caller, target string, t image.Template) (NamedTemplate, error) {
+	if err := c.templatesOf(who).Tag(target, t.Digest); err != nil {
 		return NamedTemplate{}, err
 	}
 	name, tag, _ := strings.Cut(target, ":")
-	named, err := c.Template(name + "@" + t.Digest)
+	named, err := c.lookUpTemplate(who, name+"@"+t.Digest)
 	for i := range named.Versions {
 		named.Versions[i].Tags = []string{cmp.Or(tag, image.DefaultTag)}
 	}
@@ -137,30 +145,44 @@ func (c *Control) tag(target string, t image.Template) (NamedTemplate, error) {
 }
 
 // Template describes all of a name, or the part that a tag or a digest selects.
-func (c *Control) Template(reference string) (NamedTemplate, error) {
-	name, err := c.node.Templates().Lookup(reference)
+func (c *Control) Template(ctx context.Context, reference string) (NamedTemplate, error) {
+	who, err := permit(ctx, apiv1.ScopeTemplatesRead)
 	if err != nil {
 		return NamedTemplate{}, err
+	} else if err := who.mayUseTemplate("name", reference); err != nil {
+		return NamedTemplate{}, err
+	}
+	return c.lookUpTemplate(who, reference)
+}
+
+func (c *Control) lookUpTemplate(who *caller, reference string) (NamedTemplate, error) {
+	name, err := c.templatesWith(who, reference).Lookup(reference)
+	if err != nil {
+		return NamedTemplate{}, who.withoutOtherNames(reference, err)
 	}
 	if tag, tagged := strings.CutPrefix(reference, name.Name+":"); tagged {
 		name.Versions[0].Tags = []string{tag}
 	}
-	return c.describeName(name, c.node.BootSnapshots()), nil
+	return c.describeName(who, name, c.node.BootSnapshots()), nil
 }
 
 // Templates lists the names that sort after one.
-func (c *Control) Templates(after string, limit int) (page []NamedTemplate, more bool, err error) {
-	names, err := c.node.Templates().Names()
+func (c *Control) Templates(ctx context.Context, after string, limit int) (page []NamedTemplate, more bool, err error) {
+	who, err := permit(ctx, apiv1.ScopeTemplatesRead)
+	if err != nil {
+		return nil, false, err
+	}
+	names, err := c.templateNames(who)
 	names = slices.DeleteFunc(names, func(n image.Name) bool { return n.Name <= after })
 	snapshots := c.node.BootSnapshots()
 	for _, name := range names[:min(limit, len(names))] {
-		page = append(page, c.describeName(name, snapshots))
+		page = append(page, c.describeName(who, name, snapshots))
 	}
 	return page, len(names) > limit, err
 }
 
 // describeName shows a damaged template by its digest alone, so that the others can be listed and that one removed.
-func (c *Control) describeName(name image.Name, snapshots func(string) []node.BootSnapshot) NamedTemplate {
+func (c *Control) describeName(who *caller, name image.Name, snapshots func(string) []node.BootSnapshot) NamedTemplate {
 	templates := c.node.Templates()
 	named := NamedTemplate{Name: name.Name, CreatedAt: name.CreatedAt, UpdatedAt: name.UpdatedAt}
 	for _, version := range name.Versions {
@@ -172,7 +194,11 @@ func (c *Control) describeName(name image.Name, snapshots func(string) []node.Bo
 		}
 		v := TemplateVersion{
 			Template: t, Tags: version.Tags, Inputs: inputs, StoredAt: templates.StoredAt(t.Digest),
-			Snapshots: snapshots(t.Digest), DefaultSize: defaultSize,
+			DefaultSize: defaultSize,
+		}
+		// Those of a shared template tell what other projects have run.
+		if who.admin || t.Owner == ownerOf(who.project.ID) && !isShared(name.Name) {
+			v.Snapshots = snapshots(t.Digest)
 		}
 		for _, layer := range t.Layers {
 			v.LayerBytes = append(v.LayerBytes, templates.LayerBytes(layer))
@@ -180,21 +206,4 @@ func (c *Control) describeName(name image.Name, snapshots func(string) []node.Bo
 		named.Versions = append(named.Versions, v)
 	}
 	return named
-}
-
-// resolveBase finds what a build's FROM names: a template of this server, or else an image in a registry.
-func (c *Control) resolveBase(ctx context.Context, reference string) (image.Template, error) {
-	if c.options.Templates.RequirePinned && !strings.Contains(reference, "@") {
-		return image.Template{}, oci.Unpinned(reference)
-	}
-	t, err := c.node.ResolveTemplate(reference)
-	if errors.Is(err, errs.NotFound) || errors.Is(err, errs.Invalid) {
-		return oci.Pull(ctx, c.node.Templates(), reference, c.pullOptions())
-	}
-	return t, err
-}
-
-func (c *Control) pullOptions() oci.Options {
-	o := c.options.Templates
-	return oci.Options{RequirePinned: o.RequirePinned, DefaultRegistry: o.DefaultRegistry, InsecureRegistries: o.InsecureRegistries}
 }

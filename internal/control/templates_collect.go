@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/node"
@@ -64,36 +65,64 @@ func (c *Control) holdTemplates() (release func()) {
 
 // RemoveTemplate removes a whole name, or one of its tags or digests, and the data that nothing else needs.
 func (c *Control) RemoveTemplate(ctx context.Context, reference string) (Cleanup, error) {
-	veto, err := c.vetoInUse(ctx)
+	who, err := permit(ctx, apiv1.ScopeTemplatesWrite)
+	if err != nil {
+		return Cleanup{}, err
+	} else if err := who.mayChangeTemplate(reference); err != nil {
+		return Cleanup{}, err
+	}
+	veto, err := c.vetoInUse(ctx, who)
 	if err != nil {
 		return Cleanup{}, err
 	}
 	// A sandbox that is recorded after that check loses only the name: a collection keeps its template.
-	lost, err := c.node.Templates().Untag(reference, veto)
+	lost, err := c.templatesOf(who).Untag(reference, veto)
 	if err != nil {
-		return Cleanup{}, err
+		return Cleanup{}, who.withoutOtherNames(reference, err)
 	}
 	c.log.Info("removed a template", "name", reference)
-	return c.collectTemplates(lost, false)
+	return c.collectFor(who, lost, false)
 }
 
-// PruneTemplates removes all that has neither a tag nor a sandbox, however young.
+// PruneTemplates removes all that has neither a tag nor a sandbox. For the admin token that includes every build's cache.
 func (c *Control) PruneTemplates(ctx context.Context) (Cleanup, error) {
-	veto, err := c.vetoInUse(ctx)
+	who, err := permit(ctx, apiv1.ScopeTemplatesWrite)
+	if err != nil {
+		return Cleanup{}, err
+	}
+	var lost []string
+	veto, err := c.vetoInUse(ctx, who)
 	if err == nil {
-		err = c.node.Templates().DropUntagged(veto)
+		err = c.templatesOf(who).DropUntagged(func(name, digest string, last bool) error {
+			err := firstError(who.mayChangeTemplate(name), veto(name, digest, last))
+			if err == nil {
+				lost = append(lost, digest)
+			}
+			return err
+		})
 	}
 	if err != nil {
 		return Cleanup{}, err
 	}
-	return c.collectTemplates(nil, true)
+	return c.collectFor(who, lost, who.admin)
+}
+
+// collectFor keeps a collection's figures, which cover all projects, from all but the admin token.
+func (c *Control) collectFor(who *caller, lost []string, noGrace bool) (Cleanup, error) {
+	cleanup, err := c.collectTemplates(lost, noGrace)
+	if !who.admin {
+		cleanup = Cleanup{Templates: len(lost)}
+	}
+	return cleanup, err
 }
 
 // vetoInUse lets a name go that no sandbox was created by, if the template has another.
-func (c *Control) vetoInUse(ctx context.Context) (image.Veto, error) {
+func (c *Control) vetoInUse(ctx context.Context, who *caller) (image.Veto, error) {
 	users, err := c.templateUsers(ctx)
 	return func(name, digest string, last bool) error {
-		blocking := slices.DeleteFunc(slices.Clone(users[digest]), func(u templateUser) bool { return !last && u.name != name })
+		blocking := slices.DeleteFunc(slices.Clone(users[digest]), func(u templateUser) bool {
+			return !last && u.name != name || u.project != who.project.ID && (!isShared(name) || u.name != name)
+		})
 		if len(blocking) == 0 {
 			return nil
 		}
@@ -103,15 +132,15 @@ func (c *Control) vetoInUse(ctx context.Context) (image.Veto, error) {
 }
 
 // templateUser is a sandbox, and the name that it was created by.
-type templateUser struct{ sandbox, name string }
+type templateUser struct{ project, sandbox, name string }
 
 func (c *Control) templateUsers(ctx context.Context) (byDigest map[string][]templateUser, err error) {
 	byDigest = map[string][]templateUser{}
 	for before, more := "", true; more && err == nil; {
 		var page []store.Sandbox
-		page, err = c.store.Sandboxes(ctx, before, loadBatch)
+		page, err = c.store.Sandboxes(ctx, store.AllProjects, before, loadBatch)
 		for _, s := range page {
-			before, byDigest[s.TemplateDigest] = s.ID, append(byDigest[s.TemplateDigest], templateUser{s.ID, image.NameOf(s.Template)})
+			before, byDigest[s.TemplateDigest] = s.ID, append(byDigest[s.TemplateDigest], templateUser{s.ProjectID, s.ID, image.NameOf(s.Template)})
 		}
 		more = len(page) == loadBatch
 	}

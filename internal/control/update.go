@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -21,10 +22,14 @@ type UpdateRequest struct {
 
 // Update queues a change of a sandbox's settings. key is as for Create.
 func (c *Control) Update(ctx context.Context, key, id string, r UpdateRequest) (store.Operation, error) {
+	who, err := permit(ctx, apiv1.ScopeManage)
+	if err != nil {
+		return store.Operation{}, err
+	}
 	if err := firstError(
 		checkText("name", *cmp.Or(r.Name, new("")), maxNameBytes), checkMetadata(r.Metadata),
 		checkDuration("lifetime", r.Lifetime), cmp.Or(r.Idle, &IdleRequest{}).check(),
-		c.admitPolicy(ctx, cmp.Or(r.Network, &store.NetworkChange{}).Policy, "network_policy.policy"),
+		c.admitPolicy(ctx, who, cmp.Or(r.Network, &store.NetworkChange{}).Policy, "network_policy.policy"),
 	); err != nil {
 		return store.Operation{}, err
 	}
@@ -32,12 +37,12 @@ func (c *Control) Update(ctx context.Context, key, id string, r UpdateRequest) (
 	if r.Idle != nil {
 		changes.Idle = new(c.resolveIdle(*r.Idle))
 	}
-	return c.enqueue(ctx, key, id, r, store.Update, store.OperationOptions{Changes: changes})
+	return c.enqueue(ctx, who, key, id, r, store.Update, store.OperationOptions{Changes: changes})
 }
 
 // SetIdleTimeout changes the timeout and keeps its action, starts the idle clock again, and returns once that is done.
 func (c *Control) SetIdleTimeout(ctx context.Context, key, id string, timeout time.Duration) (Sandbox, error) {
-	sandbox, err := c.Sandbox(ctx, id)
+	_, sandbox, err := c.permitOn(ctx, apiv1.ScopeManage, id)
 	switch {
 	case err != nil:
 		return Sandbox{}, err
@@ -53,7 +58,8 @@ func (c *Control) SetIdleTimeout(ctx context.Context, key, id string, timeout ti
 	if err != nil {
 		return Sandbox{}, err
 	}
-	return c.Sandbox(ctx, id)
+	sandbox, err = c.store.Sandbox(ctx, id)
+	return c.describe(sandbox), err
 }
 
 func (c *Control) apply(ctx context.Context, sandbox store.Sandbox, changes store.Changes) error {
@@ -74,5 +80,8 @@ func (c *Control) apply(ctx context.Context, sandbox store.Sandbox, changes stor
 		e.lifetime = s.Lifetime
 		e.touch()
 	})
+	if changes.Network != nil {
+		c.reviewVisits(func(v *visit) bool { return v.sandbox == sandbox.ID })
+	}
 	return c.enforce(ctx, sandbox.ID, s, changes)
 }

@@ -82,7 +82,7 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 	if action == "" {
 		return false, nil
 	}
-	return true, c.store.AddOperation(ctx, newOperation(e.id, action, store.OperationOptions{Cause: cause}), nil)
+	return true, c.store.AddOperation(ctx, newOperation(sandbox, action, store.OperationOptions{Cause: cause}), nil)
 }
 
 // performNext lets a deadline pass the operations that wait, however many there are.
@@ -90,7 +90,7 @@ func (c *Control) performNext(ctx context.Context, e *entry, sandbox store.Sandb
 	var cause string
 	c.withEntry(e.id, func(e *entry) { _, cause = e.due() })
 	if cause == causeDeadline && op.Action != store.Delete {
-		op = newOperation(e.id, store.Delete, store.OperationOptions{Cause: cause})
+		op = newOperation(sandbox, store.Delete, store.OperationOptions{Cause: cause})
 		if err := c.store.AddOperation(ctx, op, nil); err != nil {
 			return err
 		}

@@ -24,6 +24,8 @@ const (
 	KeyReused    Class = "key reused"   // an idempotency key came with another request
 	Precondition Class = "precondition" // the operator must supply something; the message ends with ": " and how
 	Exhausted    Class = "exhausted"    // out of room; retry later
+	OverQuota    Class = "over quota"   // delete something, or have the quota raised
+	RateLimited  Class = "rate limited" // retry in a second
 	Unavailable  Class = "unavailable"  // retry soon
 	Guest        Class = "guest"        // the sandbox died, or broke the protocol
 	Internal     Class = "internal"

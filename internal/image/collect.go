@@ -66,15 +66,11 @@ type marks struct {
 
 func (s *Store) mark(c Collection) (marks, error) {
 	keep := marks{map[string]bool{}, map[string]bool{}}
-	known, err := s.readIndex()
+	roots, err := s.namedDigests()
 	if err != nil {
 		return keep, err
 	}
-	roots := slices.Clone(c.InUse)
-	for _, named := range known.Names {
-		roots = append(roots, named.Digests...)
-	}
-	for _, digest := range roots {
+	for _, digest := range append(roots, c.InUse...) {
 		if keep.templates[digest] {
 			continue
 		}

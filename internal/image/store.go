@@ -3,6 +3,7 @@
 // A store's folder holds no absolute path, so it may be moved or cloned:
 //
 //	tags.json                   each name's tags, and every digest that it has had
+//	owners/<owner>.json         the same, for each owner that has names of its own
 //	manifests/<hex>.json        a template, named by the digest of these bytes
 //	inputs/<hex>.json           what that template was made from
 //	layers/<hex>.tar.zst        a layer, named by the digest of the uncompressed tar
@@ -34,8 +35,9 @@ var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
 // Store is a folder of templates. Several goroutines and processes may use it at once.
 type Store struct {
-	dir string
-	now func() time.Time
+	dir   string
+	now   func() time.Time
+	owner string
 }
 
 // NewStore returns the store in dir, without touching the folder.

@@ -25,6 +25,8 @@ const (
 type index struct {
 	Format int                `json:"format"`
 	Names  map[string]history `json:"names"`
+
+	owner string
 }
 
 type history struct {
@@ -88,6 +90,9 @@ func (s *Store) changeIndex(change func(index) (changed bool, err error)) error 
 	if changed, err := change(known); err != nil || !changed {
 		return err
 	}
+	if err := makeParent(s.indexPath()); err != nil {
+		return err
+	}
 	return fsutil.WriteJSON(s.indexPath(), known)
 }
 
@@ -112,6 +117,8 @@ func (s *Store) Resolve(reference string) (Template, error) {
 func (x index) find(r ref) (string, error) {
 	named, ok := x.Names[r.name]
 	switch {
+	case len(x.Names) == 0 && x.owner != "":
+		return "", notFound("template %q not found: import or build it", r)
 	case len(x.Names) == 0:
 		return "", notFound("template %q not found, and there are none yet: run `hutch setup`", r)
 	case !ok:
@@ -136,7 +143,7 @@ func (x index) find(r ref) (string, error) {
 }
 
 func (s *Store) readIndex() (index, error) {
-	known := index{Format: tagsFormat}
+	known := index{Format: tagsFormat, owner: s.owner}
 	data, err := os.ReadFile(s.indexPath())
 	if err == nil {
 		err = decodeVersioned(s.indexPath(), data, tagsFormat, &known)
@@ -150,7 +157,12 @@ func (s *Store) readIndex() (index, error) {
 	return known, nil
 }
 
-func (s *Store) indexPath() string { return filepath.Join(s.dir, "tags.json") }
+func (s *Store) indexPath() string {
+	if s.owner != "" {
+		return s.ownersIndexPath(s.owner)
+	}
+	return filepath.Join(s.dir, "tags.json")
+}
 
 func someKeys[V any](m map[string]V) string {
 	keys := slices.Sorted(maps.Keys(m))

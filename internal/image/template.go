@@ -19,6 +19,7 @@ type Template struct {
 	Digest string   `json:"digest"` // "sha256:<hex>" of its stored JSON
 	Layers []string `json:"layers"` // digests of the uncompressed tars, lowest first
 	Config Config   `json:"config"`
+	Owner  string   `json:"owner,omitempty"` // as in Store.Of
 }
 
 // manifest is a template as stored: compact JSON, with Env in key order.
@@ -26,9 +27,10 @@ type manifest struct {
 	Format int      `json:"format"`
 	Layers []string `json:"layers"`
 	Config Config   `json:"config"`
+	Owner  string   `json:"owner,omitempty"`
 }
 
-// Add stores a template made of layers that AddLayer returned. Equal layers and settings give the same digest on any
+// Add stores a template made of layers that AddLayer returned. Equal layers, settings and owners give the same digest on any
 // machine; the inputs are recorded beside it.
 func (s *Store) Add(layers []string, config Config, inputs ...Input) (Template, error) {
 	if len(layers) > MaxLayers {
@@ -42,7 +44,7 @@ func (s *Store) Add(layers []string, config Config, inputs ...Input) (Template, 
 	if err := config.Validate(); err != nil {
 		return Template{}, err
 	}
-	data, err := json.Marshal(manifest{templateFormat, append([]string{}, layers...), config})
+	data, err := json.Marshal(manifest{templateFormat, append([]string{}, layers...), config, s.owner})
 	if err != nil {
 		return Template{}, err
 	}
@@ -79,7 +81,7 @@ func (s *Store) Get(digest string) (Template, error) {
 	if err := decodeVersioned(file, data, templateFormat, &stored); err != nil {
 		return Template{}, err
 	}
-	return Template{Digest: digest, Layers: stored.Layers, Config: stored.Config}, nil
+	return Template{Digest: digest, Layers: stored.Layers, Config: stored.Config, Owner: stored.Owner}, nil
 }
 
 // decodeVersioned reads the format first, since a newer one may have another shape.

@@ -39,6 +39,9 @@ type Options struct {
 	InsecureRegistries []string
 	// Credentials are for the reference's registry. Without them, this process's Docker credential files are used.
 	Credentials *Credentials
+	// ProveLayers reads even the layers that are stored already. Otherwise an image gets one by naming its digest, whoever
+	// stored it.
+	ProveLayers bool
 	// Configure, if set, changes the image's settings before they are stored.
 	Configure func(*image.Config)
 }
@@ -79,7 +82,7 @@ func (s source) store(ctx context.Context, store *image.Store, options Options) 
 	for i, open := range s.layers {
 		layers[i] = file.RootFS.DiffIDs[i].String()
 		group.Go(func() error {
-			if err := s.storeLayer(groupCtx, store, open, layers[i]); err != nil {
+			if err := s.storeLayer(groupCtx, store, open, layers[i], options.ProveLayers); err != nil {
 				return within(fmt.Sprintf("layer %d of %d", i+1, len(layers)), err)
 			}
 			return nil
@@ -91,8 +94,8 @@ func (s source) store(ctx context.Context, store *image.Store, options Options) 
 	return store.Add(layers, config, append(s.inputs, image.Input{Kind: image.InputImageConfig, Digest: digestOf(s.config)})...)
 }
 
-func (s source) storeLayer(ctx context.Context, store *image.Store, open opener, digest string) error {
-	stored := store.KeepLayer(digest)
+func (s source) storeLayer(ctx context.Context, store *image.Store, open opener, digest string, prove bool) error {
+	stored := !prove && store.KeepLayer(digest)
 	if stored && !s.local {
 		return nil
 	}

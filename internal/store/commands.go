@@ -24,11 +24,14 @@ const (
 // Command is the record of a session: a command, whose output is in the guest, or access to a port.
 type Command struct {
 	ID        string
+	ProjectID string
 	SandboxID string
 	State     CommandState
 	Progress  Progress
 	Traits    Traits
 
+	// IssuerID is that of the token with which the session's own was made, or empty for the admin token.
+	IssuerID             string
 	TokenHash            string
 	TokenExpiresAt       time.Time
 	CreatedAt, UpdatedAt time.Time
@@ -51,12 +54,12 @@ type Progress struct {
 	StartedAt time.Time `json:"started_at,omitzero"` // open and closed
 }
 
-const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at, traits`
+const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at, traits, project_id, issuer_id`
 
 func (c *Command) columns() []any {
 	return []any{
 		&c.ID, &c.SandboxID, &c.State, document{&c.Progress}, &c.TokenHash,
-		moment{&c.TokenExpiresAt}, moment{&c.CreatedAt}, moment{&c.UpdatedAt}, document{&c.Traits},
+		moment{&c.TokenExpiresAt}, moment{&c.CreatedAt}, moment{&c.UpdatedAt}, document{&c.Traits}, &c.ProjectID, &c.IssuerID,
 	}
 }
 
@@ -66,7 +69,7 @@ func (s *Store) AddCommand(ctx context.Context, command Command, key *Key) error
 		if err := errors.Join(tx.claim(key, command.ID), tx.requireSandbox(command.SandboxID)); err != nil {
 			return err
 		}
-		return tx.exec(`INSERT INTO commands (`+commandColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, command.columns()...)
+		return tx.exec(`INSERT INTO commands (`+commandColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`, command.columns()...)
 	})
 }
 
@@ -74,6 +77,12 @@ func (s *Store) AddCommand(ctx context.Context, command Command, key *Key) error
 func (s *Store) Command(ctx context.Context, id string) (command Command, err error) {
 	err = s.db.QueryRowContext(ctx, `SELECT `+commandColumns+` FROM commands WHERE id = $1`, id).Scan(command.columns()...)
 	return command, found(err, "session", id)
+}
+
+// CommandByToken returns the one whose token has that hash.
+func (s *Store) CommandByToken(ctx context.Context, hash string) (command Command, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT `+commandColumns+` FROM commands WHERE token_hash = $1`, hash).Scan(command.columns()...)
+	return command, found(err, "session", "with that token")
 }
 
 // Commands returns a sandbox's whose IDs sort after one.
@@ -98,8 +107,9 @@ func (s *Store) AdvanceCommand(ctx context.Context, id string, from, to CommandS
 }
 
 // SetCommandToken replaces a command's token.
-func (s *Store) SetCommandToken(ctx context.Context, id, hash string, expiresAt time.Time) error {
+func (s *Store) SetCommandToken(ctx context.Context, id, issuerID, hash string, expiresAt time.Time) error {
 	return s.write(ctx, func(tx transaction) error {
-		return tx.exec(`UPDATE commands SET token_hash = $2, token_expires_at = $3 WHERE id = $1`, id, hash, moment{&expiresAt})
+		return tx.exec(`UPDATE commands SET token_hash = $2, token_expires_at = $3, issuer_id = $4 WHERE id = $1`,
+			id, hash, moment{&expiresAt}, issuerID)
 	})
 }

@@ -42,6 +42,7 @@ const (
 // Operation is a change to a sandbox. Those of one sandbox run in the order of their IDs.
 type Operation struct {
 	ID        string
+	ProjectID string
 	SandboxID string
 	Action    Action
 	Options   OperationOptions
@@ -83,12 +84,12 @@ type Outcome struct {
 // Done reports whether the operation has ended.
 func (o Operation) Done() bool { return !o.CompletedAt.IsZero() }
 
-const operationColumns = `id, sandbox_id, action, options, state, outcome, created_at, started_at, completed_at`
+const operationColumns = `id, sandbox_id, action, options, state, outcome, created_at, started_at, completed_at, project_id`
 
 func (o *Operation) columns() []any {
 	return []any{
 		&o.ID, &o.SandboxID, &o.Action, document{&o.Options}, &o.State, document{&o.Outcome},
-		moment{&o.CreatedAt}, moment{&o.StartedAt}, moment{&o.CompletedAt},
+		moment{&o.CreatedAt}, moment{&o.StartedAt}, moment{&o.CompletedAt}, &o.ProjectID,
 	}
 }
 
@@ -103,7 +104,7 @@ func (s *Store) AddOperation(ctx context.Context, op Operation, key *Key) error 
 }
 
 func (tx transaction) addOperation(op Operation) error {
-	return tx.exec(`INSERT INTO operations (`+operationColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, op.columns()...)
+	return tx.exec(`INSERT INTO operations (`+operationColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, op.columns()...)
 }
 
 // Operation returns one record.

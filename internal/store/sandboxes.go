@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
@@ -37,7 +38,7 @@ const (
 
 // Sandbox is the record of one.
 type Sandbox struct {
-	ID string
+	ID, ProjectID string
 	Settings
 	Condition
 	CreatedAt, UpdatedAt time.Time
@@ -100,20 +101,20 @@ type Stage struct {
 	OnlyCommands bool `json:"only_commands,omitempty"`
 }
 
-const sandboxColumns = `id, settings, state, reason, message, created_at, updated_at`
+const sandboxColumns = `id, settings, state, reason, message, created_at, updated_at, project_id`
 
 func (s *Sandbox) columns() []any {
-	return []any{&s.ID, document{&s.Settings}, &s.State, &s.Reason, &s.Message, moment{&s.CreatedAt}, moment{&s.UpdatedAt}}
+	return []any{&s.ID, document{&s.Settings}, &s.State, &s.Reason, &s.Message, moment{&s.CreatedAt}, moment{&s.UpdatedAt}, &s.ProjectID}
 }
 
 // AddSandbox records a sandbox with the operation that creates it. It fails with ErrKeyTaken if key is.
 func (s *Store) AddSandbox(ctx context.Context, sandbox Sandbox, create Operation, key *Key) error {
 	return s.write(ctx, func(tx transaction) error {
-		if err := tx.claim(key, create.ID); err != nil {
+		if err := errors.Join(tx.claim(key, create.ID), tx.requireProject(sandbox.ProjectID)); err != nil {
 			return err
 		}
 		return errors.Join(
-			tx.exec(`INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7)`, sandbox.columns()...),
+			tx.exec(`INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`, sandbox.columns()...),
 			tx.addOperation(create),
 		)
 	})
@@ -125,11 +126,19 @@ func (s *Store) Sandbox(ctx context.Context, id string) (sandbox Sandbox, err er
 	return sandbox, found(err, "sandbox", id)
 }
 
-// Sandboxes returns those whose IDs sort before one, newest first. With no ID it starts at the newest of all.
-func (s *Store) Sandboxes(ctx context.Context, beforeID string, limit int) ([]Sandbox, error) {
-	statement, args := `SELECT `+sandboxColumns+` FROM sandboxes`, []any{limit}
+// AllProjects stands for a project's ID in a list.
+const AllProjects = "*"
+
+// Sandboxes returns a project's whose IDs sort before one, newest first. With no ID it starts at the newest of all.
+func (s *Store) Sandboxes(ctx context.Context, projectID, beforeID string, limit int) ([]Sandbox, error) {
+	statement, args := `SELECT `+sandboxColumns+` FROM sandboxes WHERE TRUE`, []any{limit}
 	if beforeID != "" {
-		statement, args = statement+` WHERE id < $2`, append(args, beforeID)
+		args = append(args, beforeID)
+		statement += fmt.Sprintf(` AND id < $%d`, len(args))
+	}
+	if projectID != AllProjects {
+		args = append(args, projectID)
+		statement += fmt.Sprintf(` AND project_id = $%d`, len(args))
 	}
 	return query(ctx, s, (*Sandbox).columns, statement+` ORDER BY id DESC LIMIT $1`, args...)
 }

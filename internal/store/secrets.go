@@ -7,34 +7,39 @@ import (
 
 // Secret is the record of one. Package secret opens what is sealed.
 type Secret struct {
-	ID, Name, Sealed     string
-	CreatedAt, UpdatedAt time.Time
+	ID, ProjectID, Name, Sealed string
+	CreatedAt, UpdatedAt        time.Time
 }
 
-const secretColumns = `id, name, sealed, created_at, updated_at`
+const secretColumns = `id, name, sealed, created_at, updated_at, project_id`
 
 func (s *Secret) columns() []any {
-	return []any{&s.ID, &s.Name, &s.Sealed, moment{&s.CreatedAt}, moment{&s.UpdatedAt}}
+	return []any{&s.ID, &s.Name, &s.Sealed, moment{&s.CreatedAt}, moment{&s.UpdatedAt}, &s.ProjectID}
 }
 
 // SetSecret adds one, or gives a new value to the one with its name. It returns what is now stored.
 func (s *Store) SetSecret(ctx context.Context, secret Secret) (stored Secret, err error) {
 	err = s.write(ctx, func(tx transaction) error {
-		return tx.QueryRowContext(tx.ctx, `INSERT INTO secrets (`+secretColumns+`) VALUES ($1, $2, $3, $4, $5)
-			ON CONFLICT (name) DO UPDATE SET sealed = $3, updated_at = $5 RETURNING `+secretColumns, secret.columns()...).Scan(stored.columns()...)
+		if err := tx.requireProject(secret.ProjectID); err != nil {
+			return err
+		}
+		return tx.QueryRowContext(tx.ctx, `INSERT INTO secrets (`+secretColumns+`) VALUES ($1, $2, $3, $4, $5, $6)
+			ON CONFLICT (project_id, name) DO UPDATE SET sealed = $3, updated_at = $5 RETURNING `+secretColumns, secret.columns()...).Scan(stored.columns()...)
 	})
 	return stored, err
 }
 
-// Secret returns the record with that name or ID. No name has the form of an ID.
-func (s *Store) Secret(ctx context.Context, nameOrID string) (secret Secret, err error) {
-	err = s.db.QueryRowContext(ctx, `SELECT `+secretColumns+` FROM secrets WHERE name = $1 OR id = $1`, nameOrID).Scan(secret.columns()...)
+// Secret returns a project's record with that name or ID. No name has the form of an ID.
+func (s *Store) Secret(ctx context.Context, projectID, nameOrID string) (secret Secret, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT `+secretColumns+` FROM secrets WHERE project_id = $1 AND (name = $2 OR id = $2)`, projectID, nameOrID).
+		Scan(secret.columns()...)
 	return secret, found(err, "secret", nameOrID)
 }
 
-// Secrets returns those whose names sort after one.
-func (s *Store) Secrets(ctx context.Context, afterName string, limit int) ([]Secret, error) {
-	return query(ctx, s, (*Secret).columns, `SELECT `+secretColumns+` FROM secrets WHERE name > $1 ORDER BY name LIMIT $2`, afterName, limit)
+// Secrets returns a project's whose names sort after one.
+func (s *Store) Secrets(ctx context.Context, projectID, afterName string, limit int) ([]Secret, error) {
+	return query(ctx, s, (*Secret).columns,
+		`SELECT `+secretColumns+` FROM secrets WHERE project_id = $1 AND name > $2 ORDER BY name LIMIT $3`, projectID, afterName, limit)
 }
 
 // RemoveSecret forgets one, if it is there.

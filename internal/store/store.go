@@ -1,4 +1,4 @@
-// Package store keeps the records of sandboxes, operations, commands, tokens and secrets. It holds no rules.
+// Package store keeps the records of projects, sandboxes, operations, commands, tokens and secrets. It holds no rules.
 //
 // Its SQL is what SQLite and PostgreSQL share, so only Open knows which one it speaks to. Each method is one
 // transaction, which is on disk when the method returns.
@@ -83,13 +83,14 @@ func (s *Store) Close() error { return s.db.Close() }
 // Now is the time, as exactly as the store keeps it.
 func Now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
 
-// Prune forgets the operations that ended, and the commands and idempotency keys that were made, before a time. It keeps
+// Prune forgets the operations and tokens that ended, and the commands and idempotency keys that were made, before a time. It keeps
 // the commands that may still run.
 func (s *Store) Prune(ctx context.Context, before time.Time) error {
 	return s.write(ctx, func(tx transaction) error {
 		return errors.Join(
 			tx.exec(`DELETE FROM operations WHERE completed_at > 0 AND completed_at < $1`, moment{&before}),
 			tx.exec(`DELETE FROM commands WHERE created_at < $1 AND token_expires_at < $1 AND state <> $2`, moment{&before}, CommandOpen),
+			tx.exec(`DELETE FROM project_tokens WHERE expires_at < $1 OR revoked_at > 0 AND revoked_at < $1`, moment{&before}),
 			tx.exec(`DELETE FROM idempotency_keys WHERE created_at < $1`, moment{&before}),
 		)
 	})
@@ -103,6 +104,16 @@ type transaction struct {
 func (tx transaction) exec(query string, args ...any) error {
 	_, err := tx.ExecContext(tx.ctx, query, args...)
 	return err
+}
+
+// changes is exec, and reports whether any row changed.
+func (tx transaction) changes(query string, args ...any) (bool, error) {
+	result, err := tx.ExecContext(tx.ctx, query, args...)
+	if err != nil {
+		return false, err
+	}
+	rows, err := result.RowsAffected()
+	return rows > 0, err
 }
 
 // write does not heed cancellation, which could leave a caller unsure whether its change was made.
@@ -141,7 +152,12 @@ func query[Record any](ctx context.Context, s *Store, columns func(*Record) []an
 // found turns a missing row into errs.NotFound.
 func found(err error, kind, id string) error {
 	if errors.Is(err, sql.ErrNoRows) {
-		return errs.New(errs.NotFound, "there is no %s %s", kind, id).With("resource", kind)
+		return Missing(kind, id)
 	}
 	return err
+}
+
+// Missing is the error for a record that does not exist.
+func Missing(kind, id string) error {
+	return errs.New(errs.NotFound, "there is no %s %s", kind, id).With("resource", kind)
 }

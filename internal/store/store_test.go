@@ -21,7 +21,7 @@ var (
 	then = time.UnixMicro(1_798_000_000_000_001).UTC()
 
 	sandbox = Sandbox{
-		ID: "sbx_1", Condition: Condition{Suspended, "idle", "it was idle"}, CreatedAt: then, UpdatedAt: then,
+		ID: "sbx_1", ProjectID: DefaultProject, Condition: Condition{Suspended, "idle", "it was idle"}, CreatedAt: then, UpdatedAt: then,
 		Settings: Settings{
 			Name: "'); DROP TABLE sandboxes; --", Metadata: map[string]any{"n": json.Number("9007199254740993"), "b": true, "s": "é"},
 			Template: "base", TemplateDigest: "sha256:00", Runtime: runtime.Kind{Name: "firecracker", Isolation: runtime.IsolationVM},
@@ -31,18 +31,18 @@ var (
 		},
 	}
 	operation = Operation{
-		ID: "op_1", SandboxID: "sbx_1", Action: Wake, Options: OperationOptions{DiscardMemory: true, Cause: "use"}, State: OperationFailed,
+		ID: "op_1", ProjectID: DefaultProject, SandboxID: "sbx_1", Action: Wake, Options: OperationOptions{DiscardMemory: true, Cause: "use"}, State: OperationFailed,
 		Outcome:   Outcome{Suspended, &errs.Error{Class: errs.Guest, Message: "no", Details: []errs.Detail{{Key: "reason", Value: "why"}}}},
 		CreatedAt: then, CompletedAt: then,
 	}
 	command = Command{
-		ID: "proc_1", SandboxID: "sbx_1", State: CommandPending, TokenHash: "ab", TokenExpiresAt: then, CreatedAt: then, UpdatedAt: then,
+		ID: "proc_1", ProjectID: DefaultProject, SandboxID: "sbx_1", State: CommandPending, TokenHash: "ab", TokenExpiresAt: then, CreatedAt: then, UpdatedAt: then,
 		Progress: Progress{Launch: &wire.Command{ID: "proc_1", Argv: []string{"ls"}}, Exit: &wire.Exit{Code: 3}},
 	}
 
 	// These two are stored from version 3 on.
-	secret = Secret{ID: "1b4e28ba-2fa1-41d2-883f-0016d3cca427", Name: "KEY", Sealed: "v1.c2VhbGVk", CreatedAt: then, UpdatedAt: then}
-	online = Sandbox{ID: "sbx_online", CreatedAt: then, UpdatedAt: then, Settings: Settings{Network: &egress.Policy{
+	secret = Secret{ID: "1b4e28ba-2fa1-41d2-883f-0016d3cca427", ProjectID: DefaultProject, Name: "KEY", Sealed: "v1.c2VhbGVk", CreatedAt: then, UpdatedAt: then}
+	online = Sandbox{ID: "sbx_online", ProjectID: DefaultProject, CreatedAt: then, UpdatedAt: then, Settings: Settings{Network: &egress.Policy{
 		Lists:    egress.Lists{Default: egress.Learn, Allow: rules("*.example.com:80,443", "[2001:db8::/32]:22"), Deny: rules("203.0.113.7")},
 		Profiles: []string{"pypi"}, Interception: egress.ForAll, Exemptions: rules("pinned.example.com"),
 		Limits: egress.Limits{Connections: 1, PendingDials: 2, DNSPerSecond: 3, BytesPerSecond: 4096},
@@ -82,7 +82,7 @@ func filled(t *testing.T) *Store {
 	s := open(t, filepath.Join(t.TempDir(), "an odd ?#%41 name"))
 	check(t, s.AddSandbox(t.Context(), sandbox, operation, &Key{"key", "request"}))
 	check(t, s.AddCommand(t.Context(), command, nil))
-	check(t, s.SetToken(t.Context(), "admin", "cd"))
+	check(t, s.SetAdminToken(t.Context(), "cd"))
 	return s
 }
 
@@ -92,7 +92,7 @@ func expectSamples(t *testing.T, s *Store) {
 	gotOperation, err2 := s.Operation(t.Context(), operation.ID)
 	gotCommand, err3 := s.Command(t.Context(), command.ID)
 	fingerprint, id, err4 := s.RecallKey(t.Context(), "key")
-	hasToken, err5 := s.HasToken(t.Context(), "cd")
+	hasToken, err5 := s.IsAdminToken(t.Context(), "cd")
 	check(t, errors.Join(err1, err2, err3, err4, err5))
 	got, want := []any{gotSandbox, gotOperation, gotCommand, fingerprint, id, hasToken}, []any{sandbox, operation, command, "request", "op_1", true}
 	if !reflect.DeepEqual(got, want) {
@@ -108,7 +108,7 @@ func addNetworkSamples(t *testing.T, s *Store) {
 
 func expectNetworkSamples(t *testing.T, s *Store) {
 	t.Helper()
-	gotSecret, err1 := s.Secret(t.Context(), secret.Name)
+	gotSecret, err1 := s.Secret(t.Context(), DefaultProject, secret.Name)
 	gotSandbox, err2 := s.Sandbox(t.Context(), online.ID)
 	if check(t, errors.Join(err1, err2)); gotSecret != secret || !reflect.DeepEqual(gotSandbox, online) {
 		t.Errorf("got %+v and %+v", gotSecret, gotSandbox.Network)

@@ -1,0 +1,184 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+// Origin is what a front door knows of a request, besides its token.
+type Origin struct {
+	// Call is the front door's name for what is asked.
+	Call      string
+	RequestID string
+	// Address is not valid for the local socket.
+	Address netip.Addr
+}
+
+type (
+	originKey struct{}
+	callerKey struct{}
+)
+
+// WithOrigin returns a context for Enter or AuthorizeSession.
+func WithOrigin(ctx context.Context, origin Origin) context.Context {
+	return context.WithValue(ctx, originKey{}, origin)
+}
+
+func originOf(ctx context.Context) Origin {
+	origin, _ := ctx.Value(originKey{}).(Origin)
+	return origin
+}
+
+// caller is who makes a request, as of its start.
+type caller struct {
+	project store.Project
+	admin   bool
+	// token is the zero value for the admin token, and so has no bounds.
+	token store.Token
+	visit *visit
+}
+
+var errUnknownToken = errs.New(errs.Unauthorized, "the token is not known: the first one is in admin-token, in the server's data folder")
+
+// Enter accepts a management token, and returns the context for a request's calls. That ends when the token does. project is
+// a name or an ID, or "" for the token's own. Unless Enter fails, leave must be called with the request's outcome.
+func (c *Control) Enter(ctx context.Context, token, project string) (_ context.Context, leave func(error), err error) {
+	who, err := c.identify(ctx, token)
+	if err != nil {
+		return nil, nil, c.limitGuesses(ctx, err)
+	}
+	who.project, err = c.projectFor(ctx, who, project)
+	if err = firstError(c.limitRate(who), err); err != nil {
+		return nil, nil, err
+	}
+	who.visit = &visit{project: who.project.ID, tokenID: who.token.ID, secretHash: hash(token)}
+	ctx, end, err := c.beginVisit(ctx, who.visit)
+	if err != nil {
+		return nil, nil, err
+	}
+	return context.WithValue(ctx, callerKey{}, who), func(error) { end() }, nil
+}
+
+func (c *Control) identify(ctx context.Context, token string) (*caller, error) {
+	if token == "" {
+		return nil, errs.New(errs.Unauthorized, "this needs a token: send `Authorization: Bearer TOKEN`")
+	} else if strings.HasPrefix(token, streamPrefix) {
+		return nil, errs.New(errs.Unauthorized, "that token is a stream's: this needs a management token")
+	}
+	if admin, err := c.store.IsAdminToken(ctx, hash(token)); err != nil || admin {
+		return &caller{admin: admin}, err
+	}
+	record, err := c.store.TokenByHash(ctx, hash(token))
+	if errors.Is(err, errs.NotFound) {
+		return nil, errUnknownToken
+	} else if err != nil {
+		return nil, err
+	}
+	_, err = validUntil(record, hash(token))
+	return &caller{token: record}, err
+}
+
+func (c *Control) projectFor(ctx context.Context, who *caller, asked string) (store.Project, error) {
+	if asked != "" && checkProjectReference(apiv1.HeaderProject, asked) != nil {
+		return store.Project{}, checkProjectReference(apiv1.HeaderProject, asked)
+	} else if who.admin {
+		return c.store.Project(ctx, cmp.Or(asked, store.DefaultProject))
+	}
+	own, err := c.store.Project(ctx, who.token.ProjectID)
+	if err == nil && asked != "" && asked != own.Name && asked != own.ID {
+		err = hidden("project", asked)
+	}
+	return own, err
+}
+
+// validUntil says when a token will end, or why it has. Without a secret's hash, rotations do not count.
+func validUntil(token store.Token, secretHash string) (time.Time, error) {
+	ended := func(reason, message string) (time.Time, error) {
+		return time.Time{}, errs.New(errs.Unauthorized, "%s", message).With("reason", reason)
+	}
+	switch now := time.Now(); {
+	case !token.RevokedAt.IsZero():
+		return ended(apiv1.ReasonTokenRevoked, "the token was revoked")
+	case !now.Before(token.ExpiresAt):
+		return ended(apiv1.ReasonTokenExpired, "the token has expired")
+	case secretHash == "" || secretHash == token.Hash:
+		return token.ExpiresAt, nil
+	case secretHash == token.OldHash && now.Before(token.OverlapEndsAt):
+		return earlier(token.OverlapEndsAt, token.ExpiresAt), nil
+	default:
+		return ended(apiv1.ReasonTokenRotated, "the token was rotated: use its new secret")
+	}
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// expiryAfter is when something that the caller makes ends, which is never after its own token.
+func (who *caller) expiryAfter(lifetime time.Duration) time.Time {
+	expiry := store.Now().Add(lifetime)
+	return earlier(expiry, cmp.Or(who.token.ExpiresAt, expiry))
+}
+
+// keyScope keeps one project's idempotency keys from another's.
+func (who *caller) keyScope(call string) string { return ownerOf(who.project.ID) + call }
+
+// ownerOf is a project's ID within a stored name. The default project's names are older than projects.
+func ownerOf(project string) string {
+	if project == store.DefaultProject {
+		return ""
+	}
+	return project
+}
+
+// AuthorizeSession returns the session that the token opens.
+func (c *Control) AuthorizeSession(ctx context.Context, id, token string) (store.Command, error) {
+	session, err := c.identifySession(ctx, id, token)
+	if err != nil {
+		return store.Command{}, c.limitGuesses(ctx, err)
+	}
+	return session, c.rates.take(session.ID, c.requestsPerSecond())
+}
+
+// identifySession goes by the token, so that the answer says nothing of whether another project has the session.
+func (c *Control) identifySession(ctx context.Context, id, token string) (store.Command, error) {
+	if !strings.HasPrefix(token, streamPrefix) {
+		return store.Command{}, errs.New(errs.Unauthorized, "a session needs its own token: send its attach.token as the bearer")
+	}
+	if err := checkSessionID("session_id", id); err != nil {
+		return store.Command{}, err
+	}
+	wrong := errs.New(errs.Unauthorized, "the token is not this session's, or a newer one has replaced it")
+	session, err := c.store.CommandByToken(ctx, hash(token))
+	switch {
+	case errors.Is(err, errs.NotFound):
+		return session, wrong
+	case err != nil:
+		return session, err
+	case session.ID != id:
+		if named, err := c.store.Command(ctx, id); err != nil {
+			return session, err
+		} else if named.ProjectID != session.ProjectID {
+			return session, hidden("session", id)
+		}
+		return session, wrong
+	case session.State == store.CommandRevoked:
+		return session, errRevoked
+	}
+	_, err = c.standing(ctx, sessionVisit(session))
+	if err == nil && time.Now().After(session.TokenExpiresAt) {
+		err = errs.New(errs.Unauthorized, "the token has expired: POST to the session's :attach for a new one").With("reason", apiv1.ReasonTokenExpired)
+	}
+	return session, err
+}

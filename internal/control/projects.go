@@ -1,0 +1,150 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os"
+	"regexp"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+// projectName has no underscore, and so never the form of an ID.
+var projectName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
+
+// Project is a record, and what counts against its quota.
+type Project struct {
+	store.Project
+	Usage ProjectUsage
+}
+
+// ProjectUsage adds up a project's sandboxes. Those that are not in memory count too, so that a wake is never refused for a quota.
+type ProjectUsage struct {
+	Sandboxes int
+	Size      runtime.Size
+}
+
+func checkProjectName(field, name string) error {
+	if !projectName.MatchString(name) {
+		return errs.Field(field, "a project's name has 1 to 63 lower-case letters, digits and hyphens, and no hyphen first")
+	}
+	return nil
+}
+
+func checkProjectReference(field, nameOrID string) error {
+	if projectID.check(field, nameOrID) == nil {
+		return nil
+	}
+	return checkProjectName(field, nameOrID)
+}
+
+func checkQuota(q store.Quota) error {
+	check := func(name string, value int) error { return checkRange("quota."+name, &value, 0, math.MaxInt32) }
+	return firstError(check("sandboxes", q.Sandboxes), check("vcpu", q.VCPU), check("memory_mib", q.MemoryMiB), check("disk_mib", q.DiskMiB),
+		check("requests_per_second", q.RequestsPerSecond))
+}
+
+// CreateProject makes one, with no tokens yet.
+func (c *Control) CreateProject(ctx context.Context, name string, quota store.Quota) (Project, error) {
+	if err := firstError(c.Permit(ctx, apiv1.ScopeAdmin), checkProjectName("name", name), checkQuota(quota)); err != nil {
+		return Project{}, err
+	}
+	record := store.Project{ID: projectID.new(), Name: name, Quota: quota, CreatedAt: store.Now()}
+	return Project{Project: record}, c.store.AddProject(ctx, record)
+}
+
+// Project describes one.
+func (c *Control) Project(ctx context.Context, nameOrID string) (Project, error) {
+	if err := firstError(c.Permit(ctx, apiv1.ScopeAdmin), checkProjectReference("project", nameOrID)); err != nil {
+		return Project{}, err
+	}
+	record, err := c.store.Project(ctx, nameOrID)
+	return c.describeProject(record), err
+}
+
+// Projects lists those whose names sort after one.
+func (c *Control) Projects(ctx context.Context, afterName string, limit int) (page []Project, more bool, err error) {
+	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil {
+		return nil, false, err
+	}
+	records, err := c.store.Projects(ctx, afterName, limit+1)
+	for _, record := range records {
+		page = append(page, c.describeProject(record))
+	}
+	return firstOf(page, limit, err)
+}
+
+// SetQuota replaces a project's. The sandboxes that it has stay, even if they are now too many.
+func (c *Control) SetQuota(ctx context.Context, nameOrID string, quota store.Quota) (Project, error) {
+	project, err := c.Project(ctx, nameOrID)
+	if err := firstError(err, checkQuota(quota)); err != nil {
+		return Project{}, err
+	}
+	project.Quota = quota
+	return project, c.store.SetQuota(ctx, project.ID, quota)
+}
+
+// RemoveProject deletes one that has no sandboxes, with its tokens, secrets, templates and build cache.
+func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, error) {
+	project, err := c.Project(ctx, nameOrID)
+	if err != nil {
+		return Project{}, err
+	} else if project.ID == store.DefaultProject {
+		return Project{}, errs.New(errs.Conflict, "the default project cannot be deleted")
+	} else if err := c.store.RemoveProject(ctx, project.Project); err != nil {
+		return Project{}, err
+	}
+	for _, v := range c.findVisits(func(v *visit) bool { return v.project == project.ID }) {
+		v.end(errs.New(errs.Unauthorized, "the project was deleted").With("reason", apiv1.ReasonTokenRevoked))
+	}
+	return project, errors.Join(c.node.Templates().DropOwner(project.ID), os.RemoveAll(c.buildFolder(project.ID)))
+}
+
+func (c *Control) describeProject(record store.Project) Project {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Project{record, c.usageOf(record.ID)}
+}
+
+// usageOf needs the lock.
+func (c *Control) usageOf(project string) (used ProjectUsage) {
+	for _, e := range c.entries {
+		if e.project == project && e.state != store.Deleted {
+			used.Sandboxes++
+			for _, d := range dimensions {
+				*d.of(&used.Size) += *d.of(&e.size)
+			}
+		}
+	}
+	return used
+}
+
+// trackWithin counts and tracks under one lock, so that two creates cannot both take the last place.
+func (c *Control) trackWithin(quota store.Quota, sandbox store.Sandbox) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var used ProjectUsage
+	if quota != (store.Quota{}) {
+		used = c.usageOf(sandbox.ProjectID)
+	}
+	check := func(name string, has, needs, most int) error {
+		if most == 0 || has+needs <= most {
+			return nil
+		}
+		return errs.New(errs.OverQuota, "the project's quota of %s is %d, with %d in use, and this needs %d: delete a sandbox, or have the quota raised",
+			name, most, has, needs).With("quota", name)
+	}
+	err := firstError(
+		check("sandboxes", used.Sandboxes, 1, quota.Sandboxes), check("vcpu", used.Size.VCPU, sandbox.Size.VCPU, quota.VCPU),
+		check("memory_mib", used.Size.MemoryMiB, sandbox.Size.MemoryMiB, quota.MemoryMiB),
+		check("disk_mib", used.Size.DiskMiB, sandbox.Size.DiskMiB, quota.DiskMiB),
+	)
+	if err == nil {
+		c.track(sandbox)
+	}
+	return err
+}
