@@ -2,8 +2,6 @@ package control
 
 import (
 	"errors"
-	"log/slog"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -50,23 +48,15 @@ func TestTheLifetimeNeverActsEarlyOrOnASandboxInUse(t *testing.T) {
 }
 
 func TestAStreamTokenExpiresAndARepeatRenewsIt(t *testing.T) {
-	ctx := t.Context()
-	records, err := store.Open(ctx, filepath.Join(t.TempDir(), "db"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer records.Close()
-	c := &Control{store: records, log: slog.Default()}
-	op := newOperation(sandboxID.new(), store.Create, store.OperationOptions{})
-	if err := records.AddSandbox(ctx, store.Sandbox{ID: op.SandboxID}, op, nil); err != nil {
-		t.Fatal(err)
-	}
+	c, ctx := withoutNode(t)
+	sandbox := store.Sandbox{ID: sandboxID.new(), ProjectID: store.DefaultProject}
+	check(t, c.store.AddSandbox(ctx, sandbox, newOperation(sandbox, store.Create, store.OperationOptions{}), nil))
 	for range 2 {
-		command, token, err := c.CreateCommand(ctx, "key", op.SandboxID, CommandRequest{Argv: []string{"true"}})
+		command, token, err := c.CreateCommand(ctx, "key", sandbox.ID, CommandRequest{Argv: []string{"true"}})
 		if err == nil {
 			_, err = c.AuthorizeSession(ctx, command.ID, token)
 		}
-		if err := errors.Join(err, records.SetCommandToken(ctx, command.ID, hash(token), time.Now().Add(-time.Second))); err != nil {
+		if err := errors.Join(err, c.store.SetCommandToken(ctx, command.ID, "", hash(token), time.Now().Add(-time.Second))); err != nil {
 			t.Fatal(err)
 		}
 		if _, err := c.AuthorizeSession(ctx, command.ID, token); err == nil || errs.From(err).Detail("reason") != "token_expired" {

@@ -1,0 +1,183 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/egress"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// withoutNode returns a Control that has only its store, and a context of the admin token's.
+func withoutNode(t *testing.T) (*Control, context.Context) {
+	records, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "db"))
+	check(t, err)
+	t.Cleanup(func() { check(t, records.Close()) })
+	c := &Control{store: records, log: slog.Default()}
+	check(t, c.SetAdminToken(t.Context(), "admin"))
+	return c, enter(t, c, "admin")
+}
+
+func enter(t *testing.T, c *Control, token string) context.Context {
+	t.Helper()
+	ctx, leave, err := c.Enter(t.Context(), token, "")
+	check(t, err)
+	t.Cleanup(func() { leave(nil) })
+	return ctx
+}
+
+func TestEveryMethodChecksItsCaller(t *testing.T) {
+	// These are the server's own, or take a token, or take what another call has given.
+	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "AuthorizeSession", "Await", "OpenStream", "DialPort"}
+	c, _ := withoutNode(t)
+	scopeless := context.WithValue(t.Context(), callerKey{}, &caller{visit: &visit{ctx: t.Context()}})
+	for method, call := range reflect.ValueOf(c).Methods() {
+		if slices.Contains(exempt, method.Name) {
+			continue
+		}
+		for want, ctx := range map[errs.Class]context.Context{errs.Unauthorized: t.Context(), errs.Forbidden: scopeless} {
+			args := []reflect.Value{reflect.ValueOf(ctx)}
+			for i := 1; i < call.Type().NumIn(); i++ {
+				args = append(args, reflect.Zero(call.Type().In(i)))
+			}
+			results := call.Call(args)
+			err, _ := reflect.TypeAssert[error](results[len(results)-1])
+			if !errors.Is(err, want) && (method.Name != "Identity" || want != errs.Forbidden) {
+				t.Errorf("%s gave %v, want %s", method.Name, err, want)
+			}
+		}
+	}
+}
+
+var (
+	someNames = rapid.SampledFrom([]string{"a", "b", "c"})
+	someIDs   = rapid.SampledFrom([]string{"", "", "one", "two"})
+)
+
+func drawSize(t *rapid.T, least int) (size runtime.Size) {
+	for _, d := range dimensions {
+		*d.of(&size) = rapid.IntRange(least, 3).Draw(t, d.name)
+	}
+	return size
+}
+
+func drawGrant(t *rapid.T) store.Grant {
+	bound := rapid.OneOf(rapid.Just[[]string](nil), rapid.Just([]string{}), rapid.SliceOfN(someNames, 1, 3))
+	g := store.Grant{Scopes: rapid.SliceOfN(rapid.SampledFrom(apiv1.Scope("").Values()[:3]), 1, 3).Draw(t, "scopes")}
+	// Most requests leave most bounds out, and few that are drawn whole would be granted.
+	for _, set := range rapid.SliceOfN(rapid.SampledFrom([]func(){
+		func() { g.Templates = bound.Draw(t, "templates") },
+		func() { g.Secrets = bound.Draw(t, "secrets") },
+		func() { g.SandboxID = someIDs.Draw(t, "sandbox") },
+		func() { g.Size = drawSize(t, 0) },
+	}), 0, 3).Draw(t, "bounds") {
+		set()
+	}
+	return g
+}
+
+// abilities tries a grant on one drawn sandbox, by every rule that a call would meet.
+func abilities(t *rapid.T) func(store.Grant) map[string]bool {
+	id, scope, secret := someIDs.Draw(t, "id"), rapid.SampledFrom(apiv1.Scope("").Values()[:3]).Draw(t, "scope"), someNames.Draw(t, "secret")
+	sandbox := store.Settings{Template: someNames.Draw(t, "template") + ":tag", Size: drawSize(t, 1), Network: &egress.Policy{}}
+	if rapid.Bool().Draw(t, "has a secret") {
+		sandbox.Network.SecretRules = []egress.SecretRule{{Swaps: []egress.Swap{{Secret: secret}}}}
+	}
+	return func(g store.Grant) map[string]bool {
+		who := &caller{token: store.Token{Grant: g}}
+		_, sizeErr := who.sizeFor(sandbox.Size)
+		return map[string]bool{
+			"scope": who.require(scope) == nil, "see": who.sees("", id), "create": who.mayCreate() == nil, "size": sizeErr == nil,
+			"template": who.mayUseTemplate("", sandbox.Template) == nil, "secret": who.mayUseSecret("", secret) == nil,
+			"use": checkFit(g, sandbox) == nil,
+		}
+	}
+}
+
+func TestAMintedTokenIsNeverWider(t *testing.T) {
+	granted := 0
+	rapid.Check(t, func(t *rapid.T) {
+		for parent := drawGrant(t); rapid.IntRange(0, 20).Draw(t, "goes on") > 0; {
+			asked := drawGrant(t)
+			child, err := narrow(parent, asked)
+			if err != nil {
+				continue
+			}
+			granted++
+			for range 10 {
+				try := abilities(t)
+				parents, askeds := try(parent), try(asked)
+				for ability, has := range try(child) {
+					if has != (parents[ability] && askeds[ability]) {
+						t.Fatalf("%s: %+v asked for %+v, and got %+v", ability, parent, asked, child)
+					}
+				}
+			}
+			if _, err := narrow(child, child); err != nil {
+				t.Fatalf("%+v cannot mint its like: %v", child, err)
+			}
+			parent = child
+		}
+	})
+	if granted < 50 {
+		t.Errorf("only %d requests were granted", granted)
+	}
+}
+
+func TestDerivationIsBoundedInDepthAndTime(t *testing.T) {
+	c, ctx := withoutNode(t)
+	request := TokenRequest{Grant: store.Grant{Scopes: []apiv1.Scope{apiv1.ScopeTokens}, Secrets: []string{}}}
+	first, secret, err := c.MintToken(ctx, request)
+	request.Lifetime, request.Grant.Secrets = maxDuration, nil
+	for generation := 1; generation < maxGenerations && err == nil; generation++ {
+		var token store.Token
+		if token, secret, err = c.MintToken(enter(t, c, secret), request); !token.ExpiresAt.Equal(first.ExpiresAt) || token.Grant.Secrets == nil {
+			t.Errorf("generation %d is %+v", generation, token)
+		}
+	}
+	check(t, err)
+	last := enter(t, c, secret)
+	if _, _, err := c.MintToken(last, request); !errors.Is(err, errs.OverQuota) {
+		t.Errorf("one more gave %v", err)
+	}
+	_, err = c.RevokeToken(ctx, first.ID)
+	if check(t, err); !errors.Is(context.Cause(last), errs.Unauthorized) {
+		t.Errorf("the last generation's request ended with %v", context.Cause(last))
+	}
+}
+
+func TestWrongTokensCostBoundedMemory(t *testing.T) {
+	var c Control
+	guess := func(address string) error {
+		return c.limitGuesses(WithOrigin(t.Context(), Origin{Address: netip.MustParseAddr(address)}), errUnknownToken)
+	}
+	limited := false
+	for i := range 3 * bucketsPerGeneration {
+		if err := guess(fmt.Sprintf("2001:db8:1:%x::1", i)); !errors.Is(err, errs.Unauthorized) {
+			t.Fatalf("a new network got %v", err)
+		}
+		limited = errors.Is(guess(fmt.Sprintf("2001:db8::%x", i)), errs.RateLimited) || limited
+	}
+	if kept := len(c.guesses.recent) + len(c.guesses.idle); kept > 2*bucketsPerGeneration || !limited {
+		t.Errorf("%d buckets are kept; one network's many addresses were limited: %t", kept, limited)
+	}
+}
