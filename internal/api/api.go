@@ -100,7 +100,9 @@ func (c *call) dispatch() error {
 // from tells control what to know the request by.
 func (c *call) from(operationID string) {
 	address, _ := netip.ParseAddrPort(c.r.RemoteAddr) // the local socket has none
-	c.ctx = control.WithOrigin(c.ctx, control.Origin{Call: operationID, RequestID: c.requestID, Address: address.Addr()})
+	c.ctx = control.WithOrigin(c.ctx, control.Origin{
+		Call: operationID, RequestID: c.requestID, SandboxID: c.parameters["sandbox_id"], Address: address.Addr(),
+	})
 }
 
 // serveWithToken asks about the scope first, so that no body is read for a call that would be refused.

@@ -11,11 +11,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
-const (
-	exitCodeTimedOut = 124
-	exitCodeSignaled = 128
-)
-
 func createCommand(c *call, r apiv1.CreateCommandRequest) (apiv1.Command, error) {
 	command, token, err := c.Control.CreateCommand(c.ctx, c.key(), c.parameters["sandbox_id"], commandRequest(r))
 	if err != nil {
@@ -77,14 +72,9 @@ func presentProcess(p wire.Process) apiv1.Process {
 
 func presentExit(exit wire.Exit, truncated bool) apiv1.Exit {
 	milliseconds := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
-	shown := apiv1.Exit{
-		ExitCode: exit.Code, Status: apiv1.ExitExited, Signal: exit.Signal, OutputTruncated: truncated,
+	code, status := control.ExitStatus(exit)
+	return apiv1.Exit{
+		ExitCode: code, Status: status, Signal: exit.Signal, OutputTruncated: truncated,
 		Usage: apiv1.Usage{WallTimeMS: milliseconds(exit.WallTime), CPUTimeMS: milliseconds(exit.CPUTime), PeakMemoryBytes: exit.PeakMemoryBytes},
 	}
-	if exit.TimedOut {
-		shown.ExitCode, shown.Status = exitCodeTimedOut, apiv1.ExitTimedOut
-	} else if exit.Signal != 0 {
-		shown.ExitCode, shown.Status = exitCodeSignaled+exit.Signal, apiv1.ExitSignaled
-	}
-	return shown
 }

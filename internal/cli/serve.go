@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/server"
 )
@@ -31,7 +32,9 @@ func serveCommand(g *globals) *cobra.Command {
 	asSettings(flags, "network-config", "secrets-key")
 	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,
 		"the limit of the admin token, of each session, and of each project whose quota has none")
-	asSettings(flags, "requests-per-second")
+	o.Control.AuditRetention = audit.DefaultRetention
+	flags.Var(duration{&o.Control.AuditRetention}, "audit-retention", "how long the audit record is kept; 0 is for ever")
+	asSettings(flags, "requests-per-second", "audit-retention")
 	addTemplateSettings(flags, &o.Control.Templates)
 	flags.Lookup("on-demand").Hidden = true
 	asSettings(flags, "listen", "data-listen", "data-url", "preview-listen", "preview-url", "tls-cert", "tls-key", "insecure-http", "default-idle-timeout", "linger")

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
@@ -32,7 +33,8 @@ func withoutNode(t *testing.T) (*Control, context.Context) {
 	records, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "db"))
 	check(t, err)
 	t.Cleanup(func() { check(t, records.Close()) })
-	c := &Control{store: records, log: slog.Default()}
+	c := &Control{store: records, log: slog.Default(), options: Options{Audit: audit.Open(records, slog.Default())}}
+	t.Cleanup(c.options.Audit.Close)
 	check(t, c.SetAdminToken(t.Context(), "admin"))
 	return c, enter(t, c, "admin")
 }

@@ -119,8 +119,12 @@ func (b *Build) Close() {
 }
 
 // Run performs the steps. The name is given last, so a build that fails, or whose ctx ends, changes no template.
-func (b *Build) Run(ctx context.Context, report func(build.Event)) (image.Template, error) {
+// ctx is PrepareBuild's.
+func (b *Build) Run(ctx context.Context, report func(build.Event)) (made image.Template, err error) {
 	c, began := b.control, time.Now()
+	defer func() {
+		c.record(ctx, "", "template.build", err, details{"template": b.request.Name, "template_digest": made.Digest})
+	}()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	defer context.AfterFunc(c.lifetime, func() { stop(errBuildStopped) })()

@@ -18,6 +18,8 @@ type Origin struct {
 	// Call is the front door's name for what is asked.
 	Call      string
 	RequestID string
+	// SandboxID is the one that the request names, if any. It need not be valid.
+	SandboxID string
 	// Address is not valid for the local socket.
 	Address netip.Addr
 }
@@ -25,6 +27,7 @@ type Origin struct {
 type (
 	originKey struct{}
 	callerKey struct{}
+	visitKey  struct{}
 )
 
 // WithOrigin returns a context for Enter or AuthorizeSession.
@@ -52,6 +55,10 @@ var errUnknownToken = errs.New(errs.Unauthorized, "the token is not known: the f
 // a name or an ID, or "" for the token's own. Unless Enter fails, leave must be called with the request's outcome.
 func (c *Control) Enter(ctx context.Context, token, project string) (_ context.Context, leave func(error), err error) {
 	who, err := c.identify(ctx, token)
+	conclude := func(outcome error) {
+		c.recordRefusal(ctx, cmp.Or(who.project.ID, who.token.ProjectID), who.token.ID, outcome)
+	}
+	defer func() { conclude(err) }()
 	if err != nil {
 		return nil, nil, c.limitGuesses(ctx, err)
 	}
@@ -60,27 +67,28 @@ func (c *Control) Enter(ctx context.Context, token, project string) (_ context.C
 		return nil, nil, err
 	}
 	who.visit = &visit{project: who.project.ID, tokenID: who.token.ID, secretHash: hash(token)}
-	ctx, end, err := c.beginVisit(ctx, who.visit)
+	visiting, end, err := c.beginVisit(ctx, who.visit)
 	if err != nil {
 		return nil, nil, err
 	}
-	return context.WithValue(ctx, callerKey{}, who), func(error) { end() }, nil
+	return context.WithValue(visiting, callerKey{}, who), func(outcome error) { conclude(outcome); end() }, nil
 }
 
+// identify returns as much of the caller as it has found out, also with an error.
 func (c *Control) identify(ctx context.Context, token string) (*caller, error) {
 	if token == "" {
-		return nil, errs.New(errs.Unauthorized, "this needs a token: send `Authorization: Bearer TOKEN`")
+		return &caller{}, errs.New(errs.Unauthorized, "this needs a token: send `Authorization: Bearer TOKEN`")
 	} else if strings.HasPrefix(token, streamPrefix) {
-		return nil, errs.New(errs.Unauthorized, "that token is a stream's: this needs a management token")
+		return &caller{}, errs.New(errs.Unauthorized, "that token is a stream's: this needs a management token")
 	}
 	if admin, err := c.store.IsAdminToken(ctx, hash(token)); err != nil || admin {
 		return &caller{admin: admin}, err
 	}
 	record, err := c.store.TokenByHash(ctx, hash(token))
 	if errors.Is(err, errs.NotFound) {
-		return nil, errUnknownToken
+		return &caller{}, errUnknownToken
 	} else if err != nil {
-		return nil, err
+		return &caller{}, err
 	}
 	_, err = validUntil(record, hash(token))
 	return &caller{token: record}, err
@@ -145,13 +153,17 @@ func ownerOf(project string) string {
 // AuthorizeSession returns the session that the token opens.
 func (c *Control) AuthorizeSession(ctx context.Context, id, token string) (store.Command, error) {
 	session, err := c.identifySession(ctx, id, token)
-	if err != nil {
-		return store.Command{}, c.limitGuesses(ctx, err)
+	if err = c.limitGuesses(ctx, err); err == nil {
+		err = c.rates.take(session.ID, c.requestsPerSecond())
 	}
-	return session, c.rates.take(session.ID, c.requestsPerSecond())
+	if c.recordRefusal(ctx, session.ProjectID, session.IssuerID, err); err != nil {
+		return store.Command{}, err
+	}
+	return session, nil
 }
 
-// identifySession goes by the token, so that the answer says nothing of whether another project has the session.
+// identifySession goes by the token, so that the answer says nothing of whether another project has the session. It
+// returns the token's own session, if there is one, also with an error.
 func (c *Control) identifySession(ctx context.Context, id, token string) (store.Command, error) {
 	if !strings.HasPrefix(token, streamPrefix) {
 		return store.Command{}, errs.New(errs.Unauthorized, "a session needs its own token: send its attach.token as the bearer")

@@ -136,7 +136,7 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 		command.State, command.Progress = store.CommandOpen, opened
 	case errors.Is(err, errs.Exhausted):
 		err = errors.Join(err, c.store.AdvanceCommand(ctx, id, store.CommandOpen, store.CommandPending, command.Progress))
-	case !errors.Is(err, errs.Unavailable) && !errors.Is(err, errs.Guest):
+	case !mayHaveStarted(err):
 		refusal := store.Progress{Failure: errs.From(err)}
 		err = errors.Join(err, c.store.AdvanceCommand(ctx, id, store.CommandOpen, store.CommandFailed, refusal))
 	}
@@ -145,5 +145,14 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 
 // start may tell the agent twice, which starts the command once.
 func (c *Control) start(ctx context.Context, sandbox string, launch wire.Command) error {
-	return c.persist(ctx, sandbox, keepWaiting, func(agent *guest.Client) error { return agent.Start(ctx, launch) })
+	err := c.persist(ctx, sandbox, keepWaiting, func(agent *guest.Client) error { return agent.Start(ctx, launch) })
+	facts := details{"session": launch.ID, "argv": inJSON(launch.Argv), "user": launch.User, "cwd": launch.Dir}
+	if c.record(ctx, sandbox, "command.start", err, facts); mayHaveStarted(err) {
+		c.watchExit(&started{id: launch.ID, sandbox: sandbox, actor: authorOf(ctx).Actor})
+	}
+	return err
+}
+
+func mayHaveStarted(err error) bool {
+	return err == nil || errors.Is(err, errs.Unavailable) || errors.Is(err, errs.Guest)
 }

@@ -11,10 +11,12 @@ package control
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -36,6 +38,9 @@ type Options struct {
 	IdleTimeout time.Duration
 	Templates   TemplateOptions
 	Vault       *secret.Vault
+	Audit       *audit.Log
+	// AuditRetention is how long records are kept. Zero means for ever.
+	AuditRetention time.Duration
 	// RequestsPerSecond is for the admin token, for each session, and for each project whose quota has none. Zero is the default.
 	RequestsPerSecond uint32
 }
@@ -87,7 +92,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())
-	if err := c.openTemplates(ctx); err != nil {
+	if err := errors.Join(c.openTemplates(ctx), c.resumeWatching(ctx)); err != nil {
 		c.end()
 		return nil, err
 	}
@@ -110,6 +115,11 @@ func (c *Control) doChores() {
 		case <-prune.C:
 			if err := c.store.Prune(c.lifetime, time.Now().Add(-Retention)); err != nil {
 				c.log.Error("cannot prune old records", "error", err)
+			}
+			if keep := c.options.AuditRetention; keep > 0 {
+				if err := c.options.Audit.Prune(c.lifetime, time.Now().Add(-keep)); err != nil && c.lifetime.Err() == nil {
+					c.log.Error("cannot prune the audit record", "error", err)
+				}
 			}
 			prune.Reset(pruneInterval)
 		}

@@ -30,6 +30,8 @@ type entry struct {
 	again   bool // and has more to look at
 	changed chan struct{}
 
+	commands map[string]*started // by ID
+
 	anyUse, commandUse usage
 	timer              *time.Timer
 }
@@ -38,7 +40,7 @@ type entry struct {
 func (c *Control) track(sandbox store.Sandbox) *entry {
 	e := &entry{
 		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size,
-		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}),
+		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), commands: map[string]*started{},
 	}
 	e.touch()
 	c.entries[e.id] = e

@@ -67,6 +67,11 @@ func (c *Control) locate(ctx context.Context, scope apiv1.Scope, place Place, ch
 
 func (s site) file(path string) wire.File { return wire.File{Path: path, Dir: s.Dir, User: s.User} }
 
+// recordFile notes a transfer, with the bytes that it moved.
+func (c *Control) recordFile(ctx context.Context, sandbox, action string, file wire.File, size int64, failure error) {
+	c.record(ctx, sandbox, action, failure, details{"path": file.Path, "cwd": file.Dir, "user": file.User, "bytes": decimal(size)})
+}
+
 // onFile makes a call that is safe to repeat.
 func (c *Control) onFile(ctx context.Context, at site, path string, call func(context.Context, *guest.Client, wire.File) error) error {
 	defer c.use(at.Sandbox)()
@@ -119,6 +124,7 @@ func (c *Control) ReadFile(ctx context.Context, place Place, path string, offset
 			return err
 		})
 	})
+	c.recordFile(ctx, at.Sandbox, "file.read", at.file(path), int64(len(content)), err)
 	return content, err
 }
 
@@ -181,7 +187,7 @@ func checkInline(field string, size int) error {
 func (c *Control) writeFiles(ctx context.Context, verb, key string, at site, writes []FileWrite, parents bool) error {
 	return fileKeys.with(ctx, at.who.keyScope(verb), key, []any{at.Place, writes, parents}, func(name string) error {
 		written := 0
-		return c.onFile(ctx, at, "", func(ctx context.Context, agent *guest.Client, file wire.File) error {
+		err := c.onFile(ctx, at, "", func(ctx context.Context, agent *guest.Client, file wire.File) error {
 			for ; written < len(writes); written++ {
 				write := writes[written]
 				file.Path = write.Path
@@ -192,7 +198,28 @@ func (c *Control) writeFiles(ctx context.Context, verb, key string, at site, wri
 			}
 			return nil
 		})
+		var tried []File
+		for _, write := range writes[:min(written+1, len(writes))] {
+			tried = append(tried, write.File)
+		}
+		c.recordFiles(ctx, at, "file.write", tried, err)
+		return err
 	})
+}
+
+// recordFiles makes one record of a batch, so that one request cannot add thousands.
+func (c *Control) recordFiles(ctx context.Context, at site, action string, files []File, failure error) {
+	var paths []string
+	var size int64
+	for _, file := range files {
+		paths, size = append(paths, file.Path), size+int64(len(file.Content))
+	}
+	if len(paths) == 1 {
+		c.recordFile(ctx, at.Sandbox, action, at.file(paths[0]), size, failure)
+	} else if len(paths) > 1 {
+		c.record(ctx, at.Sandbox, action, failure,
+			details{"paths": inJSON(paths), "files": decimal(len(paths)), "cwd": at.Dir, "user": at.User, "bytes": decimal(size)})
+	}
 }
 
 // MakeDirectory makes a directory. With parents it also makes those above, and is content with one that exists.
@@ -222,11 +249,17 @@ func (c *Control) RenameFile(ctx context.Context, key string, place Place, oldPa
 	return c.changeFile(ctx, wire.OpRename, key, at, oldPath, wire.FilesRequest{NewPath: newPath})
 }
 
+var fileActions = map[wire.Op]string{wire.OpMkdir: "file.mkdir", wire.OpRemove: "file.remove", wire.OpRename: "file.rename"}
+
 func (c *Control) changeFile(ctx context.Context, op wire.Op, key string, at site, path string, options wire.FilesRequest) error {
 	return fileKeys.with(ctx, at.who.keyScope(string(op)), key, []any{at.Place, path, options}, func(name string) error {
 		options.Once = name
-		return c.onFile(ctx, at, path, func(ctx context.Context, agent *guest.Client, file wire.File) error {
+		err := c.onFile(ctx, at, path, func(ctx context.Context, agent *guest.Client, file wire.File) error {
 			return agent.ChangeFile(ctx, op, file, options)
 		})
+		if action := fileActions[op]; action != "" {
+			c.record(ctx, at.Sandbox, action, err, details{"path": path, "new_path": options.NewPath, "cwd": at.Dir, "user": at.User})
+		}
+		return err
 	})
 }

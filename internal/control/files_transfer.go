@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -13,12 +14,16 @@ import (
 )
 
 // transfer makes a call whose data is not kept, so that it cannot be repeated. Only ctx bounds how long it takes.
-func (c *Control) transfer(ctx context.Context, scope apiv1.Scope, place Place, path string, call func(*guest.Client, wire.File) error) error {
+func (c *Control) transfer(
+	ctx context.Context, scope apiv1.Scope, action string, place Place, path string, call func(*guest.Client, wire.File, *tally) error,
+) (err error) {
 	at, err := c.locate(ctx, scope, place, checkFilePath("path", path))
 	if err != nil {
 		return err
 	}
-	err = c.withGuest(ctx, place.Sandbox, func(agent *guest.Client) error { return call(agent, at.file(path)) })
+	var moved tally
+	defer func() { c.recordFile(ctx, at.Sandbox, action, at.file(path), moved.Load(), err) }()
+	err = c.withGuest(ctx, place.Sandbox, func(agent *guest.Client) error { return call(agent, at.file(path), &moved) })
 	if !errors.Is(err, guest.ErrDisconnected) {
 		return err
 	}
@@ -36,20 +41,22 @@ func (c *Control) Upload(ctx context.Context, place Place, path string, mode *in
 	if err := firstError(c.Permit(ctx, apiv1.ScopeFilesWrite), checkRange("mode", mode, 0, maxFileMode)); err != nil {
 		return err
 	}
-	return c.transfer(ctx, apiv1.ScopeFilesWrite, place, path, func(agent *guest.Client, file wire.File) error {
-		return agent.Put(ctx, file, wire.FilesRequest{Mode: mode, Parents: parents}, content)
+	return c.transfer(ctx, apiv1.ScopeFilesWrite, "file.upload", place, path, func(agent *guest.Client, file wire.File, moved *tally) error {
+		return agent.Put(ctx, file, wire.FilesRequest{Mode: mode, Parents: parents}, moved.reader(content))
 	})
 }
 
 // Download passes consume a span of a file, as guest.Client.Get does.
 func (c *Control) Download(ctx context.Context, place Place, path string, span wire.Span, consume func(wire.FileInfo, io.Reader) error) error {
-	return c.transfer(ctx, apiv1.ScopeFilesRead, place, path, func(agent *guest.Client, file wire.File) error { return agent.Get(ctx, file, span, consume) })
+	return c.transfer(ctx, apiv1.ScopeFilesRead, "file.download", place, path, func(agent *guest.Client, file wire.File, moved *tally) error {
+		return agent.Get(ctx, file, span, func(info wire.FileInfo, content io.Reader) error { return consume(info, moved.reader(content)) })
+	})
 }
 
 // UploadTree unpacks a tar archive into a directory. An archive that can block must be guest.Interruptible.
 func (c *Control) UploadTree(ctx context.Context, place Place, path string, archive io.Reader) (made guest.Unpacked, err error) {
-	err = c.transfer(ctx, apiv1.ScopeFilesWrite, place, path, func(agent *guest.Client, dir wire.File) (err error) {
-		made, err = agent.PutTree(ctx, dir, archive)
+	err = c.transfer(ctx, apiv1.ScopeFilesWrite, "file.upload_tree", place, path, func(agent *guest.Client, dir wire.File, moved *tally) (err error) {
+		made, err = agent.PutTree(ctx, dir, moved.reader(archive))
 		return err
 	})
 	return made, err
@@ -57,5 +64,31 @@ func (c *Control) UploadTree(ctx context.Context, place Place, path string, arch
 
 // DownloadTree writes a directory as a tar archive, as guest.Client.GetTree does.
 func (c *Control) DownloadTree(ctx context.Context, place Place, path string, begin func(aboutBytes int64) io.Writer) error {
-	return c.transfer(ctx, apiv1.ScopeFilesRead, place, path, func(agent *guest.Client, dir wire.File) error { return agent.GetTree(ctx, dir, begin) })
+	return c.transfer(ctx, apiv1.ScopeFilesRead, "file.download_tree", place, path, func(agent *guest.Client, dir wire.File, moved *tally) error {
+		return agent.GetTree(ctx, dir, func(aboutBytes int64) io.Writer { return io.MultiWriter(begin(aboutBytes), moved) })
+	})
 }
+
+// tally counts the bytes of a transfer on the host, where the guest has no say.
+type tally struct{ atomic.Int64 }
+
+func (t *tally) Write(p []byte) (int, error) {
+	t.Add(int64(len(p)))
+	return len(p), nil
+}
+
+// reader is guest.Interruptible if source is.
+func (t *tally) reader(source io.Reader) io.Reader {
+	counted := io.TeeReader(source, t)
+	if interruptible, is := source.(guest.Interruptible); is {
+		return interruptedReader{counted, interruptible}
+	}
+	return counted
+}
+
+type interruptedReader struct {
+	io.Reader
+	source guest.Interruptible
+}
+
+func (r interruptedReader) Interrupt() { r.source.Interrupt() }

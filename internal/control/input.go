@@ -26,6 +26,7 @@ func (s *Stream) Signal(number int, toGroup bool) error {
 		return err
 	}
 	err := s.steer(func(agent *guest.Client) error { return agent.Signal(s.ctx, s.command, number, toGroup) })
+	s.control.recordBounded(s.ctx, s.sandbox, "command.signal", err, details{"session": s.command, "signal": decimal(number)})
 	if err != nil && errs.From(err).Detail("reason") == string(wire.ReasonProcessExited) {
 		return nil
 	}

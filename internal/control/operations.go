@@ -41,6 +41,7 @@ func (c *Control) enqueue(
 		if err != nil {
 			return "", err
 		}
+		options.By = authorOf(ctx)
 		op := newOperation(sandbox, action, options)
 		return op.ID, c.queue(ctx, op, claim)
 	})

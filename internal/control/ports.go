@@ -44,9 +44,13 @@ func (c *Control) CreatePortSession(ctx context.Context, key, sandbox string, r 
 	case r.ExpiresIn < 0 || r.ExpiresIn > maxPortTokenLifetime:
 		return store.Command{}, "", errs.Field("expires_in", "must be 7 days at most")
 	}
-	return c.createSession(ctx, who, "port", key, sandbox, r, r.ExpiresIn, func(store.Sandbox) store.Command {
+	session, token, err := c.createSession(ctx, who, "port", key, sandbox, r, r.ExpiresIn, func(store.Sandbox) store.Command {
 		return store.Command{ID: portID.new(), Traits: store.Traits{Port: uint16(r.Port), Protocol: r.Protocol}}
 	})
+	if err == nil {
+		c.record(ctx, sandbox, "port.open", nil, details{"session": session.ID, "port": decimal(r.Port), "protocol": r.Protocol})
+	}
+	return session, token, err
 }
 
 // PortConn is a connection to a sandbox's port, which counts as use until it is closed.
@@ -83,6 +87,7 @@ func (c *Control) DialPort(ctx context.Context, session store.Command) (_ *PortC
 			conn.Conn, err = agent.Dial(ctx, session.Traits.Port)
 			return err
 		})
+		c.recordBounded(ctx, session.SandboxID, "port.connect", err, details{"session": session.ID, "port": decimal(session.Traits.Port)})
 	}
 	if err != nil {
 		conn.release()

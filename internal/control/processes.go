@@ -34,12 +34,20 @@ func (c *Control) Signal(ctx context.Context, sandbox, id string, number int, to
 	if err := firstError(c.Permit(ctx, apiv1.ScopeExec), checkRange("signal", &number, 1, maxSignal)); err != nil {
 		return err
 	}
-	return c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error { return agent.Signal(ctx, id, number, toGroup) })
+	return c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error {
+		err := agent.Signal(ctx, id, number, toGroup)
+		c.record(ctx, sandbox, "command.signal", err, details{"session": id, "signal": decimal(number)})
+		return err
+	})
 }
 
 // Kill ends a command and all that it started.
 func (c *Control) Kill(ctx context.Context, sandbox, id string) error {
-	return c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error { return agent.Kill(ctx, id) })
+	return c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error {
+		err := agent.Kill(ctx, id)
+		c.record(ctx, sandbox, "command.kill", err, details{"session": id})
+		return err
+	})
 }
 
 func (c *Control) withProcess(ctx context.Context, sandbox, id string, call func(*guest.Client) error) error {

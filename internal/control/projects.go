@@ -54,7 +54,13 @@ func (c *Control) CreateProject(ctx context.Context, name string, quota store.Qu
 		return Project{}, err
 	}
 	record := store.Project{ID: projectID.new(), Name: name, Quota: quota, CreatedAt: store.Now()}
-	return Project{Project: record}, c.store.AddProject(ctx, record)
+	err := c.store.AddProject(ctx, record)
+	c.recordProject(ctx, "project.create", record, err)
+	return Project{Project: record}, err
+}
+
+func (c *Control) recordProject(ctx context.Context, action string, p store.Project, failure error) {
+	c.options.Audit.Add(c.compose(apiv1.ServerChain, "", authorOf(ctx), action, failure, details{"project": p.ID, "name": p.Name, "quota": inJSON(p.Quota)}))
 }
 
 // Project describes one.
@@ -85,7 +91,9 @@ func (c *Control) SetQuota(ctx context.Context, nameOrID string, quota store.Quo
 		return Project{}, err
 	}
 	project.Quota = quota
-	return project, c.store.SetQuota(ctx, project.ID, quota)
+	err = c.store.SetQuota(ctx, project.ID, quota)
+	c.recordProject(ctx, "project.update", project.Project, err)
+	return project, err
 }
 
 // RemoveProject deletes one that has no sandboxes, with its tokens, secrets, templates and build cache.
@@ -98,6 +106,7 @@ func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, 
 	} else if err := c.store.RemoveProject(ctx, project.Project); err != nil {
 		return Project{}, err
 	}
+	c.recordProject(ctx, "project.remove", project.Project, nil)
 	for _, v := range c.findVisits(func(v *visit) bool { return v.project == project.ID }) {
 		v.end(errs.New(errs.Unauthorized, "the project was deleted").With("reason", apiv1.ReasonTokenRevoked))
 	}

@@ -58,7 +58,7 @@ func (c *Control) reach(ctx context.Context, id string, policy ifAsleep) (*guest
 }
 
 func (c *Control) wakeForUse(ctx context.Context, sandbox store.Sandbox) error {
-	op := newOperation(sandbox, store.Wake, store.OperationOptions{Cause: causeUse})
+	op := newOperation(sandbox, store.Wake, store.OperationOptions{Cause: causeUse, By: authorOf(ctx)})
 	if err := c.queue(ctx, op, nil); err != nil {
 		return err
 	}

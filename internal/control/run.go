@@ -141,16 +141,27 @@ func (c *Control) runIn(ctx context.Context, who *caller, id string, request Run
 	launch.Stdin = len(request.Stdin) > 0
 	for _, file := range request.Files {
 		target := wire.File{Path: file.Path, Dir: launch.Dir, User: launch.User, Mode: uint32(*cmp.Or(file.Mode, new(defaultFileMode)))}
-		if err := c.persist(ctx, id, keepWaiting, func(agent *guest.Client) error {
+		if err = c.persist(ctx, id, keepWaiting, func(agent *guest.Client) error {
 			return agent.WriteFile(ctx, target, bytes.NewReader(file.Content))
 		}); err != nil {
-			return result, err
+			break
 		}
+	}
+	at := site{Place: Place{id, launch.User, launch.Dir}}
+	if c.recordFiles(ctx, at, "file.write", request.Files, err); err != nil {
+		return result, err
 	}
 	if err := c.execute(ctx, launch, request.Stdin, &result); err != nil {
 		return result, err
 	}
 	result.Files, err = c.collect(ctx, id, launch, request.Collect)
+	var read []File
+	for _, file := range result.Files {
+		if file.Failure == nil {
+			read = append(read, File{Path: file.Path, Content: file.Content})
+		}
+	}
+	c.recordFiles(ctx, at, "file.read", read, nil)
 	return result, err
 }
 

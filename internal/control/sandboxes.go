@@ -110,7 +110,7 @@ func (r SandboxRequest) size() runtime.Size {
 // addSandbox records one within its project's quota, and returns the operation that makes it.
 func (c *Control) addSandbox(ctx context.Context, who *caller, settings store.Settings, claim *store.Key) (store.Operation, error) {
 	sandbox := store.Sandbox{ID: sandboxID.new(), ProjectID: who.project.ID, Settings: settings, Condition: store.Condition{State: store.Creating}}
-	op := newOperation(sandbox, store.Create, store.OperationOptions{})
+	op := newOperation(sandbox, store.Create, store.OperationOptions{By: authorOf(ctx)})
 	// Nothing can be ahead of it, which saves a write.
 	op.State, op.StartedAt = store.OperationRunning, op.CreatedAt
 	sandbox.CreatedAt, sandbox.UpdatedAt = op.CreatedAt, op.CreatedAt

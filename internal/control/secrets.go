@@ -71,7 +71,9 @@ func (c *Control) SetSecret(ctx context.Context, name, value string) (store.Secr
 		return store.Secret{}, err
 	}
 	now := store.Now()
-	return c.store.SetSecret(ctx, store.Secret{ID: uuid.NewString(), ProjectID: who.project.ID, Name: name, Sealed: sealed, CreatedAt: now, UpdatedAt: now})
+	record, err := c.store.SetSecret(ctx, store.Secret{ID: uuid.NewString(), ProjectID: who.project.ID, Name: name, Sealed: sealed, CreatedAt: now, UpdatedAt: now})
+	c.record(ctx, "", "secret.set", err, details{"secret": name})
+	return record, err
 }
 
 // Secret describes one.
@@ -121,5 +123,7 @@ func (c *Control) RemoveSecret(ctx context.Context, name string) (store.Secret, 
 		return record, errs.New(errs.Precondition, "the sandbox %s uses the secret %s: delete that or change its policy, or give the secret a new value",
 			users[0].ID, name).With("reason", "in_use")
 	}
-	return record, c.store.RemoveSecret(ctx, record.ID)
+	err = c.store.RemoveSecret(ctx, record.ID)
+	c.record(ctx, "", "secret.remove", err, details{"secret": name})
+	return record, err
 }

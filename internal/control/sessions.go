@@ -69,6 +69,7 @@ func (c *Control) renew(ctx context.Context, who *caller, id string, lifetime ti
 	if err == nil && session.State == store.CommandRevoked {
 		err = errs.New(errs.Conflict, "%s", errRevoked).With("reason", "session_ended")
 	}
+	c.record(ctx, session.SandboxID, "session.renew", err, details{"session": id})
 	return session, token, err
 }
 
@@ -132,6 +133,7 @@ func (c *Control) RevokeSession(ctx context.Context, sandbox, id string) (store.
 		return store.Command{}, err
 	}
 	c.endHolders(id, nil, errRevoked)
+	c.record(ctx, sandbox, "session.revoke", nil, details{"session": id})
 	return c.store.Command(ctx, id)
 }
 

@@ -136,6 +136,7 @@ func (s *Stream) Next() (Event, error) {
 		return Event{}, err
 	case event.Exit != nil:
 		s.exit = event.Exit
+		s.control.recordExit(s.sandbox, s.command, s.exit)
 		return s.exited(*event.Exit, s.truncated), nil
 	}
 	kind := EventStdout

@@ -107,10 +107,12 @@ func (c *Control) ImportTemplate(ctx context.Context, r ImportRequest) (NamedTem
 		t, err = c.pull(ctx, who, r.Source, options)
 	}
 	if err != nil {
+		// A source that is not a reference may have a password in it.
+		c.record(ctx, "", "template.import", err, details{"template": r.Target})
 		return NamedTemplate{}, err
 	}
 	c.log.Info("imported a template", "name", r.Target, "template", t.Digest, "source", r.Source)
-	return c.tag(who, r.Target, t)
+	return c.tag(ctx, who, "template.import", r.Target, r.Source, t)
 }
 
 // TagTemplate points a name or name:tag at what source refers to.
@@ -128,12 +130,13 @@ func (c *Control) TagTemplate(ctx context.Context, target, source string) (Named
 	if err != nil {
 		return NamedTemplate{}, err
 	}
-	return c.tag(who, target, t)
+	return c.tag(ctx, who, "template.tag", target, source, t)
 }
 
 // tag describes that one tag, even if another request has moved it since.
-func (c *Control) tag(who *caller, target string, t image.Template) (NamedTemplate, error) {
-	if err := c.templatesOf(who).Tag(target, t.Digest); err != nil {
+func (c *Control) tag(ctx context.Context, who *caller, action, target, source string, t image.Template) (NamedTemplate, error) {
+	err := c.templatesOf(who).Tag(target, t.Digest)
+	if c.record(ctx, "", action, err, details{"template": target, "template_digest": t.Digest, "source": source}); err != nil {
 		return NamedTemplate{}, err
 	}
 	name, tag, _ := strings.Cut(target, ":")

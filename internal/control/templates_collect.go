@@ -81,6 +81,7 @@ func (c *Control) RemoveTemplate(ctx context.Context, reference string) (Cleanup
 		return Cleanup{}, who.withoutOtherNames(reference, err)
 	}
 	c.log.Info("removed a template", "name", reference)
+	c.record(ctx, "", "template.remove", nil, details{"template": reference})
 	return c.collectFor(who, lost, false)
 }
 
@@ -101,7 +102,7 @@ func (c *Control) PruneTemplates(ctx context.Context) (Cleanup, error) {
 			return err
 		})
 	}
-	if err != nil {
+	if c.record(ctx, "", "template.prune", err, details{"templates": decimal(len(lost))}); err != nil {
 		return Cleanup{}, err
 	}
 	return c.collectFor(who, lost, who.admin)

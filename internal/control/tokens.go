@@ -90,6 +90,8 @@ func (c *Control) MintToken(ctx context.Context, r TokenRequest) (token store.To
 	if err != nil {
 		return store.Token{}, "", err
 	}
+	c.record(ctx, token.Grant.SandboxID, "token.create", nil,
+		details{"token": token.ID, "name": token.Name, "grant": inJSON(token.Grant), "expires_at": token.ExpiresAt.Format(time.RFC3339)})
 	return token, secret, nil
 }
 
@@ -143,6 +145,7 @@ func (c *Control) RotateToken(ctx context.Context, id string, overlap time.Durat
 	} else if !rotated {
 		return token, "", errs.New(errs.Conflict, "another request has just rotated the token")
 	}
+	c.record(ctx, "", "token.rotate", nil, details{"token": id, "overlap": overlap.String()})
 	token, err = c.store.Token(context.WithoutCancel(ctx), id)
 	c.reviewVisits(func(v *visit) bool { return v.tokenID == id })
 	return token, secret, err
@@ -157,6 +160,7 @@ func (c *Control) RevokeToken(ctx context.Context, id string) (store.Token, erro
 	if err != nil {
 		return store.Token{}, err
 	}
+	c.record(ctx, "", "token.revoke", nil, details{"token": id})
 	c.reviewVisits(func(v *visit) bool { return v.project == token.ProjectID })
 	return c.store.Token(context.WithoutCancel(ctx), id)
 }

@@ -43,7 +43,7 @@ func (c *Control) visitSession(ctx context.Context, session store.Command) (_ co
 
 // beginVisit reads the token once the visit can be found, so that no revocation falls in between.
 func (c *Control) beginVisit(ctx context.Context, v *visit) (_ context.Context, leave func(), err error) {
-	v.ctx, v.end = context.WithCancelCause(ctx)
+	v.ctx, v.end = context.WithCancelCause(context.WithValue(ctx, visitKey{}, v))
 	c.visits.mu.Lock()
 	if c.visits.open == nil {
 		c.visits.open = map[*visit]bool{}

@@ -72,7 +72,10 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 		if err := c.store.SetCondition(ctx, e.id, observed); err != nil {
 			return false, err
 		}
+		c.options.Audit.Add(c.compose(sandbox.ProjectID, e.id, store.Author{}, "sandbox.state", nil,
+			details{"state": string(observed.State), "reason": observed.Reason}))
 	}
+	c.abandonCommands(ctx, e.id, observed.State)
 	var action store.Action
 	var cause string
 	c.withEntry(e.id, func(e *entry) {
@@ -106,6 +109,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 			return err
 		}
 	}
+	c.lookBefore(ctx, op)
 	failure := c.act(ctx, sandbox, op)
 	// The application was promised that a deleted sandbox goes away, and it may not ask again.
 	if failure != nil && (ctx.Err() != nil || op.Action == store.Delete) {
@@ -123,6 +127,9 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	} else {
 		log.Info("an operation succeeded")
 	}
+	// First, so that whoever sees that the operation has ended finds it in the audit record.
+	c.abandonCommands(ctx, sandbox.ID, condition.State)
+	c.recordOperation(sandbox, op, failure)
 	if err := c.store.Advance(ctx, op, condition); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/api"
+	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/doctor"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
@@ -91,6 +92,8 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer records.Close()
+	o.Control.Audit = audit.Open(records, o.Log)
+	defer o.Control.Audit.Close()
 	o.Control.Vault = secret.NewVault(cmp.Or(o.SecretsKey, data.SecretsKey()))
 	gateways, err := gateway.NewHost(gateway.Options{
 		Operator: operator, Authority: secret.NewAuthority(data.GatewayAuthority()), Secret: control.SecretValues(records, o.Control.Vault),

@@ -16,7 +16,7 @@ type CommandState string
 const (
 	CommandPending CommandState = "pending" // nobody has attached yet
 	CommandOpen    CommandState = "open"    // the guest has, or may have, been told to start it
-	CommandClosed  CommandState = "closed"  // a stream has seen its exit
+	CommandClosed  CommandState = "closed"  // it has ended
 	CommandFailed  CommandState = "failed"  // the guest refused to start it
 	CommandRevoked CommandState = "revoked" // it, or its sandbox, was deleted
 )
@@ -48,7 +48,7 @@ type Traits struct {
 // Progress holds what a command's state needs. The JSON is a stored format.
 type Progress struct {
 	Launch  *wire.Command `json:"launch,omitempty"`  // pending
-	Exit    *wire.Exit    `json:"exit,omitempty"`    // closed
+	Exit    *wire.Exit    `json:"exit,omitempty"`    // closed, if it is known
 	Failure *errs.Error   `json:"failure,omitempty"` // failed
 
 	StartedAt time.Time `json:"started_at,omitzero"` // open and closed
@@ -89,6 +89,11 @@ func (s *Store) CommandByToken(ctx context.Context, hash string) (command Comman
 func (s *Store) Commands(ctx context.Context, sandboxID, afterID string, limit int) ([]Command, error) {
 	return query(ctx, s, (*Command).columns,
 		`SELECT `+commandColumns+` FROM commands WHERE sandbox_id = $1 AND id > $2 ORDER BY id LIMIT $3`, sandboxID, afterID, limit)
+}
+
+// OpenCommands returns all that may still run.
+func (s *Store) OpenCommands(ctx context.Context) ([]Command, error) {
+	return query(ctx, s, (*Command).columns, `SELECT `+commandColumns+` FROM commands WHERE state = $1`, CommandOpen)
 }
 
 // RevokeCommand makes a session's token, and any later one, useless.

@@ -57,8 +57,16 @@ type OperationOptions struct {
 	DiscardMemory bool `json:"discard_memory,omitempty"`
 	// Cause is set when hutch acts by itself.
 	Cause string `json:"cause,omitempty"`
+	By    Author `json:"by,omitzero"`
 	// Changes are an Update's.
 	Changes *Changes `json:"changes,omitempty"`
+}
+
+// Author is who asked for something. The zero value is hutch itself. The JSON is a stored format.
+type Author struct {
+	Actor     string `json:"actor"`
+	RequestID string `json:"request_id,omitempty"`
+	Address   string `json:"address,omitempty"`
 }
 
 // Changes replace those settings that they have.

@@ -1,4 +1,5 @@
-// Package store keeps the records of projects, sandboxes, operations, commands, tokens and secrets. It holds no rules.
+// Package store keeps the records of projects, sandboxes, operations, commands, tokens and secrets, and the audit record.
+// It holds no rules.
 //
 // Its SQL is what SQLite and PostgreSQL share, so only Open knows which one it speaks to. Each method is one
 // transaction, which is on disk when the method returns.

@@ -25,6 +25,7 @@ var layers = [][]string{
 	{"internal/server", "internal/setup", "client"},
 	{"internal/api", "internal/doctor"},
 	{"internal/control", "internal/openapi"},
+	{"internal/audit"},
 	{"internal/store", "internal/node", "internal/build"},
 	{"internal/oci", "internal/dockerfile", "internal/gateway"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},

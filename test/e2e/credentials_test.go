@@ -95,6 +95,9 @@ var routeCases = map[string]routeCase{
 	"rotateToken": {scope: apiv1.ScopeTokens},
 	"revokeToken": {scope: apiv1.ScopeTokens},
 
+	"listAuditRecords": {scope: apiv1.ScopeAudit, query: "action=sandbox"},
+	"listAuditHeads":   {scope: apiv1.ScopeAudit},
+
 	"createProject": {scope: apiv1.ScopeAdmin, body: `{"name":"new"}`},
 	"listProjects":  {scope: apiv1.ScopeAdmin},
 	"getProject":    {scope: apiv1.ScopeAdmin},
