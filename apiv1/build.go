@@ -12,6 +12,8 @@ type BuildRequest struct {
 	Args    map[string]string
 	NoCache bool
 	Timeout Duration
+	// Redact has values to mask in the events. They stay in the template wherever a step puts them.
+	Redact []string
 
 	// Start is an argv that runs at every boot of the template, and stays. A boot is over once Ready has succeeded.
 	Start, Ready []string

@@ -10,6 +10,8 @@ type CreateCommandRequest struct {
 	User    string            `json:"user,omitempty" doc:"NAME or UID, with an optional :GROUP. The default is the template's."`
 	Timeout Duration          `json:"timeout,omitempty" doc:"Ends the command and all that it started."`
 
+	Redact []string `json:"redact,omitempty" doc:"Values to mask in its output, besides the sandbox's."`
+
 	NoNewPrivileges bool `json:"no_new_privileges,omitempty" doc:"Turns off sudo and all other setuid programs."`
 
 	Stdin  bool          `json:"stdin,omitempty" doc:"Keeps standard input open for the WebSocket."`

@@ -14,6 +14,8 @@ type CreateSandboxRequest struct {
 	Metadata  map[string]any    `json:"metadata,omitempty" doc:"Strings, 64-bit integers and booleans."`
 	Resources *Resources        `json:"resources,omitempty"`
 
+	Redact []string `json:"redact,omitempty" doc:"Values to mask in the output of every command."`
+
 	RequireIsolation string `json:"require_isolation,omitempty" doc:"vm or application-kernel: refuses any weaker runtime."`
 
 	NetworkPolicy *NetworkPolicy `json:"network_policy,omitempty" doc:"The default is no network."`

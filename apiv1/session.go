@@ -8,6 +8,7 @@ type CreateTerminalRequest struct {
 	Cwd     string            `json:"cwd,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	User    string            `json:"user,omitempty"`
+	Redact  []string          `json:"redact,omitempty" doc:"Values to mask in its output, besides the sandbox's."`
 	Size    *TerminalSize     `json:"size,omitempty" doc:"The default is 80 by 24."`
 }
 

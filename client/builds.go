@@ -58,7 +58,7 @@ func (c *Client) Build(
 }
 
 func buildQuery(r apiv1.BuildRequest) url.Values {
-	query := url.Values{"start": r.Start, "ready": r.Ready}
+	query := url.Values{"start": r.Start, "ready": r.Ready, "redact": r.Redact}
 	for key, text := range map[string]string{
 		"name": r.Name, "dockerfile": r.Dockerfile, "target": r.Target, "runtime": r.Runtime, "require_isolation": r.RequireIsolation,
 	} {

@@ -24,6 +24,7 @@ var buildRoutes = []route{
 		queryParameter{"dockerfile", "string", "Its path within the tar. The default is Dockerfile.", false},
 		queryParameter{"target", "string", "The stage to build. The default is the last.", false},
 		queryParameter{"arg", "string", "NAME=VALUE for an ARG. May be repeated.", false},
+		queryParameter{"redact", "string", "A value to mask in the events. May be repeated.", false},
 		queryParameter{"no_cache", "boolean", "Runs every step again.", false},
 		queryParameter{"timeout", "string", "For all of the steps. The default is 1h.", false},
 		queryParameter{"start", "string", "Repeated for each item of an argv that runs at every boot.", false},
@@ -97,7 +98,7 @@ func buildRequest(rawQuery string) (r control.BuildRequest, err error) {
 			Dockerfile: query.Get("dockerfile"), Target: query.Get("target"), Args: map[string]string{},
 			Start: query["start"], Ready: query["ready"],
 		},
-		Sandbox: control.SandboxRequest{Runtime: query.Get("runtime"), RequireIsolation: query.Get("require_isolation")},
+		Sandbox: control.SandboxRequest{Runtime: query.Get("runtime"), RequireIsolation: query.Get("require_isolation"), Redact: query["redact"]},
 	}
 	for _, arg := range query["arg"] {
 		name, value, found := strings.Cut(arg, "=")

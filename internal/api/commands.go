@@ -27,7 +27,7 @@ func createCommand(c *call, r apiv1.CreateCommandRequest) (apiv1.Command, error)
 func commandRequest(r apiv1.CreateCommandRequest) control.CommandRequest {
 	return control.CommandRequest{
 		Argv: r.Command, Dir: r.Cwd, Env: r.Env, User: r.User, Timeout: time.Duration(r.Timeout), NoNewPrivileges: r.NoNewPrivileges,
-		Stdin: r.Stdin, Terminal: (*control.TerminalSize)(r.PTY), Detach: r.Detach,
+		Stdin: r.Stdin, Terminal: (*control.TerminalSize)(r.PTY), Detach: r.Detach, Redact: r.Redact,
 	}
 }
 

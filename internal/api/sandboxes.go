@@ -31,6 +31,7 @@ func sandboxRequest(r apiv1.CreateSandboxRequest) control.SandboxRequest {
 		Template: r.Template, Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Name: r.Name, Env: r.Env, Metadata: r.Metadata,
 		VCPU: resources.VCPU, MemoryMiB: resources.MemoryMiB, DiskMiB: resources.DiskMiB,
 		NoNewPrivileges: r.NoNewPrivileges,
+		Redact:          r.Redact,
 		Lifetime:        time.Duration(r.Lifetime),
 		Idle:            control.IdleRequest{Timeout: time.Duration(r.IdleTimeout), Action: store.Action(r.IdleAction)},
 	}

@@ -52,6 +52,7 @@ func createTerminalSession(c *call, r apiv1.CreateTerminalRequest) (apiv1.Sessio
 	}
 	return createProcessSession(c, apiv1.CreateCommandRequest{
 		Command: r.Command, Cwd: r.Cwd, Env: r.Env, User: r.User, PTY: cmp.Or(r.Size, &apiv1.TerminalSize{Cols: 80, Rows: 24}),
+		Redact: r.Redact,
 	})
 }
 

@@ -20,7 +20,7 @@ import (
 func buildCommands(g *globals) []*cobra.Command {
 	command := &cobra.Command{Use: "build NAME DIR", Short: "Build a template from a Dockerfile, and print its digest", Args: takes(2, 2)}
 	flags := command.Flags()
-	request, network := addBuildFlags(flags), addNetworkFlags(flags)
+	request, network, redact := addBuildFlags(flags), addNetworkFlags(flags), addRedactFlag(flags)
 	file := flags.StringP("file", "f", "", "the Dockerfile; by default the one in DIR")
 	quiet := flags.BoolP("quiet", "q", false, "do not show the steps")
 	asJSON := flags.Bool("json", false, "print the name and the digest, as JSON")
@@ -31,6 +31,8 @@ func buildCommands(g *globals) []*cobra.Command {
 		}
 		asked := request(args[0])
 		if asked.NetworkPolicy, err = network.policy(); err != nil {
+			return err
+		} else if asked.Redact, err = redact(asked.Args); err != nil {
 			return err
 		}
 		api, err := g.connect(command.Context())

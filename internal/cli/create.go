@@ -24,10 +24,11 @@ type sandboxFlags struct {
 	lifetime, idleTimeout    time.Duration
 	idleAction, isolation    string
 	network                  *networkFlags
+	redact                   func(map[string]string) ([]string, error)
 }
 
 func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
-	f := &sandboxFlags{flags: flags, env: pairs{inherit: true}, network: addNetworkFlags(flags)}
+	f := &sandboxFlags{flags: flags, env: pairs{inherit: true}, network: addNetworkFlags(flags), redact: addRedactFlag(flags)}
 	flags.StringVar(&f.template, "template", apiv1.DefaultTemplate, "the template")
 	flags.StringVar(&f.runtime, "runtime", "", "auto, firecracker, qemu or gvisor; by default the server's")
 	flags.StringVar(&f.name, "name", "", "a name to know it by")
@@ -63,7 +64,9 @@ func (f *sandboxFlags) request() (_ apiv1.CreateSandboxRequest, err error) {
 	if f.flags.Changed("idle-timeout") && f.idleTimeout == 0 {
 		request.AutoLifecycle = &apiv1.AutoLifecycle{}
 	}
-	request.NetworkPolicy, err = f.network.policy()
+	if request.Redact, err = f.redact(f.env.values); err == nil {
+		request.NetworkPolicy, err = f.network.policy()
+	}
 	return request, err
 }
 

@@ -119,8 +119,12 @@ func execCommand(g *globals, hasDash bool) *cobra.Command {
 	command.Flags().VarP(&env, "env", "e", "a variable; a bare KEY passes yours on")
 	noNewPrivileges := command.Flags().Bool("no-new-privileges", false, "turn off sudo and other setuid programs")
 	detach := command.Flags().BoolP("detach", "d", false, "leave it running, and print its ID for `hutch attach`")
-	command.RunE = func(command *cobra.Command, args []string) error {
+	redact := addRedactFlag(command.Flags())
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		request := f.request(command, args, 1)
+		if request.Redact, err = redact(env.values); err != nil {
+			return err
+		}
 		maps.Copy(request.Env, env.values)
 		request.NoNewPrivileges, request.Detach = *noNewPrivileges, *detach
 		return g.execute(command.Context(), args[0], request)

@@ -51,7 +51,7 @@ type BuildRequest struct {
 	build.Request
 	Name    string
 	Timeout time.Duration
-	// Sandbox has the runtime and the size of those that run the steps.
+	// Sandbox has the runtime and the size of those that run the steps, and the values to redact.
 	Sandbox SandboxRequest
 }
 
@@ -107,7 +107,7 @@ func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archiv
 	host := build.Host{Store: c.templatesOf(who), Dir: c.buildFolder(who.project.ID), Base: b.resolveBase, Start: b.startSandbox}
 	if b.steps, err = build.Prepare(ctx, host, request.Request, archive); err != nil {
 		endTurn()
-		return nil, err
+		return nil, masks{maskOf(request.Sandbox.Redact)}.failure(err)
 	}
 	return b, nil
 }
@@ -133,6 +133,9 @@ func (b *Build) Run(ctx context.Context, report func(build.Event)) (made image.T
 		errs.New(errs.Invalid, "the build did not finish within %s: give it a longer timeout", timeout).With("reason", "timeout"))
 	defer cancel()
 	defer c.holdTemplates()()
+	hide := maskOf(b.request.Sandbox.Redact)
+	report, endOutput := redactBuild(hide, report)
+	defer endOutput()
 	t, err := b.steps.Run(ctx, report)
 	if err == nil && len(t.Config.Start)+len(t.Config.Ready) > 0 {
 		report(build.Event{Kind: build.EventNote, Text: "booting the template, to see that it becomes ready"})
@@ -142,7 +145,7 @@ func (b *Build) Run(ctx context.Context, report func(build.Event)) (made image.T
 		}
 	}
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
-		return image.Template{}, err
+		return image.Template{}, masks{hide}.failure(err)
 	}
 	c.log.Info("built a template", "name", b.request.Name, "template", t.Digest, "took", time.Since(began).Round(time.Millisecond))
 	return t, c.templatesOf(b.who).Tag(b.request.Name, t.Digest)
@@ -203,5 +206,5 @@ func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Oper
 	}
 	settings.Metadata, settings.Lifetime.Ephemeral = map[string]any{"hutch.build": b.request.Name}, true
 	settings.Template, settings.TemplateDigest = t.Digest, t.Digest
-	return b.control.addSandbox(ctx, b.who, settings, nil)
+	return b.control.addSandbox(ctx, b.who, settings, b.request.Sandbox.Redact, nil)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -25,6 +26,8 @@ type CommandRequest struct {
 	User            string
 	Timeout         time.Duration
 	NoNewPrivileges bool
+	// Redact has values to mask, besides the sandbox's.
+	Redact []string `json:",omitempty"`
 
 	// Stdin and Terminal need a stream that can carry input.
 	Stdin    bool
@@ -53,6 +56,7 @@ func (r CommandRequest) check() error {
 		checkText("cwd", r.Dir, maxPathBytes),
 		checkText("user", r.User, maxUserBytes),
 		checkEnv(r.Env),
+		checkMarked(r.Redact),
 		checkDuration("timeout", r.Timeout),
 		r.Terminal.check("pty"),
 	)
@@ -85,12 +89,8 @@ func (c *Control) CreateCommand(
 	if _, err := c.usable(ctx, who, sandbox); err == nil {
 		defer c.useForCommand(sandbox)()
 	}
-	command, token, err = c.createSession(ctx, who, "command", key, sandbox, request, streamTokenLifetime, func(s store.Sandbox) store.Command {
-		launch := request.launchIn(s)
-		return store.Command{
-			ID: launch.ID, Progress: store.Progress{Launch: &launch}, Traits: store.Traits{Terminal: launch.Terminal != nil},
-		}
-	})
+	command, token, err = c.createSession(ctx, who, "command", key, sandbox, request, streamTokenLifetime,
+		func(s store.Sandbox) (store.Command, error) { return c.pendingCommand(s, request) })
 	if err == nil && request.Detach {
 		command, err = c.startOnce(ctx, command.ID, true)
 	}
@@ -117,7 +117,10 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 	case command.Traits.Terminal && !withInput:
 		return command, errs.Field("pty", "a terminal needs input, so it starts only over the WebSocket at attach.url")
 	}
-	launch := *command.Progress.Launch
+	launch, hide, err := c.openLaunch(command)
+	if err != nil {
+		return command, err
+	}
 	launch.Stdin = launch.Stdin && withInput
 	if _, err := c.reach(ctx, command.SandboxID, wakeForCommand); err != nil {
 		return command, err
@@ -130,7 +133,7 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 	starting, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), startTimeout,
 		errs.New(errs.Unavailable, "the sandbox was paused while the command was starting"))
 	defer cancel()
-	err = c.start(starting, command.SandboxID, launch)
+	err = c.start(starting, command.SandboxID, launch, hide)
 	switch {
 	case err == nil:
 		command.State, command.Progress = store.CommandOpen, opened
@@ -144,13 +147,14 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 }
 
 // start may tell the agent twice, which starts the command once.
-func (c *Control) start(ctx context.Context, sandbox string, launch wire.Command) error {
+func (c *Control) start(ctx context.Context, sandbox string, launch wire.Command, hide *mask.Mask) error {
 	err := c.persist(ctx, sandbox, keepWaiting, func(agent *guest.Client) error { return agent.Start(ctx, launch) })
-	facts := details{"session": launch.ID, "argv": inJSON(launch.Argv), "user": launch.User, "cwd": launch.Dir}
+	all := append(c.masksIn(sandbox), hide)
+	facts := details{"session": launch.ID, "argv": inJSON(all.texts(launch.Argv)), "user": all.text(launch.User), "cwd": all.text(launch.Dir)}
 	if c.record(ctx, sandbox, "command.start", err, facts); mayHaveStarted(err) {
-		c.watchExit(&started{id: launch.ID, sandbox: sandbox, actor: authorOf(ctx).Actor})
+		c.watchExit(&started{id: launch.ID, sandbox: sandbox, actor: authorOf(ctx).Actor, mask: hide})
 	}
-	return err
+	return all.failure(err)
 }
 
 func mayHaveStarted(err error) bool {

@@ -84,7 +84,8 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		}
 		for _, sandbox := range page {
 			before, recorded[sandbox.ID] = sandbox.ID, node.Record{Runtime: sandbox.Runtime, Policy: sandbox.Policy()}
-			c.track(sandbox).orphaned = sandbox.Lifetime.Ephemeral
+			e := c.track(sandbox)
+			e.orphaned, e.mask = sandbox.Lifetime.Ephemeral, c.recoverMask(sandbox.ProjectID, sandbox.ID, sandbox.Marked)
 		}
 		more = len(page) == loadBatch
 	}

@@ -3,6 +3,7 @@ package control
 import (
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -21,6 +22,7 @@ const (
 // entry is what this server knows of a sandbox beyond its record.
 type entry struct {
 	id, project string
+	mask        *mask.Mask // of its marked values, or nil
 	size        runtime.Size
 	lifetime    store.Lifetime
 	state       store.State // as of the worker's last rest

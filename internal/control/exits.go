@@ -13,6 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
@@ -31,6 +32,7 @@ const (
 // started is a command whose exit is yet to be recorded.
 type started struct {
 	id, sandbox, project, actor string
+	mask                        *mask.Mask
 	recorded                    chan struct{}
 }
 
@@ -38,7 +40,10 @@ type started struct {
 func (c *Control) resumeWatching(ctx context.Context) error {
 	commands, err := c.store.OpenCommands(ctx)
 	for _, command := range commands {
-		c.watchExit(&started{id: command.ID, sandbox: command.SandboxID, actor: cmp.Or(command.IssuerID, audit.Admin)})
+		c.watchExit(&started{
+			id: command.ID, sandbox: command.SandboxID, actor: cmp.Or(command.IssuerID, audit.Admin),
+			mask: c.recoverMask(command.ProjectID, command.ID, command.Marked),
+		})
 	}
 	return err
 }

@@ -78,7 +78,8 @@ func (c *Control) onFile(ctx context.Context, at site, path string, call func(co
 	ctx, cancel := context.WithTimeoutCause(ctx, fileCallTimeout,
 		errs.New(errs.Guest, "the sandbox did not finish the call within %s", fileCallTimeout))
 	defer cancel()
-	return c.persist(ctx, at.Sandbox, wakeOrRefuse, func(agent *guest.Client) error { return call(ctx, agent, at.file(path)) })
+	err := c.persist(ctx, at.Sandbox, wakeOrRefuse, func(agent *guest.Client) error { return call(ctx, agent, at.file(path)) })
+	return c.masksIn(at.Sandbox).failure(err)
 }
 
 // StatFile describes a file, and a symbolic link rather than its target.
@@ -218,7 +219,7 @@ func (c *Control) recordFiles(ctx context.Context, at site, action string, files
 		c.recordFile(ctx, at.Sandbox, action, at.file(paths[0]), size, failure)
 	} else if len(paths) > 1 {
 		c.record(ctx, at.Sandbox, action, failure,
-			details{"paths": inJSON(paths), "files": decimal(len(paths)), "cwd": at.Dir, "user": at.User, "bytes": decimal(size)})
+			details{"paths": inJSON(c.masksIn(at.Sandbox).texts(paths)), "files": decimal(len(paths)), "cwd": at.Dir, "user": at.User, "bytes": decimal(size)})
 	}
 }
 

@@ -25,7 +25,7 @@ func (c *Control) transfer(
 	defer func() { c.recordFile(ctx, at.Sandbox, action, at.file(path), moved.Load(), err) }()
 	err = c.withGuest(ctx, place.Sandbox, func(agent *guest.Client) error { return call(agent, at.file(path), &moved) })
 	if !errors.Is(err, guest.ErrDisconnected) {
-		return err
+		return c.masksIn(place.Sandbox).failure(err)
 	}
 	// Interrupting an upload may have ended ctx.
 	sandbox, err := c.store.Sandbox(context.WithoutCancel(ctx), place.Sandbox)

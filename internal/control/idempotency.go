@@ -27,8 +27,9 @@ func (c *Control) once(
 	if err != nil {
 		return "", false, err
 	}
-	claim := store.Key{Hash: hash(scope + "\n" + key), Fingerprint: hash(string(content))}
-	if id, err := c.recall(ctx, claim); id != "" || err != nil {
+	// The key is not stored, so with it the fingerprint gives no way to try guesses at a value in the request.
+	claim := store.Key{Hash: hash(scope + "\n" + key), Fingerprint: hash(key + "\n" + string(content))}
+	if id, err := c.recall(ctx, claim, content); id != "" || err != nil {
 		return id, true, err
 	}
 	id, failure := record(&claim)
@@ -36,15 +37,16 @@ func (c *Control) once(
 		return id, false, nil
 	}
 	// A twin of this request may have come in between, and be the cause.
-	if id, err := c.recall(ctx, claim); id != "" || err != nil {
+	if id, err := c.recall(ctx, claim, content); id != "" || err != nil {
 		return id, true, err
 	}
 	return "", false, failure
 }
 
-func (c *Control) recall(ctx context.Context, key store.Key) (id string, err error) {
+func (c *Control) recall(ctx context.Context, key store.Key, content []byte) (id string, err error) {
 	fingerprint, id, err := c.store.RecallKey(ctx, key.Hash)
-	if id != "" && fingerprint != key.Fingerprint {
+	// Earlier releases stored the request's own hash.
+	if id != "" && fingerprint != key.Fingerprint && fingerprint != hash(string(content)) {
 		return "", errs.New(errs.KeyReused, "the Idempotency-Key came with another request before: use a new key")
 	}
 	return id, err

@@ -44,8 +44,8 @@ func (c *Control) CreatePortSession(ctx context.Context, key, sandbox string, r 
 	case r.ExpiresIn < 0 || r.ExpiresIn > maxPortTokenLifetime:
 		return store.Command{}, "", errs.Field("expires_in", "must be 7 days at most")
 	}
-	session, token, err := c.createSession(ctx, who, "port", key, sandbox, r, r.ExpiresIn, func(store.Sandbox) store.Command {
-		return store.Command{ID: portID.new(), Traits: store.Traits{Port: uint16(r.Port), Protocol: r.Protocol}}
+	session, token, err := c.createSession(ctx, who, "port", key, sandbox, r, r.ExpiresIn, func(store.Sandbox) (store.Command, error) {
+		return store.Command{ID: portID.new(), Traits: store.Traits{Port: uint16(r.Port), Protocol: r.Protocol}}, nil
 	})
 	if err == nil {
 		c.record(ctx, sandbox, "port.open", nil, details{"session": session.ID, "port": decimal(r.Port), "protocol": r.Protocol})

@@ -2,9 +2,12 @@ package control
 
 import (
 	"context"
+	"errors"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -17,14 +20,34 @@ func (c *Control) Processes(ctx context.Context, sandbox, afterID string, limit 
 		page, more, err = agent.Processes(ctx, afterID, limit)
 		return err
 	})
+	for i := 0; i < len(page) && err == nil; i++ {
+		err = c.redactProcess(ctx, sandbox, &page[i])
+	}
 	return page, more, err
+}
+
+// redactProcess takes the ID for the guest's word, and so uses no record of another sandbox's.
+func (c *Control) redactProcess(ctx context.Context, sandbox string, p *wire.Process) error {
+	var hide *mask.Mask
+	command, err := c.store.Command(ctx, p.ID)
+	if err == nil && command.SandboxID == sandbox {
+		hide, err = c.unsealMask(command.ProjectID, command.Marked)
+	}
+	if err != nil && !errors.Is(err, errs.NotFound) { // a run's command has no record
+		return err
+	}
+	all := append(c.masksIn(sandbox), hide)
+	p.Argv, p.Dir = all.texts(p.Argv), all.text(p.Dir)
+	return nil
 }
 
 // Process describes a command that runs, or has ended lately.
 func (c *Control) Process(ctx context.Context, sandbox, id string) (process wire.Process, err error) {
 	err = c.withProcess(ctx, sandbox, id, func(agent *guest.Client) error {
-		process, err = agent.Process(ctx, id)
-		return err
+		if process, err = agent.Process(ctx, id); err != nil {
+			return err
+		}
+		return c.redactProcess(ctx, sandbox, &process)
 	})
 	return process, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -133,7 +134,7 @@ func (c *Control) usageOf(project string) (used ProjectUsage) {
 }
 
 // trackWithin counts and tracks under one lock, so that two creates cannot both take the last place.
-func (c *Control) trackWithin(quota store.Quota, sandbox store.Sandbox) error {
+func (c *Control) trackWithin(quota store.Quota, sandbox store.Sandbox, hide *mask.Mask) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var used ProjectUsage
@@ -153,7 +154,7 @@ func (c *Control) trackWithin(quota store.Quota, sandbox store.Sandbox) error {
 		check("disk_mib", used.Size.DiskMiB, sandbox.Size.DiskMiB, quota.DiskMiB),
 	)
 	if err == nil {
-		c.track(sandbox)
+		c.track(sandbox).mask = hide
 	}
 	return err
 }

@@ -36,6 +36,10 @@ func (c *Control) compose(chain, sandbox string, by store.Author, action string,
 		Chain: chain, SandboxID: sandbox, Actor: cmp.Or(by.Actor, audit.Hutch), Action: action, Outcome: apiv1.AuditOK,
 		Details: overlay(facts, details{audit.DetailRequestID: by.RequestID, "address": by.Address}),
 	}
+	hide := c.masksIn(sandbox)
+	for key, value := range r.Details {
+		r.Details[key] = hide.text(value)
+	}
 	if failure != nil {
 		classified := errs.From(failure)
 		r.Outcome, r.Details["error"], r.Details["reason"] = apiv1.AuditFailed, string(classified.Class), classified.Detail("reason")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -95,6 +97,8 @@ func (c *Control) Run(ctx context.Context, key string, request RunRequest) (RunR
 	} else if err := who.mayCreate(); err != nil {
 		return RunResult{}, err
 	}
+	// The one command's values then hold for the files too, and for the list of processes.
+	request.Sandbox.Redact, request.Command.Redact = slices.Concat(request.Sandbox.Redact, request.Command.Redact), nil
 	opID, repeat, err := c.once(ctx, who.keyScope("run"), key, request, func(claim *store.Key) (string, error) {
 		return c.create(ctx, who, request.Sandbox, true, claim)
 	})
@@ -137,7 +141,10 @@ func (c *Control) runIn(ctx context.Context, who *caller, id string, request Run
 	if result.Sandbox, err = c.usable(ctx, who, id); err != nil {
 		return result, err
 	}
-	launch := request.Command.launchIn(result.Sandbox)
+	launch, values, err := c.launchFor(result.Sandbox, request.Command)
+	if err != nil {
+		return result, err
+	}
 	launch.Stdin = len(request.Stdin) > 0
 	for _, file := range request.Files {
 		target := wire.File{Path: file.Path, Dir: launch.Dir, User: launch.User, Mode: uint32(*cmp.Or(file.Mode, new(defaultFileMode)))}
@@ -151,7 +158,7 @@ func (c *Control) runIn(ctx context.Context, who *caller, id string, request Run
 	if c.recordFiles(ctx, at, "file.write", request.Files, err); err != nil {
 		return result, err
 	}
-	if err := c.execute(ctx, launch, request.Stdin, &result); err != nil {
+	if err := c.execute(ctx, launch, maskOf(values), request.Stdin, &result); err != nil {
 		return result, err
 	}
 	result.Files, err = c.collect(ctx, id, launch, request.Collect)
@@ -165,12 +172,13 @@ func (c *Control) runIn(ctx context.Context, who *caller, id string, request Run
 	return result, err
 }
 
-func (c *Control) execute(ctx context.Context, launch wire.Command, stdin []byte, result *RunResult) error {
+func (c *Control) execute(ctx context.Context, launch wire.Command, hide *mask.Mask, stdin []byte, result *RunResult) error {
 	var feeding sync.WaitGroup
 	defer feeding.Wait()
 	stream := c.newStream(ctx, result.Sandbox.ID, launch.ID, 0)
 	defer stream.Close()
-	if err := c.start(ctx, stream.sandbox, launch); err != nil {
+	stream.redact(hide, false)
+	if err := c.start(ctx, stream.sandbox, launch, hide); err != nil {
 		return err
 	}
 	if err := stream.attach(keepWaiting); err != nil {

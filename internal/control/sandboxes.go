@@ -26,6 +26,8 @@ type SandboxRequest struct {
 	VCPU, MemoryMiB, DiskMiB *int
 	NoNewPrivileges          bool
 	Network                  *egress.Policy `json:",omitempty"`
+	// Redact has values to mask in all that is shown or recorded of its commands.
+	Redact []string `json:",omitempty"`
 
 	// Lifetime counts from the request to the sandbox's deletion.
 	Lifetime time.Duration
@@ -47,6 +49,7 @@ func (r SandboxRequest) check() error {
 		checkText("name", r.Name, maxNameBytes),
 		checkSandboxEnv(r.Env),
 		checkMetadata(r.Metadata),
+		checkMarked(r.Redact),
 		checkRange("resources.vcpu", r.VCPU, minSize.VCPU, maxSize.VCPU),
 		checkRange("resources.memory_mib", r.MemoryMiB, minSize.MemoryMiB, maxSize.MemoryMiB),
 		checkRange("resources.disk_mib", r.DiskMiB, minSize.DiskMiB, maxSize.DiskMiB),
@@ -89,7 +92,7 @@ func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, eph
 	settings.Template, settings.TemplateDigest = r.Template, template.Digest
 	settings.User, settings.WorkDir, settings.Env = template.Config.User, template.Config.WorkDir, overlay(template.Config.Env, r.Env)
 	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle), Ephemeral: ephemeral}
-	op, err := c.addSandbox(ctx, who, settings, claim)
+	op, err := c.addSandbox(ctx, who, settings, r.Redact, claim)
 	return op.ID, err
 }
 
@@ -108,14 +111,17 @@ func (r SandboxRequest) size() runtime.Size {
 }
 
 // addSandbox records one within its project's quota, and returns the operation that makes it.
-func (c *Control) addSandbox(ctx context.Context, who *caller, settings store.Settings, claim *store.Key) (store.Operation, error) {
+func (c *Control) addSandbox(ctx context.Context, who *caller, settings store.Settings, redact []string, claim *store.Key) (store.Operation, error) {
+	if err := c.markSandbox(who.project.ID, &settings, redact); err != nil {
+		return store.Operation{}, err
+	}
 	sandbox := store.Sandbox{ID: sandboxID.new(), ProjectID: who.project.ID, Settings: settings, Condition: store.Condition{State: store.Creating}}
 	op := newOperation(sandbox, store.Create, store.OperationOptions{By: authorOf(ctx)})
 	// Nothing can be ahead of it, which saves a write.
 	op.State, op.StartedAt = store.OperationRunning, op.CreatedAt
 	sandbox.CreatedAt, sandbox.UpdatedAt = op.CreatedAt, op.CreatedAt
 	// Tracked first, so that whoever finds the record can wait on it.
-	if err := c.trackWithin(who.project.Quota, sandbox); err != nil {
+	if err := c.trackWithin(who.project.Quota, sandbox, maskOf(redact)); err != nil {
 		return op, err
 	}
 	if err := c.store.AddSandbox(ctx, sandbox, op, claim); err != nil {

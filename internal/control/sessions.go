@@ -20,7 +20,7 @@ var errRevoked = errs.New(errs.NotFound, "the session, or its sandbox, was delet
 // createSession records a session with a new token, or gives the one that the key made before a new token.
 func (c *Control) createSession(
 	ctx context.Context, who *caller, scope, key, sandbox string, request any, tokenLifetime time.Duration,
-	describe func(store.Sandbox) store.Command,
+	describe func(store.Sandbox) (store.Command, error),
 ) (session store.Command, token string, err error) {
 	if err := who.mayName(sandbox); err != nil {
 		return session, "", err
@@ -31,7 +31,9 @@ func (c *Control) createSession(
 		if err != nil {
 			return "", err
 		}
-		session = describe(record)
+		if session, err = describe(record); err != nil {
+			return "", err
+		}
 		session.SandboxID, session.State, session.CreatedAt = sandbox, store.CommandPending, store.Now()
 		session.TokenHash, session.TokenExpiresAt, session.UpdatedAt = hash(token), who.expiryAfter(tokenLifetime), session.CreatedAt
 		session.ProjectID, session.IssuerID = record.ProjectID, who.token.ID

@@ -9,6 +9,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -51,6 +52,7 @@ type Stream struct {
 	sandbox, command string
 
 	output    *guest.Output // nil while reconnecting
+	redaction *redaction    // nil unless there are marked values
 	queued    []Event
 	seq       uint64
 	truncated bool
@@ -80,6 +82,11 @@ func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSe
 	if command, err = c.startOnce(s.ctx, command.ID, withInput); err != nil {
 		return nil, err
 	}
+	hide, err := c.unsealMask(command.ProjectID, command.Marked)
+	if err != nil {
+		return nil, err
+	}
+	s.redact(hide, command.Traits.Terminal)
 	if s.began = command.Progress.StartedAt; command.State == store.CommandClosed {
 		s.ended = command.UpdatedAt
 	}
@@ -102,6 +109,13 @@ func (c *Control) newStream(ctx context.Context, sandbox, command string, afterS
 	}
 }
 
+// redact comes before the first attach.
+func (s *Stream) redact(hide *mask.Mask, terminal bool) {
+	if hide != nil {
+		s.redaction, s.seq = newRedaction(hide, terminal, s.seq), 0
+	}
+}
+
 var errForgotten = errs.New(errs.NotFound, "the sandbox no longer has this command: it ended over 15 minutes ago, "+
 	"or the sandbox or the server was restarted under it").With("reason", "session_ended")
 
@@ -118,11 +132,19 @@ func (s *Stream) attach(policy ifAsleep) error {
 
 // Next waits for the next event. After an error or EventExit there is none.
 func (s *Stream) Next() (Event, error) {
-	if len(s.queued) > 0 {
-		event := s.queued[0]
-		s.queued = s.queued[1:]
-		return event, nil
+	for len(s.queued) == 0 {
+		event, err := s.read()
+		if err != nil || s.redaction == nil {
+			return event, err
+		}
+		s.queued = s.redaction.apply(event)
 	}
+	event := s.queued[0]
+	s.queued = s.queued[1:]
+	return event, nil
+}
+
+func (s *Stream) read() (Event, error) {
 	if s.output == nil {
 		return Event{Kind: EventReconnected}, s.reattach()
 	}

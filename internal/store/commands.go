@@ -29,6 +29,8 @@ type Command struct {
 	State     CommandState
 	Progress  Progress
 	Traits    Traits
+	// Marked has the values to redact, sealed. They go with the sandbox.
+	Marked string
 
 	// IssuerID is that of the token with which the session's own was made, or empty for the admin token.
 	IssuerID             string
@@ -47,19 +49,20 @@ type Traits struct {
 
 // Progress holds what a command's state needs. The JSON is a stored format.
 type Progress struct {
-	Launch  *wire.Command `json:"launch,omitempty"`  // pending
-	Exit    *wire.Exit    `json:"exit,omitempty"`    // closed, if it is known
-	Failure *errs.Error   `json:"failure,omitempty"` // failed
+	Launch       *wire.Command `json:"launch,omitempty"`        // pending
+	SealedLaunch string        `json:"sealed_launch,omitempty"` // in its place, if there are values to redact
+	Exit         *wire.Exit    `json:"exit,omitempty"`          // closed, if it is known
+	Failure      *errs.Error   `json:"failure,omitempty"`       // failed
 
 	StartedAt time.Time `json:"started_at,omitzero"` // open and closed
 }
 
-const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at, traits, project_id, issuer_id`
+const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at, traits, project_id, issuer_id, marked`
 
 func (c *Command) columns() []any {
 	return []any{
 		&c.ID, &c.SandboxID, &c.State, document{&c.Progress}, &c.TokenHash,
-		moment{&c.TokenExpiresAt}, moment{&c.CreatedAt}, moment{&c.UpdatedAt}, document{&c.Traits}, &c.ProjectID, &c.IssuerID,
+		moment{&c.TokenExpiresAt}, moment{&c.CreatedAt}, moment{&c.UpdatedAt}, document{&c.Traits}, &c.ProjectID, &c.IssuerID, &c.Marked,
 	}
 }
 
@@ -69,7 +72,7 @@ func (s *Store) AddCommand(ctx context.Context, command Command, key *Key) error
 		if err := errors.Join(tx.claim(key, command.ID), tx.requireSandbox(command.SandboxID)); err != nil {
 			return err
 		}
-		return tx.exec(`INSERT INTO commands (`+commandColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`, command.columns()...)
+		return tx.exec(`INSERT INTO commands (`+commandColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, command.columns()...)
 	})
 }
 

@@ -68,6 +68,9 @@ type Settings struct {
 	Env             map[string]string `json:"env,omitempty"`
 	NoNewPrivileges bool              `json:"no_new_privileges,omitempty"`
 
+	// Marked has the values to redact, sealed. If there are any, Env is in there too.
+	Marked string `json:"marked,omitempty"`
+
 	Lifetime Lifetime       `json:"lifetime"`
 	Network  *egress.Policy `json:"network,omitempty"`
 }
@@ -160,7 +163,7 @@ func (tx transaction) setCondition(id string, c Condition) error {
 	if c.State == Deleted {
 		return errors.Join(
 			tx.exec(`DELETE FROM sandboxes WHERE id = $1`, id),
-			tx.exec(`UPDATE commands SET progress = '{}', state = $2 WHERE sandbox_id = $1`, id, CommandRevoked),
+			tx.exec(`UPDATE commands SET progress = '{}', marked = '', state = $2 WHERE sandbox_id = $1`, id, CommandRevoked),
 		)
 	}
 	return tx.exec(`UPDATE sandboxes SET state = $2, reason = $3, message = $4, updated_at = $5 WHERE id = $1`,

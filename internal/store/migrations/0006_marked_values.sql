@@ -1,0 +1,2 @@
+-- +goose Up
+ALTER TABLE commands ADD COLUMN marked TEXT NOT NULL DEFAULT '';
