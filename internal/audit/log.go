@@ -34,7 +34,7 @@ const (
 	writeDelay = 100 * time.Millisecond
 	retryDelay = 5 * time.Second
 	// maxQueued is only reached while the store cannot be written.
-	maxQueued      = 1 << 15
+	maxQueued      = 1 << 14
 	maxDetailBytes = 4096
 	// pruneBatch keeps a transaction from holding the other writers up.
 	pruneBatch = 2000
