@@ -30,6 +30,11 @@ func authorOf(ctx context.Context) store.Author {
 	return by
 }
 
+// ownFacts are the details that hutch makes up itself. They are not masked, or a caller could hide them by marking them.
+var ownFacts = []string{
+	"address", "bytes", "call", "exit_code", "ip", "operation", "port", "reason", "secret", "session", "status", "template_digest", "token",
+}
+
 // compose leaves a failure's message out, since that may quote a request or name the host's files.
 func (c *Control) compose(chain, sandbox string, by store.Author, action string, failure error, facts details) apiv1.AuditRecord {
 	r := apiv1.AuditRecord{
@@ -38,7 +43,9 @@ func (c *Control) compose(chain, sandbox string, by store.Author, action string,
 	}
 	hide := c.masksIn(sandbox)
 	for key, value := range r.Details {
-		r.Details[key] = hide.text(value)
+		if !slices.Contains(ownFacts, key) {
+			r.Details[key] = hide.text(value)
+		}
 	}
 	if failure != nil {
 		classified := errs.From(failure)
