@@ -11,7 +11,6 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
-	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -32,15 +31,15 @@ func checkSecretName(field, name string) error {
 	return nil
 }
 
-// SecretValues returns the only way to a secret's value. It is for the gateway.
-func SecretValues(records *store.Store, vault *secret.Vault) func(ctx context.Context, name string) (string, error) {
-	return func(ctx context.Context, name string) (string, error) {
-		record, err := records.Secret(ctx, store.DefaultProject, name)
-		if err != nil {
-			return "", err
-		}
-		return vault.Open(sealedAs(record.ProjectID, record.Name), record.Sealed)
+// secretValue is the only way to one. It is for a sandbox's gateway.
+func (c *Control) secretValue(ctx context.Context, sandbox, name string) (string, error) {
+	var project string
+	c.withEntry(sandbox, func(e *entry) { project = e.project })
+	record, err := c.store.Secret(ctx, project, name)
+	if err != nil {
+		return "", err
 	}
+	return c.options.Vault.Open(sealedAs(project, name), record.Sealed)
 }
 
 // sealedAs keeps a value from opening in another project.

@@ -18,7 +18,7 @@ func denyingAll(t testing.TB, dir string) *Gateway {
 	check(t, err)
 	host, err := NewHost(Options{Operator: operator})
 	check(t, err)
-	return host.New(dir, egress.Policy{})
+	return host.New("sandbox", dir, egress.Policy{})
 }
 
 func query(t testing.TB, name string, kind uint16, changes ...func(*dns.Msg)) []byte {

@@ -19,10 +19,11 @@ var (
 
 // Gateway is one sandbox's, whether or not that runs. It is safe for concurrent use.
 type Gateway struct {
-	host   *Host
-	judge  atomic.Pointer[egress.Judge] // changes under mu
-	names  *recent[binding, resolved]
-	events *journal
+	host    *Host
+	sandbox string
+	judge   atomic.Pointer[egress.Judge] // changes under mu
+	names   *recent[binding, resolved]
+	events  *journal
 	// remembered holds the guest's TCP connections, for a later gateway to reset.
 	remembered ledger[route]
 
@@ -51,9 +52,10 @@ type Stats struct {
 }
 
 // New returns a gateway that keeps its records in the sandbox's folder, and goes on from those that are there.
-func (h *Host) New(dir string, policy egress.Policy) *Gateway {
+func (h *Host) New(sandbox, dir string, policy egress.Policy) *Gateway {
 	g := &Gateway{
 		host:       h,
+		sandbox:    sandbox,
 		names:      &recent[binding, resolved]{ledger: ledger[resolved]{filepath.Join(dir, "network-names"), 384}, capacity: maxBindings},
 		events:     newJournal(dir),
 		remembered: ledger[route]{filepath.Join(dir, "network-connections"), 160},

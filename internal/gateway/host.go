@@ -25,8 +25,8 @@ const maxHostFlows = 32768
 type Options struct {
 	Operator  egress.Operator
 	Authority *secret.Authority
-	// Secret returns the value of one. It is asked for each request, so that a new value holds at once.
-	Secret func(ctx context.Context, name string) (string, error)
+	// Secret returns the value of one of a sandbox's. It is asked for each request, so that a new value holds at once.
+	Secret func(ctx context.Context, sandbox, name string) (string, error)
 }
 
 // Host makes gateways.

@@ -28,7 +28,7 @@ func (i *injector) RoundTrip(r *http.Request) (*http.Response, error) {
 	values, hidden := map[string]string{}, &mask.Mask{}
 	for _, rule := range i.rules {
 		for _, name := range rule.Secrets() {
-			value, err := i.host.Secret(r.Context(), name)
+			value, err := i.host.Secret(r.Context(), i.sandbox, name)
 			if err != nil && errs.From(err).Class == errs.Internal {
 				return nil, errors.New("the secret " + name + " cannot be read")
 			} else if err != nil {

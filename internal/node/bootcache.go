@@ -158,7 +158,7 @@ func (c *bootCache) bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir 
 		return err
 	}
 	defer machine.Kill()
-	r, err := newResident(machine, newNetwork(c.gateways, dir), "template", false)
+	r, err := newResident(machine, newNetwork(c.gateways, "", dir), "template", false)
 	if err != nil {
 		return err
 	}

@@ -18,9 +18,9 @@ type network struct {
 	unplug func()
 }
 
-// newNetwork allows nothing.
-func newNetwork(gateways *gateway.Host, dir string) *network {
-	return &network{gateways.New(dir, egress.Policy{}), func() {}}
+// newNetwork allows nothing. A template's boot has no ID.
+func newNetwork(gateways *gateway.Host, id, dir string) *network {
+	return &network{gateways.New(id, dir, egress.Policy{}), func() {}}
 }
 
 func (w *network) plugIn(machine runtime.Machine) error {
@@ -47,7 +47,7 @@ func (n *Node) network(id string) *network {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.networks[id] == nil {
-		n.networks[id] = newNetwork(n.gateways, n.dir(id))
+		n.networks[id] = newNetwork(n.gateways, id, n.dir(id))
 	}
 	return n.networks[id]
 }
@@ -56,6 +56,11 @@ func (n *Node) existingNetwork(id string) *network {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.networks[id]
+}
+
+// ServeGateways gives them what they ask of the layer above, as gateway.Options has it. It comes before Recover.
+func (n *Node) ServeGateways(secret func(ctx context.Context, sandbox, name string) (string, error)) {
+	n.gateways.Secret = secret
 }
 
 // AdmitPolicy refuses one that the operator's settings rule out. field is where the request has it.

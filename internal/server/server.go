@@ -95,9 +95,7 @@ func Run(ctx context.Context, o Options) error {
 	o.Control.Audit = audit.Open(records, o.Log)
 	defer o.Control.Audit.Close()
 	o.Control.Vault = secret.NewVault(cmp.Or(o.SecretsKey, data.SecretsKey()))
-	gateways, err := gateway.NewHost(gateway.Options{
-		Operator: operator, Authority: secret.NewAuthority(data.GatewayAuthority()), Secret: control.SecretValues(records, o.Control.Vault),
-	})
+	gateways, err := gateway.NewHost(gateway.Options{Operator: operator, Authority: secret.NewAuthority(data.GatewayAuthority())})
 	if err != nil {
 		return err
 	}
