@@ -59,6 +59,14 @@ type Bounds struct {
 	VCPU      int `json:"vcpu,omitempty" doc:"The most that a sandbox may have, as are the next two."`
 	MemoryMiB int `json:"memory_mib,omitempty"`
 	DiskMiB   int `json:"disk_mib,omitempty"`
+
+	Egress *EgressCeiling `json:"egress,omitempty" doc:"{} is no network."`
+}
+
+// EgressCeiling holds a token to policies that deny by default, and allow no more than this.
+type EgressCeiling struct {
+	Allow    []Destination `json:"allow,omitempty" doc:"Each of a policy's rules must be within one of these."`
+	Profiles []string      `json:"profiles,omitempty"`
 }
 
 // CreateTokenRequest mints a token that is no wider than the caller's. Unknown keys are refused.

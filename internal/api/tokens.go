@@ -6,6 +6,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -38,9 +39,13 @@ func getIdentity(c *call, _ none) (apiv1.Identity, error) {
 
 func createToken(c *call, r apiv1.CreateTokenRequest) (apiv1.Token, error) {
 	b := r.Bounds
+	ceiling, err := egress.ParseCeiling(b.Egress, "bounds.egress")
+	if err != nil {
+		return apiv1.Token{}, err
+	}
 	grant := store.Grant{
 		Scopes: r.Scopes, Templates: b.Templates, Secrets: b.Secrets, SandboxID: b.SandboxID,
-		Size: runtime.Size{VCPU: b.VCPU, MemoryMiB: b.MemoryMiB, DiskMiB: b.DiskMiB},
+		Size: runtime.Size{VCPU: b.VCPU, MemoryMiB: b.MemoryMiB, DiskMiB: b.DiskMiB}, Egress: ceiling,
 	}
 	token, secret, err := c.Control.MintToken(c.ctx, control.TokenRequest{Name: r.Name, Grant: grant, Lifetime: time.Duration(r.ExpiresIn)})
 	return presentToken(token, secret), err
@@ -75,6 +80,7 @@ func presentToken(t store.Token, secret string) apiv1.Token {
 		ID: t.ID, Name: orNull(t.Name), State: "active", Scopes: g.Scopes, Secret: secret,
 		Bounds: apiv1.Bounds{
 			Templates: g.Templates, Secrets: g.Secrets, SandboxID: g.SandboxID, VCPU: g.Size.VCPU, MemoryMiB: g.Size.MemoryMiB, DiskMiB: g.Size.DiskMiB,
+			Egress: g.Egress.Present(),
 		},
 		CreatedAt: t.CreatedAt, ExpiresAt: t.ExpiresAt, OverlapEndsAt: orNull(t.OverlapEndsAt), RevokedAt: orNull(t.RevokedAt),
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 )
 
 const defaultOverlap = 10 * time.Minute
@@ -86,7 +88,19 @@ func addBoundFlags(flags *pflag.FlagSet) func() (apiv1.Bounds, error) {
 	flags.IntVar(&b.VCPU, "vcpu", 0, "the most processors that a sandbox may have")
 	flags.IntVar(&b.MemoryMiB, "memory", 0, "the most memory, in `MiB`")
 	flags.IntVar(&b.DiskMiB, "disk", 0, "the most disk, in `MiB`")
-	return func() (apiv1.Bounds, error) { return b, nil }
+	allow := flags.StringArray("allow", nil, "its sandboxes may be allowed at most this `HOST[:PORT]`, and others given so")
+	profiles := flags.StringSlice("profile", nil, "and these of the operator's allow lists")
+	offline := flags.Bool("no-network", false, "its sandboxes may have no network")
+	return func() (apiv1.Bounds, error) {
+		some := flags.Changed("allow") || flags.Changed("profile")
+		if some && *offline {
+			return b, errors.New("--no-network: cannot be given with --allow or --profile")
+		} else if !some && !*offline {
+			return b, nil
+		}
+		b.Egress = &apiv1.EgressCeiling{Profiles: *profiles}
+		return b, addRules(&b.Egress.Allow, "--allow", *allow)
+	}
 }
 
 func chooseScopes(ctx context.Context, api *client.Client, asked []string) (scopes []apiv1.Scope, err error) {
@@ -158,10 +172,13 @@ func tokenRows(t *apiv1.Token) [][]string {
 		}
 		return fmt.Sprint(bound)
 	}
-	b := t.Bounds
+	b, network := t.Bounds, "any"
+	if ceiling, _ := egress.ParseCeiling(b.Egress, ""); ceiling != nil { // the server has checked it
+		network = fmt.Sprintf("%s, and the profiles %s", ceiling.Allow, ceiling.Profiles)
+	}
 	return [][]string{
 		{"id", t.ID}, {"name", shown(t.Name)}, {"state", t.State}, {"parent", shown(t.ParentID)}, {"expires", localTime(&t.ExpiresAt)},
 		{"scopes", scopeList(t.Scopes)}, {"sandbox", cmp.Or(b.SandboxID, "any")}, {"templates", names(b.Templates)}, {"secrets", names(b.Secrets)},
-		{"vcpu", limit(b.VCPU)}, {"memory in MiB", limit(b.MemoryMiB)}, {"disk in MiB", limit(b.DiskMiB)},
+		{"vcpu", limit(b.VCPU)}, {"memory in MiB", limit(b.MemoryMiB)}, {"disk in MiB", limit(b.DiskMiB)}, {"egress", network},
 	}
 }

@@ -73,6 +73,12 @@ func TestEveryMethodChecksItsCaller(t *testing.T) {
 var (
 	someNames = rapid.SampledFrom([]string{"a", "b", "c"})
 	someIDs   = rapid.SampledFrom([]string{"", "", "one", "two"})
+	someRules = rapid.SliceOfN(rapid.Map(
+		rapid.SampledFrom([]string{"*.test", "*.a.test", "a.test", "a.test:443", "b.a.test:80,443", "192.0.2.0/24", "192.0.2.1:443"}),
+		func(text string) egress.Rule {
+			rule, _ := egress.ParseRule(text)
+			return rule
+		}), 0, 2)
 )
 
 func drawSize(t *rapid.T, least int) (size runtime.Size) {
@@ -90,6 +96,9 @@ func drawGrant(t *rapid.T) store.Grant {
 		func() { g.Templates = bound.Draw(t, "templates") },
 		func() { g.Secrets = bound.Draw(t, "secrets") },
 		func() { g.SandboxID = someIDs.Draw(t, "sandbox") },
+		func() {
+			g.Egress = &egress.Ceiling{Allow: someRules.Draw(t, "allow"), Profiles: rapid.SliceOfN(someNames, 0, 2).Draw(t, "profiles")}
+		},
 		func() { g.Size = drawSize(t, 0) },
 	}), 0, 3).Draw(t, "bounds") {
 		set()
@@ -101,6 +110,10 @@ func drawGrant(t *rapid.T) store.Grant {
 func abilities(t *rapid.T) func(store.Grant) map[string]bool {
 	id, scope, secret := someIDs.Draw(t, "id"), rapid.SampledFrom(apiv1.Scope("").Values()[:3]).Draw(t, "scope"), someNames.Draw(t, "secret")
 	sandbox := store.Settings{Template: someNames.Draw(t, "template") + ":tag", Size: drawSize(t, 1), Network: &egress.Policy{}}
+	if rapid.Bool().Draw(t, "has a network") {
+		sandbox.Network.Default = rapid.SampledFrom([]egress.Action{"", egress.Deny, egress.Allow, egress.Learn}).Draw(t, "default")
+		sandbox.Network.Allow, sandbox.Network.Profiles = someRules.Draw(t, "rules"), rapid.SliceOfN(someNames, 0, 1).Draw(t, "profiles")
+	}
 	if rapid.Bool().Draw(t, "has a secret") {
 		sandbox.Network.SecretRules = []egress.SecretRule{{Swaps: []egress.Swap{{Secret: secret}}}}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
@@ -41,9 +42,16 @@ func checkSize(prefix string, size, caps runtime.Size) error {
 	return nil
 }
 
+func checkEgress(prefix string, policy egress.Policy, ceiling *egress.Ceiling) error {
+	if key, value := ceiling.Excess(policy); key != "" {
+		return beyond(prefix+key, "%.300s is beyond the token's egress ceiling", value)
+	}
+	return nil
+}
+
 // checkFit refuses a sandbox that a token with the grant could not have made, or it could go beyond its bounds by using another's.
 func checkFit(g store.Grant, s store.Settings) error {
-	err := checkSize("", s.Size, g.Size)
+	err := firstError(checkSize("", s.Size, g.Size), checkEgress("network_policy.egress.", s.Policy(), g.Egress))
 	if name := image.NameOf(s.Template); !within(g.Templates, name) {
 		err = beyond("template", "the token may not use %s", name)
 	}
@@ -109,10 +117,13 @@ func narrow(parent, asked store.Grant) (g store.Grant, err error) {
 	if g.Secrets, err = narrowNames("bounds.secrets", parent.Secrets, asked.Secrets); err != nil {
 		return g, err
 	}
+	if g.Egress = cmp.Or(asked.Egress, parent.Egress); asked.Egress != nil {
+		err = checkEgress("bounds.egress.", asked.Egress.Policy(), parent.Egress)
+	}
 	for _, d := range dimensions {
 		*d.of(&g.Size) = cmp.Or(*d.of(&asked.Size), *d.of(&parent.Size))
 	}
-	return g, checkSize("bounds.", g.Size, parent.Size)
+	return g, firstError(err, checkSize("bounds.", g.Size, parent.Size))
 }
 
 func narrowNames(field string, parent, asked []string) ([]string, error) {

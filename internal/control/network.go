@@ -23,7 +23,7 @@ func (c *Control) admitPolicy(ctx context.Context, who *caller, policy *egress.P
 	if policy == nil {
 		return nil
 	}
-	checks := []error{c.node.AdmitPolicy(*policy, field)}
+	checks := []error{checkEgress(field+".egress.", *policy, who.token.Grant.Egress), c.node.AdmitPolicy(*policy, field)}
 	for i, rule := range policy.SecretRules {
 		at := fmt.Sprintf("%s.network_credential_rules[%d]", field, i)
 		for j := range rule.Headers {

@@ -87,6 +87,10 @@ func (c *Control) importOptions(who *caller) oci.Options {
 	return options
 }
 
+// pull is closed to a token with an egress ceiling: the token chooses the host, and a registry may send the server to any other.
 func (c *Control) pull(ctx context.Context, who *caller, reference string, options oci.Options) (image.Template, error) {
+	if who.token.Grant.Egress != nil {
+		return image.Template{}, beyond("image", "a token with an egress ceiling cannot have the server pull %.200q: upload it", reference)
+	}
 	return oci.Pull(ctx, c.templatesOf(who), reference, options)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
@@ -48,11 +49,12 @@ func (t Token) Ancestors() []string {
 
 // Grant is what a token may do. A bound that has the zero value is none. The JSON is a stored format.
 type Grant struct {
-	Scopes    []apiv1.Scope `json:"scopes"`
-	Templates []string      `json:"templates,omitzero"`
-	Secrets   []string      `json:"secrets,omitzero"`
-	SandboxID string        `json:"sandbox_id,omitempty"`
-	Size      runtime.Size  `json:"size,omitzero"`
+	Scopes    []apiv1.Scope   `json:"scopes"`
+	Templates []string        `json:"templates,omitzero"`
+	Secrets   []string        `json:"secrets,omitzero"`
+	SandboxID string          `json:"sandbox_id,omitempty"`
+	Size      runtime.Size    `json:"size,omitzero"`
+	Egress    *egress.Ceiling `json:"egress,omitempty"`
 }
 
 const tokenColumns = `id, project_id, lineage, name, rights, hash, old_hash, overlap_ends_at, created_at, expires_at, revoked_at`

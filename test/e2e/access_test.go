@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -75,21 +76,33 @@ func TestBoundsHoldOnEveryPath(t *testing.T) {
 		app.call(t, http.MethodPut, "/v1/secrets/"+name, `{"value":"a value"}`).expect(t, http.StatusOK)
 	}
 	app.call(t, http.MethodPost, "/v1/templates/other:tag", `{"source":"base"}`).expect(t, http.StatusOK)
-	agent := app.bound(t, apiv1.Bounds{Templates: []string{"base", "built"}, Secrets: []string{"MINE"}, MemoryMiB: 1024, DiskMiB: 10240})
+	agent := app.bound(t, apiv1.Bounds{
+		Templates: []string{"base", "built", "absent-base"}, Secrets: []string{"MINE"}, MemoryMiB: 1024, DiskMiB: 10240,
+		Egress: &apiv1.EgressCeiling{Allow: []apiv1.Destination{{WildcardDomain: "*.example.test", Ports: []int{443}}}},
+	})
+	const allPorts = `{"egress":{"allow":[{"domain":"api.example.test"}]}}`
 	for fields, field := range map[string]string{
 		`"template":"other"`: "template", `"template":"absent"`: "template",
-		`"template":"base","resources":{"memory_mib":1025}`:            "resources.memory_mib",
-		`"template":"base","network_policy":` + secretPolicy("OTHER"):  "network_policy.network_credential_rules[0].placeholder_bindings[0].secret",
-		`"template":"base","network_policy":` + secretPolicy("ABSENT"): "network_policy.network_credential_rules[0].placeholder_bindings[0].secret",
+		`"template":"base","resources":{"memory_mib":1025}`:                        "resources.memory_mib",
+		`"template":"base","network_policy":` + secretPolicy("OTHER"):              "network_policy.network_credential_rules[0].placeholder_bindings[0].secret",
+		`"template":"base","network_policy":` + secretPolicy("ABSENT"):             "network_policy.network_credential_rules[0].placeholder_bindings[0].secret",
+		`"template":"base","network_policy":{"egress":{"default_action":"learn"}}`: "network_policy.egress.default_action",
+		`"template":"base","network_policy":` + allPorts:                           "network_policy.egress.allow[0]",
 	} {
 		agent.call(t, http.MethodPost, "/v1/sandboxes", "{"+fields+"}").expectBeyond(t, field)
 		agent.call(t, http.MethodPost, "/v1/run", `{"command":["true"],`+fields+"}").expectBeyond(t, field)
 	}
-	for query, field := range map[string]string{"name=other": "name", "name=base": "name", "name=built&disk_mib=10241": "resources.disk_mib"} {
+	for query, field := range map[string]string{
+		"name=other": "name", "name=base": "name", "name=built&disk_mib=10241": "resources.disk_mib",
+		"name=built&network_policy=" + url.QueryEscape(allPorts): "network_policy.egress.allow[0]",
+	} {
 		agent.call(t, http.MethodPost, "/v1/builds?"+query, "").expectBeyond(t, field)
 	}
 	_, err := agent.buildFrom(t, apiv1.BuildRequest{Name: "built"}, "FROM other")
 	contains(t, "a build on another template", fmt.Sprint(err), "may use only the templates")
+	_, err = agent.buildFrom(t, apiv1.BuildRequest{Name: "built"}, "FROM absent-base")
+	contains(t, "a build on an image", fmt.Sprint(err), "cannot have the server pull")
+	agent.call(t, http.MethodPost, "/v1/templates/built:import", `{"image":"127.0.0.1:1/app"}`).expectBeyond(t, "image")
 	agent.call(t, http.MethodPost, "/v1/templates/built:tag", `{"source":"other"}`).expectBeyond(t, "source")
 	agent.call(t, http.MethodGet, "/v1/templates", "").expect(t, http.StatusOK, "data.0.name", "base", "data.1", "<nil>")
 	agent.call(t, http.MethodGet, "/v1/secrets", "").expect(t, http.StatusOK, "data.0.name", "MINE", "data.1", "<nil>")
@@ -99,6 +112,8 @@ func TestBoundsHoldOnEveryPath(t *testing.T) {
 	s := agent.plain(t)
 	setPolicy := func(policy string) string { return `{"network_policy":{"mode":"set","policy":` + policy + `}}` }
 	agent.call(t, http.MethodPatch, s.path(), setPolicy(secretPolicy("OTHER"))).expect(t, http.StatusForbidden)
+	agent.call(t, http.MethodPatch, s.path(), setPolicy(allPorts)).expectBeyond(t, "network_policy.policy.egress.allow[0]")
+	agent.wait(t, http.MethodPatch, s.path(), setPolicy(`{"egress":{"allow":[{"domain":"api.example.test","ports":[443]}]}}`))
 	app.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeManage}}).
 		call(t, http.MethodPatch, s.path(), setPolicy(secretPolicy("MINE"))).expect(t, http.StatusForbidden, "details.1.value", "secrets:use")
 	only := agent.bound(t, apiv1.Bounds{SandboxID: s.id})
@@ -108,10 +123,12 @@ func TestBoundsHoldOnEveryPath(t *testing.T) {
 	command := s.command(t, "echo on; sleep 600")
 	stream := s.attach(t, command, "")
 	stream.until(t, "stdout")
-	app.wait(t, http.MethodPatch, s.path(), setPolicy(secretPolicy("OTHER")))
+	app.wait(t, http.MethodPatch, s.path(), setPolicy(allPorts))
 	equal(t, "how a stream ends when its sandbox is widened", last(stream.until(t, "closed"), "error", "code"), "forbidden")
 	s.call(t, http.MethodGet, command.get("attach.events_url"), "", "Authorization", "Bearer "+command.get("attach.token")).expect(t, http.StatusForbidden)
 	s.call(t, http.MethodPost, s.path()+":wake", "").expect(t, http.StatusForbidden)
+	app.wait(t, http.MethodPatch, s.path(), setPolicy(secretPolicy("OTHER")))
+	s.call(t, http.MethodPost, s.path()+"/commands", `{"command":["true"]}`).expect(t, http.StatusForbidden)
 	app.wait(t, http.MethodPatch, s.path(), `{"network_policy":{"mode":"inherit_template_default"}}`)
 	equal(t, "once it is narrowed again", sandbox{only, s.id}.sh(t, "echo back"), "back")
 }
@@ -291,12 +308,13 @@ func TestProjectsAndTokensFromTheCLI(t *testing.T) {
 	contains(t, "the project", strings.Join(strings.Fields(h.cli(t, "project", "update", "shop", "--vcpu", "8")), " "), "shop 0/3 0/8 0/-")
 	app := h.as(strings.TrimSpace(h.cli(t, "token", "create", "--project", "shop", "--scope", "all", "--name", "the app")))
 	var minted apiv1.Token
-	check(t, json.Unmarshal([]byte(app.remote(t, "token", "create", "--secret", "", "--disk", "2048", "--json").stdout), &minted))
+	check(t, json.Unmarshal([]byte(app.remote(t, "token", "create", "--secret", "", "--disk", "2048", "--allow", "a.test:443", "--json").stdout), &minted))
 	agent := h.as(minted.Secret)
 	described := strings.Join(strings.Fields(agent.remote(t, "token", "inspect").stdout), " ")
 	contains(t, "the token", described, "project shop id "+minted.ID)
 	contains(t, "the token", described, "templates any secrets [] ")
-	contains(t, "a template's import", agent.remote(t, "template", "rm", "any").stderr, "lacks the scope templates:write")
+	contains(t, "the token", described, "egress [a.test:443]")
+	contains(t, "a template's removal", agent.remote(t, "template", "rm", "any").stderr, "lacks the scope templates:write")
 	contains(t, "an unset variable", app.remote(t, "token", "create", "--sandbox", "").stderr, "--sandbox: must not be empty")
 	contains(t, "the list", h.cli(t, "token", "ls", "--project", "shop"), "the app")
 	agent = h.as(strings.TrimSpace(app.remote(t, "token", "rotate", minted.ID, "--overlap", "0").stdout))
