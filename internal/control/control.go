@@ -89,7 +89,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		}
 		more = len(page) == loadBatch
 	}
-	host.ServeGateways(c.secretValue)
+	host.ServeGateways(c.secretValue, c.recordDecision)
 	if err := host.Recover(ctx, recorded); err != nil {
 		return nil, err
 	}

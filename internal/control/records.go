@@ -13,6 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -123,6 +124,32 @@ func (c *Control) recordOperation(sandbox store.Sandbox, op store.Operation, fai
 		facts["changed"] = strings.Join(sortedSet(changed), ",")
 	}
 	c.options.Audit.Add(c.compose(sandbox.ProjectID, sandbox.ID, op.Options.By, "sandbox."+string(op.Action), failure, facts))
+}
+
+// recordDecision is called by a sandbox's gateway, as often as its guest likes.
+func (c *Control) recordDecision(sandbox string, d egress.Decision) {
+	var project string
+	if c.withEntry(sandbox, func(e *entry) { project = e.project }); project == "" {
+		return // a template's boot, which has no network
+	}
+	action := "network.connect"
+	if d.Secret != "" {
+		action = "secret.use"
+	} else if d.Protocol == egress.DNS {
+		action = "network.lookup"
+	}
+	// A name arrives in lower case, where a value would not be found as it is.
+	if slices.ContainsFunc(c.masksIn(sandbox), func(m *mask.Mask) bool { return m.Within(d.Name) }) {
+		d.Name = strings.Repeat("*", len(d.Name))
+	}
+	shown := d.Present()
+	facts := details{"protocol": shown.Protocol, "host": d.Name, "ip": shown.Address, "rule": d.Rule, "reason": shown.Reason, "secret": d.Secret}
+	if d.Port != 0 {
+		facts["port"] = decimal(d.Port)
+	}
+	r := c.compose(project, sandbox, store.Author{Actor: audit.Guest}, action, nil, facts)
+	r.Outcome = cmp.Or(map[egress.Outcome]string{egress.Denied: apiv1.AuditRefused, egress.Failed: apiv1.AuditFailed}[d.Outcome], r.Outcome)
+	c.options.Audit.AddBounded(r)
 }
 
 func inJSON(value any) string {

@@ -114,7 +114,9 @@ func (g *Gateway) Events() []Event { return g.events.all() }
 // record reports whether the decision lets the guest go on. It comes before any refusal, so that whoever sees the one
 // can find the other.
 func (g *Gateway) record(d egress.Decision) (allowed bool) {
-	g.events.add(d)
+	if g.events.add(d); g.host.Observe != nil {
+		g.host.Observe(g.sandbox, d)
+	}
 	switch {
 	case d.Reason == egress.OverLimit:
 		g.counters.limitReached.Add(1)

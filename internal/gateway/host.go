@@ -27,6 +27,8 @@ type Options struct {
 	Authority *secret.Authority
 	// Secret returns the value of one of a sandbox's. It is asked for each request, so that a new value holds at once.
 	Secret func(ctx context.Context, sandbox, name string) (string, error)
+	// Observe, if set, is told of each decision. It must not block, or call the gateway.
+	Observe func(sandbox string, d egress.Decision)
 }
 
 // Host makes gateways.

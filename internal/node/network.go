@@ -59,8 +59,8 @@ func (n *Node) existingNetwork(id string) *network {
 }
 
 // ServeGateways gives them what they ask of the layer above, as gateway.Options has it. It comes before Recover.
-func (n *Node) ServeGateways(secret func(ctx context.Context, sandbox, name string) (string, error)) {
-	n.gateways.Secret = secret
+func (n *Node) ServeGateways(secret func(ctx context.Context, sandbox, name string) (string, error), observe func(string, egress.Decision)) {
+	n.gateways.Secret, n.gateways.Observe = secret, observe
 }
 
 // AdmitPolicy refuses one that the operator's settings rule out. field is where the request has it.

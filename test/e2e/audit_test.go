@@ -146,3 +146,24 @@ func TestAuditFromTheCLI(t *testing.T) {
 	h.call(t, http.MethodDelete, "/v1/secrets/KEY0", "").expect(t, http.StatusOK)
 	fails("default: the chain was rewritten", "--heads", heads)
 }
+
+func TestAGatewayUsesAndRecordsItsOwnProjectsSecret(t *testing.T) {
+	n := connect(t)
+	h := n.host(t, "")
+	app := h.project(t, "app")
+	h.call(t, http.MethodPut, "/v1/secrets/KEY", `{"value":"the default's"}`).expect(t, http.StatusOK)
+	app.call(t, http.MethodPut, "/v1/secrets/KEY", `{"value":"`+apiKey+`"}`).expect(t, http.StatusOK)
+	s := sandbox{app, h.cli(t, "create", "--project", "app", "--secret", "KEY@api.test", "-e", "WORD=Marked-Word", "--redact", "WORD")}
+	s.sh(t, `curl -sS -H "Authorization: Bearer $KEY" https://api.test/own; curl -s http://$WORD.test/
+		python -c 'import socket
+for i in range(140):
+    try: socket.gethostbyname(f"n{i}.test")
+    except OSError: pass'`)
+	equal(t, "requests with the project's value", n.sent("api.test", "/own", "Bearer "+apiKey), 1)
+	equal(t, "its use", s.audited(t, client.AuditFilter{Action: "secret.use"}, "actor", "secret", "host", "port"), "secret.use ok guest KEY api.test 443\n")
+	contains(t, "the connections", s.audited(t, client.AuditFilter{Action: "network.connect"}, "host", "rule"), "network.connect ok api.test api.test:443\n")
+	denied := s.audited(t, client.AuditFilter{Action: "network.lookup", Outcome: apiv1.AuditRefused}, "host", "reason")
+	contains(t, "the denials", denied, "refused **************** not_allowed\nnetwork.lookup refused n0.test not_allowed\n")
+	equal(t, "how many of a flood are kept", strings.Count(denied, "\n"), 128)
+	equal(t, "whether the record has the secret", strings.Contains(h.cli(t, "audit", "export"), apiKey), false)
+}
