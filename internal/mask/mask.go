@@ -128,46 +128,30 @@ func (m *Mask) unfinished(data []byte) (longest int) {
 // Reader masks a stream, however it is split. It holds back only an end that could start a secret, and not even that if it
 // has at most leakBytes: in a conversation, nothing more may come until the end has been seen.
 func (m *Mask) Reader(source io.Reader, leakBytes int) io.Reader {
-	return &reader{mask: m, source: source, leakBytes: leakBytes}
+	return &reader{filter: m.Filter(leakBytes), source: source, piece: make([]byte, readBytes)}
 }
 
 type reader struct {
-	mask      *Mask
-	source    io.Reader
-	leakBytes int
-
-	original, masked []byte
-	// Of those, the first sent bytes are gone, the first ready may go, and the last keep may start a secret.
-	sent, ready, keep int
-	err               error
+	filter       *Filter
+	source       io.Reader
+	piece, ready []byte
+	err          error
 }
 
 func (r *reader) Read(p []byte) (int, error) {
-	for r.sent >= r.ready {
+	for len(r.ready) == 0 {
 		if r.err != nil {
 			return 0, r.err
 		}
-		r.fill()
+		var n int
+		n, r.err = r.source.Read(r.piece)
+		r.ready = r.filter.Push(r.piece[:n])
+		// A stream that broke may have done so within a secret.
+		if errors.Is(r.err, io.EOF) {
+			r.ready = append(r.ready, r.filter.End()...)
+		}
 	}
-	n := copy(p, r.masked[r.sent:r.ready])
-	r.sent += n
+	n := copy(p, r.ready)
+	r.ready = r.ready[n:]
 	return n, nil
-}
-
-func (r *reader) fill() {
-	done := len(r.original) - r.keep
-	r.original = slices.Grow(append(r.original[:0], r.original[done:]...), readBytes)
-	r.masked, r.sent = append(r.masked[:0], r.masked[done:]...), r.sent-done
-
-	var n int
-	n, r.err = r.source.Read(r.original[r.keep : r.keep+readBytes])
-	r.original = r.original[:r.keep+n]
-	r.masked = append(r.masked, r.original[r.keep:]...)
-	r.mask.cover(r.masked, r.original)
-
-	r.ready, r.keep = len(r.original), r.mask.unfinished(r.original)
-	// A stream that broke may have done so within a secret.
-	if r.keep > r.leakBytes && !errors.Is(r.err, io.EOF) {
-		r.ready -= r.keep
-	}
 }
