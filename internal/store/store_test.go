@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
@@ -115,9 +116,55 @@ func expectNetworkSamples(t *testing.T, s *Store) {
 	}
 }
 
+// These are stored from version 6 on.
+var (
+	project = Project{ID: "prj_1", Name: "shop", Quota: Quota{1, 2, 3, 4, 5}, CreatedAt: then}
+	token   = Token{
+		ID: "tok_1", ProjectID: project.ID, Lineage: "tok_1/", Name: "agent", Hash: "new", OldHash: "old",
+		OverlapEndsAt: then, CreatedAt: then, ExpiresAt: then,
+		Grant: Grant{
+			Scopes: []apiv1.Scope{apiv1.ScopeRun}, Templates: []string{"base"}, Secrets: []string{}, SandboxID: "sbx_marked",
+			Size: runtime.Size{MemoryMiB: 512}, Egress: &egress.Ceiling{Allow: rules("example.com:443"), Profiles: []string{"pypi"}},
+		},
+	}
+	marked        = Sandbox{ID: "sbx_marked", ProjectID: project.ID, Settings: Settings{Marked: "v1:YQ=="}}
+	markedCreate  = Operation{ID: "op_marked", ProjectID: project.ID, Options: OperationOptions{By: Author{token.ID, "req", "::1"}}}
+	markedCommand = Command{
+		ID: "proc_marked", ProjectID: project.ID, SandboxID: marked.ID, IssuerID: token.ID, Marked: "v1:Yg==", Progress: Progress{SealedLaunch: "v1:Yw=="},
+	}
+	audited = apiv1.AuditRecord{
+		Chain: project.ID, Seq: 1, Time: then, Actor: token.ID, Action: "a.b", Outcome: "ok", SandboxID: marked.ID,
+		Details: map[string]string{"k": "v"}, Hash: "ef",
+	}
+)
+
+func addAccessSamples(t *testing.T, s *Store) {
+	t.Helper()
+	ctx := t.Context()
+	check(t, errors.Join(s.AddProject(ctx, project), s.AddToken(ctx, token, 1), s.AddSandbox(ctx, marked, markedCreate, nil),
+		s.AddCommand(ctx, markedCommand, nil), s.AppendAudit(ctx, []apiv1.AuditRecord{audited}, func(apiv1.AuditRecord) string { return "ef" })))
+}
+
+func expectAccessSamples(t *testing.T, s *Store) {
+	t.Helper()
+	gotProject, err1 := s.Project(t.Context(), project.Name)
+	gotToken, err2 := s.TokenByHash(t.Context(), token.OldHash)
+	gotSandbox, err3 := s.Sandbox(t.Context(), marked.ID)
+	gotOperation, err4 := s.Operation(t.Context(), markedCreate.ID)
+	gotCommand, err5 := s.Command(t.Context(), markedCommand.ID)
+	gotAudit, err6 := s.Audit(t.Context(), AuditQuery{Chain: project.ID, Action: "a"}, 2)
+	check(t, errors.Join(err1, err2, err3, err4, err5, err6))
+	got := []any{gotProject, gotToken, gotSandbox, gotOperation, gotCommand, gotAudit}
+	if want := []any{project, token, marked, markedCreate, markedCommand, []apiv1.AuditRecord{audited}}; !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
 func TestRecordsComeBackWhole(t *testing.T) {
 	s := filled(t)
 	addNetworkSamples(t, s)
+	addAccessSamples(t, s)
+	expectAccessSamples(t, s)
 	expectSamples(t, s)
 	expectNetworkSamples(t, s)
 }
@@ -146,6 +193,9 @@ func TestEveryEarlierDatabaseOpens(t *testing.T) {
 		if expectSamples(t, s); strings.Contains(string(statements), "CREATE TABLE secrets") {
 			expectNetworkSamples(t, s)
 		}
+		if strings.Contains(string(statements), "marked TEXT") {
+			expectAccessSamples(t, s)
+		}
 	}
 }
 
@@ -169,6 +219,20 @@ func TestARefusedWriteLeavesNothing(t *testing.T) {
 	}
 	if _, id, err := s.RecallKey(t.Context(), "new"); id != "" || err != nil {
 		t.Errorf("the key was claimed: %q, %v", id, err)
+	}
+}
+
+func TestATokenIsRefusedBeyondTheLimitOrUnderARevokedParent(t *testing.T) {
+	s, ctx := filled(t), t.Context()
+	parent := Token{ID: "tok_a", ProjectID: DefaultProject, Lineage: "tok_a/", Hash: "a", ExpiresAt: then}
+	child := Token{ID: "tok_b", ProjectID: DefaultProject, Lineage: "tok_a/tok_b/", Hash: "b"}
+	check(t, s.AddToken(ctx, parent, 1))
+	if err := s.AddToken(ctx, child, 1); !errors.Is(err, ErrTooManyTokens) {
+		t.Errorf("one too many gave %v", err)
+	}
+	check(t, s.RevokeToken(ctx, parent))
+	if err := s.AddToken(ctx, child, 1); !errors.Is(err, errs.NotFound) {
+		t.Errorf("a revoked parent's gave %v", err)
 	}
 }
 
