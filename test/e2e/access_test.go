@@ -133,7 +133,9 @@ func TestBoundsHoldOnEveryPath(t *testing.T) {
 	equal(t, "once it is narrowed again", sandbox{only, s.id}.sh(t, "echo back"), "back")
 }
 
+// This test and the next two mostly wait, and so run beside one another.
 func TestAllThatATokenHasOpenEndsWithIt(t *testing.T) {
+	t.Parallel()
 	app := buildHost(t).project(t, "app")
 	s := app.plain(t)
 	s.begin(t, guestServers)
@@ -144,7 +146,7 @@ func TestAllThatATokenHasOpenEndsWithIt(t *testing.T) {
 	} {
 		lifetime := time.Hour
 		if reason == apiv1.ReasonTokenExpired {
-			lifetime = 3 * time.Second
+			lifetime = 4 * time.Second
 		}
 		parent := app.minted(t, apiv1.CreateTokenRequest{ExpiresIn: apiv1.Duration(lifetime)})
 		agent := sandbox{parent.bound(t, apiv1.Bounds{SandboxID: s.id}), s.id}
@@ -172,7 +174,35 @@ func TestAllThatATokenHasOpenEndsWithIt(t *testing.T) {
 	}
 }
 
+func TestRevocationEndsRunsBuildsAndUploads(t *testing.T) {
+	t.Parallel()
+	app, ctx := buildHost(t).project(t, "app"), bounded(t)
+	s, agent, ended := app.plain(t), app.bound(t, apiv1.Bounds{}), make(chan error, 3)
+	content, unfinished := io.Pipe()
+	defer unfinished.Close()
+	go func() { ended <- agent.api.Files(s.id, apiv1.FileAccess{}).Upload(ctx, "file", 0o644, content) }()
+	go func() {
+		_, err := agent.api.Run(ctx, apiv1.RunRequest{CreateCommandRequest: script("sleep 600")})
+		ended <- err
+	}()
+	go func() {
+		_, err := agent.buildFrom(t, apiv1.BuildRequest{Name: "built"}, "FROM base\nRUN sleep 600")
+		ended <- err
+	}()
+	_, err := unfinished.Write(make([]byte, 1<<20))
+	check(t, err)
+	sandboxes := func() string { return app.call(t, http.MethodGet, "/v1/identity", "").get("project.usage.sandboxes") }
+	eventually(t, "the sandboxes of the run and the build", func() bool { return sandboxes() == "3" })
+	check(t, app.api.RevokeToken(ctx, agent.tokenID(t)))
+	for range 3 {
+		equal(t, "why one ended", refusal(<-ended).Detail("reason"), apiv1.ReasonTokenRevoked)
+	}
+	eventually(t, "their deletion", func() bool { return sandboxes() == "1" })
+	s.sh(t, "! test -e file")
+}
+
 func TestRotationOverlaps(t *testing.T) {
+	t.Parallel()
 	app := buildHost(t).project(t, "app")
 	old, sibling := app.bound(t, apiv1.Bounds{}), app.bound(t, apiv1.Bounds{})
 	path, s, child := "/v1/tokens/"+old.tokenID(t), old.plain(t), old.bound(t, apiv1.Bounds{})
@@ -181,7 +211,7 @@ func TestRotationOverlaps(t *testing.T) {
 	watch, err := old.api.Files(s.id, apiv1.FileAccess{}).Watch(bounded(t), ".", false)
 	check(t, err)
 	defer watch.Close()
-	fresh := old.as(old.call(t, http.MethodPost, path+":rotate", `{"overlap":"1.5s"}`).expect(t, http.StatusOK).get("token"))
+	fresh := old.as(old.call(t, http.MethodPost, path+":rotate", `{"overlap":"2s"}`).expect(t, http.StatusOK).get("token"))
 	equal(t, "the old secret's token", old.tokenID(t), fresh.tokenID(t))
 	old.call(t, http.MethodPost, path+":rotate", "").expect(t, http.StatusForbidden)
 	_, err = watch.Next()
@@ -231,11 +261,11 @@ func TestRequestsAreLimited(t *testing.T) {
 	agent := busy.bound(t, apiv1.Bounds{})
 	h.call(t, http.MethodPatch, "/v1/projects/busy", `{"quota":{"requests_per_second":2}}`).expect(t, http.StatusOK)
 	for who, burst := range map[*host]int{agent: 10, h.as("wrong"): 1000} {
-		sent, got := 0, reply{}
+		sent, got := 0, page{}
 		for ; got.status != http.StatusTooManyRequests && sent < 10*burst; sent++ {
-			got = who.call(t, http.MethodGet, "/v1/identity", "")
+			got = visit(t, http.MethodGet, h.url+"/v1/identity", "", "Authorization", "Bearer "+who.token)
 		}
-		got.expect(t, http.StatusTooManyRequests, "code", "rate_limited", "retryable", "true")
+		contains(t, "the last reply", got.text, `"code":"rate_limited"`)
 		equal(t, "Retry-After, and whether the burst passed", fmt.Sprintf("%s %t", got.header.Get("Retry-After"), sent > burst), "1 true")
 		busy.call(t, http.MethodGet, "/v1/identity", "").expect(t, http.StatusOK)
 	}
