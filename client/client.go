@@ -14,8 +14,10 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -79,12 +81,15 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 		}
 	}
 	var retries backoff
-	for reached := r.expected; ; reached = true {
+	// The error does not tell: net/http sends again by itself what a dying server may have acted on, and reports only that dial.
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	for {
 		err = c.exchange(ctx, r, body, &reply)
 		refusal, refused := errors.AsType[*apiv1.Error](err)
 		safe := r.method == http.MethodGet || r.key != "" || refused && refusal.Code == apiv1.CodeRateLimited
 		// A server that was never there is a mistake to report at once.
-		if err == nil || !safe || !reached && unreachable(err) || !retries.again(ctx, err) {
+		if err == nil || !safe || !r.expected && !connected.Load() && unreachable(err) || !retries.again(ctx, err) {
 			return reply, err
 		}
 	}

@@ -2,11 +2,15 @@ package client
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -118,4 +122,30 @@ func FuzzEventReader(f *testing.F) {
 			t.Errorf("%q gave %s", part, read(part))
 		}
 	})
+}
+
+func TestACallIsRepeatedIfItsServerDiesOnAConnectionThatWasInUse(t *testing.T) {
+	var keys []string
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if keys = append(keys, r.Header.Get("Idempotency-Key")); len(keys) == 2 {
+			panic(http.ErrAbortHandler)
+		}
+		fmt.Fprint(w, "{}")
+	}))
+	defer server.Close()
+	var dials atomic.Int32
+	c, err := New(server.URL, "", WithHTTPClient(&http.Client{Transport: &http.Transport{
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			if dials.Add(1) == 2 {
+				return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+			}
+			return new(net.Dialer).DialContext(ctx, network, address)
+		},
+	}}))
+	for i := 0; i < 2 && err == nil; i++ {
+		_, err = c.BeginCreate(t.Context(), apiv1.CreateSandboxRequest{})
+	}
+	if err != nil || len(keys) != 3 || keys[1] != keys[2] {
+		t.Errorf("got %v, after the keys %q", err, keys)
+	}
 }
