@@ -9,6 +9,7 @@ type CreateCommandRequest struct {
 	Env     map[string]string `json:"env,omitempty"`
 	User    string            `json:"user,omitempty" doc:"NAME or UID, with an optional :GROUP. The default is the template's."`
 	Timeout Duration          `json:"timeout,omitempty" doc:"Ends the command and all that it started."`
+	Limits  CommandLimits     `json:"limits,omitzero"`
 
 	Redact []string `json:"redact,omitempty" doc:"Values to mask in its output, besides the sandbox's."`
 
@@ -60,6 +61,7 @@ type Process struct {
 	ExitCode   *int       `json:"exit_code,omitempty"`
 	ExitStatus ExitStatus `json:"exit_status,omitempty"`
 	Signal     int        `json:"signal,omitempty"`
+	ExitReason ExitReason `json:"exit_reason,omitempty"`
 	EndedAt    *time.Time `json:"ended_at,omitempty"`
 	Usage      *Usage     `json:"usage,omitempty"`
 }
@@ -75,6 +77,7 @@ type Exit struct {
 	ExitCode        int        `json:"exit_code" doc:"The program's own, 128 plus a signal's number, or 124 after a timeout."`
 	Status          ExitStatus `json:"status"`
 	Signal          int        `json:"signal,omitempty"`
+	ExitReason      ExitReason `json:"exit_reason,omitempty" doc:"timed_out, out_of_memory, cpu_time_limit, process_limit, output_limit or disk_full."`
 	OutputTruncated bool       `json:"output_truncated"`
 	Usage           Usage      `json:"usage"`
 

@@ -33,6 +33,8 @@ type Resources struct {
 	VCPU      *int `json:"vcpu" required:"false"`
 	MemoryMiB *int `json:"memory_mib" required:"false"`
 	DiskMiB   *int `json:"disk_mib" required:"false"`
+
+	Rates
 }
 
 // Size is what a sandbox has.

@@ -38,20 +38,28 @@ func newCgroups() (*cgroups, error) {
 	if err := os.Mkdir(commandsCgroup, 0o755); err != nil {
 		return nil, err
 	}
-	text, err := os.ReadFile("/proc/sys/kernel/threads-max")
+	memory, err := readMemory()
 	if err != nil {
 		return nil, err
 	}
-	maxThreads, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err := errors.Join(
 		cgroup(cgroupRoot).write("cgroup.subtree_control", "+cpu +memory +pids"),
-		cgroup(commandsCgroup).write("cgroup.subtree_control", "+memory"),
-		// Go ends a program that cannot start a thread, so a fork storm must leave some for the agent.
-		cgroup(commandsCgroup).write("pids.max", strconv.Itoa(maxThreads*3/4)),
+		cgroup(commandsCgroup).write("cgroup.subtree_control", "+memory +pids"),
+		// A fork storm has to meet this before it fills the memory, or it would go on for ever in place of those that are killed.
+		// It also leaves threads for the agent, as Go ends a program that cannot start one.
+		cgroup(commandsCgroup).write("pids.max", strconv.FormatInt(2*memory.totalBytes>>20, 10)),
 	); err != nil {
 		return nil, fmt.Errorf("the guest kernel needs the cpu, memory and pids cgroup controllers: %w", err)
 	}
 	return &cgroups{parent: commandsCgroup}, nil
+}
+
+// allCommands is the group that limits the processes of all commands together.
+func allCommands() cgroup {
+	if onGVisor {
+		return commandsPids
+	}
+	return commandsCgroup
 }
 
 func (c *cgroups) take() (cgroup, error) {

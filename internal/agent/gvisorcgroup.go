@@ -53,6 +53,15 @@ func (g cgroup) members() (pids []int) {
 	return pids
 }
 
+// threads counts those of its members.
+func (g cgroup) threads() (count int) {
+	const threadsField = 17
+	for _, pid := range g.members() {
+		count += int(numberAt(processStatus(pid), threadsField))
+	}
+	return count
+}
+
 func (g cgroup) killMembers() {
 	signalled := map[int]bool{}
 	for range maxKillRounds {

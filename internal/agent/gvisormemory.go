@@ -2,6 +2,7 @@ package agent
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,29 +28,44 @@ func readMemory() (memory, error) {
 
 // guardMemory ends the largest process whenever the guest's memory is full, as Linux would. gVisor leaves that to the host,
 // which would end the whole sandbox. With no process to watch, it sleeps until a command starts.
-func guardMemory(started <-chan struct{}) {
-	for range started {
+func (t *processTable) guardMemory() {
+	for range t.started {
 		for len(commandsPids.members()) > 0 {
 			memory, err := readMemory()
 			if err == nil && memory.freeBytes == 0 {
-				killLargest()
+				t.killLargest()
 			}
-			time.Sleep(max(minMemoryCheckWait, time.Duration(float64(memory.freeBytes+memorySlackBytes)/fastestBytesPerSecond*float64(time.Second))))
+			time.Sleep(max(minMemoryCheckWait, timeToTake(memory.freeBytes+memorySlackBytes)))
 		}
 	}
 }
 
-func killLargest() {
-	var victim, mostPages int
+func timeToTake(bytes int64) time.Duration {
+	return time.Duration(float64(bytes) / fastestBytesPerSecond * float64(time.Second))
+}
+
+func residentBytes(pid int) int64 {
+	return int64(numberAt(strings.Fields(readText("/proc/"+strconv.Itoa(pid)+"/statm")), 1)) * int64(os.Getpagesize())
+}
+
+// starve kills a process, and notes that in the command that it belongs to.
+func (t *processTable) starve(victim int) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.running {
+		p.starved = p.starved || slices.Contains(p.group.members(), victim)
+	}
+	return unix.Kill(victim, unix.SIGKILL)
+}
+
+func (t *processTable) killLargest() {
+	victim, mostBytes := 0, int64(0)
 	for _, pid := range commandsPids.members() {
-		text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/statm")
-		if fields := strings.Fields(string(text)); len(fields) > 1 {
-			if pages, _ := strconv.Atoi(fields[1]); pages > mostPages {
-				victim, mostPages = pid, pages
-			}
+		if bytes := residentBytes(pid); bytes > mostBytes {
+			victim, mostBytes = pid, bytes
 		}
 	}
-	if victim == 0 || unix.Kill(victim, unix.SIGKILL) != nil {
+	if victim == 0 || t.starve(victim) != nil {
 		return
 	}
 	// Its memory takes a moment to come back, which must not cost another process its life.

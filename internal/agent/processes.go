@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,7 +32,7 @@ func outputLimits(m memory) output.Limits {
 	return output.Limits{LogBytes: min(16<<20, pool), PoolBytes: pool, AheadBytes: 128 << 10, Linger: 10 * time.Second}
 }
 
-// process is a started command. Its table's lock guards what changes: Exit, timedOut and timer.
+// process is a started command. Its table's lock guards what changes: Exit, timedOut, verdict, starved and timer.
 type process struct {
 	wire.Process
 	started  time.Time
@@ -41,6 +42,12 @@ type process struct {
 	timedOut bool
 	timer    *time.Timer // the timeout while it runs, and then the end of its retention
 	exited   chan struct{}
+
+	limits       wire.Limits
+	printedBytes atomic.Int64
+	// verdict is why the agent has killed it. starved says that guardMemory has ended one of its processes.
+	verdict wire.Verdict
+	starved bool
 }
 
 // processTable starts commands and reaps every child of PID 1.
@@ -75,7 +82,7 @@ func newProcessTable() (*processTable, error) {
 		running: map[int]*process{},
 	}
 	if onGVisor {
-		go guardMemory(t.started)
+		go t.guardMemory()
 	}
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, unix.SIGCHLD)
@@ -113,6 +120,9 @@ func (t *processTable) start(command wire.Command) (wire.Process, error) {
 	if command.Timeout > 0 {
 		p.timer = time.AfterFunc(command.Timeout, func() { t.timeOut(p) })
 	}
+	if p.limits != (wire.Limits{}) {
+		go t.watchLimits(p)
+	}
 	select {
 	case t.started <- struct{}{}:
 	default:
@@ -133,8 +143,10 @@ func (t *processTable) spawn(l *launch) (*process, error) {
 		closeAll(files.agent)
 		return nil, err
 	}
-	started := time.Now()
-	pid, err := l.start(group, files.child)
+	started, pid := time.Now(), 0
+	if err = group.impose(l.Limits); err == nil {
+		pid, err = l.start(group, files.child)
+	}
 	if err != nil {
 		closeAll(files.agent)
 		t.cgroups.retire(group)
@@ -147,6 +159,7 @@ func (t *processTable) spawn(l *launch) (*process, error) {
 		stdio:   files,
 		output:  t.outputs.NewLog(),
 		exited:  make(chan struct{}),
+		limits:  l.Limits,
 	}, nil
 }
 
@@ -182,7 +195,7 @@ func (t *processTable) reapOne() bool {
 }
 
 func (p *process) recordExit(status unix.WaitStatus, usage *unix.Rusage) {
-	exit := &wire.Exit{TimedOut: p.timedOut, EndedUnixNano: time.Now().UnixNano(), WallTime: time.Since(p.started)}
+	exit := wire.Exit{TimedOut: p.timedOut, EndedUnixNano: time.Now().UnixNano(), WallTime: time.Since(p.started)}
 	if status.Signaled() {
 		exit.Signal = int(status.Signal())
 	} else {
@@ -197,7 +210,7 @@ func (p *process) recordExit(status unix.WaitStatus, usage *unix.Rusage) {
 	if exit.PeakMemoryBytes, known = p.group.peakMemoryBytes(); !known {
 		exit.PeakMemoryBytes = usage.Maxrss << 10
 	}
-	p.Exit = exit
+	p.Exit = p.judge(exit)
 	if p.timer != nil {
 		p.timer.Stop()
 	}
@@ -207,8 +220,9 @@ func (p *process) recordExit(status unix.WaitStatus, usage *unix.Rusage) {
 
 func (t *processTable) collectOutput(p *process) {
 	var collectors sync.WaitGroup
-	collectors.Go(func() { p.stdio.collect(2, p.output) })
-	p.stdio.collect(1, p.output)
+	keep := t.keepOutput(p)
+	collectors.Go(func() { p.stdio.collect(2, keep) })
+	p.stdio.collect(1, keep)
 	collectors.Wait()
 	<-p.exited
 	p.output.Close()

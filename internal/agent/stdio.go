@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hutch-sandbox/hutch/internal/agent/account"
-	"github.com/hutch-sandbox/hutch/internal/agent/output"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -69,8 +68,8 @@ func (s *stdio) end() {
 	_ = s.agent[2].SetReadDeadline(deadline)
 }
 
-// collect copies one pipe to log, up to its end or to the deadline that end sets.
-func (s *stdio) collect(fd int, log *output.Log) {
+// collect reads one pipe, up to its end or to the deadline that end sets.
+func (s *stdio) collect(fd int, keep func(stderr bool, data []byte)) {
 	pipe := s.agent[fd]
 	if pipe == nil {
 		return
@@ -82,7 +81,7 @@ func (s *stdio) collect(fd int, log *output.Log) {
 			if err != nil {
 				return err
 			}
-			log.Append(fd == 2, bytes.Clone(buf[:n]))
+			keep(fd == 2, bytes.Clone(buf[:n]))
 		}
 	}
 	if err := copyAll(pipe); !errors.Is(err, os.ErrDeadlineExceeded) {

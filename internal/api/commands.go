@@ -28,6 +28,9 @@ func commandRequest(r apiv1.CreateCommandRequest) control.CommandRequest {
 	return control.CommandRequest{
 		Argv: r.Command, Dir: r.Cwd, Env: r.Env, User: r.User, Timeout: time.Duration(r.Timeout), NoNewPrivileges: r.NoNewPrivileges,
 		Stdin: r.Stdin, Terminal: (*control.TerminalSize)(r.PTY), Detach: r.Detach, Redact: r.Redact,
+		Limits: control.CommandLimits{
+			MemoryMiB: r.Limits.MemoryMiB, CPUTime: time.Duration(r.Limits.CPUTime), Processes: r.Limits.Processes, OutputBytes: r.Limits.OutputBytes,
+		},
 	}
 }
 
@@ -66,6 +69,7 @@ func presentProcess(p wire.Process) apiv1.Process {
 		exit := presentExit(*p.Exit, false)
 		shown.State, shown.EndedAt = "exited", new(time.Unix(0, p.Exit.EndedUnixNano).UTC())
 		shown.ExitCode, shown.ExitStatus, shown.Signal, shown.Usage = &exit.ExitCode, exit.Status, exit.Signal, &exit.Usage
+		shown.ExitReason = exit.ExitReason
 	}
 	return shown
 }
@@ -74,7 +78,7 @@ func presentExit(exit wire.Exit, truncated bool) apiv1.Exit {
 	milliseconds := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 	code, status := control.ExitStatus(exit)
 	return apiv1.Exit{
-		ExitCode: code, Status: status, Signal: exit.Signal, OutputTruncated: truncated,
+		ExitCode: code, Status: status, Signal: exit.Signal, ExitReason: control.ExitReason(exit), OutputTruncated: truncated,
 		Usage: apiv1.Usage{WallTimeMS: milliseconds(exit.WallTime), CPUTimeMS: milliseconds(exit.CPUTime), PeakMemoryBytes: exit.PeakMemoryBytes},
 	}
 }

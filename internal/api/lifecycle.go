@@ -66,9 +66,11 @@ func setTimeout(c *call, r apiv1.SetTimeoutRequest) (apiv1.SetTimeoutResponse, e
 
 func getStats(c *call, _ none) (apiv1.Stats, error) {
 	s, stats, err := c.Control.Stats(c.ctx, c.parameters["sandbox_id"])
+	milliCPU := int64(1000 * s.Size.VCPU)
+	milliCPU = min(milliCPU, cmp.Or(s.Limits.MilliCPU, milliCPU))
 	return apiv1.Stats{
 		SandboxID: s.ID,
-		CPUMax:    fmt.Sprint(s.Size.VCPU*cpuPeriodMicroseconds, cpuPeriodMicroseconds), CPUUsageUsec: stats.CPUTime.Microseconds(),
+		CPUMax:    fmt.Sprint(milliCPU*cpuPeriodMicroseconds/1000, cpuPeriodMicroseconds), CPUUsageUsec: stats.CPUTime.Microseconds(),
 		MemoryMax: uint64(s.Size.MemoryMiB) << 20, MemoryCurrent: stats.MemoryBytes,
 		DiskMax: uint64(s.Size.DiskMiB) << 20, DiskCurrent: stats.DiskBytes,
 		PIDsMax: stats.MaxProcesses, PIDsCurrent: stats.Processes,

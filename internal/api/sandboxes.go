@@ -9,6 +9,7 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -29,7 +30,7 @@ func sandboxRequest(r apiv1.CreateSandboxRequest) control.SandboxRequest {
 	resources := cmp.Or(r.Resources, &apiv1.Resources{})
 	return control.SandboxRequest{
 		Template: r.Template, Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Name: r.Name, Env: r.Env, Metadata: r.Metadata,
-		VCPU: resources.VCPU, MemoryMiB: resources.MemoryMiB, DiskMiB: resources.DiskMiB,
+		VCPU: resources.VCPU, MemoryMiB: resources.MemoryMiB, DiskMiB: resources.DiskMiB, Limits: runtime.Limits(resources.Rates),
 		NoNewPrivileges: r.NoNewPrivileges,
 		Redact:          r.Redact,
 		Lifetime:        time.Duration(r.Lifetime),
@@ -89,6 +90,7 @@ func presentSandbox(s control.Sandbox) apiv1.Sandbox {
 		Runtime: s.Runtime.Name, Isolation: string(s.Runtime.Isolation),
 		Resources: apiv1.Resources{
 			VCPU: orNull(s.Requested.VCPU), MemoryMiB: orNull(s.Requested.MemoryMiB), DiskMiB: orNull(s.Requested.DiskMiB),
+			Rates: apiv1.Rates(s.Limits),
 		},
 		Size: apiv1.Size(s.Size), Metadata: s.Metadata, NoNewPrivileges: s.NoNewPrivileges,
 		CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt, Deadline: orNull(s.Lifetime.Deadline), ExpiresAt: orNull(s.IdleAt),

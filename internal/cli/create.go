@@ -19,6 +19,7 @@ type sandboxFlags struct {
 	flags                    *pflag.FlagSet
 	template, runtime, name  string
 	vcpu, memoryMiB, diskMiB int
+	rates                    apiv1.Rates
 	env, metadata            pairs
 	noNewPrivileges          bool
 	lifetime, idleTimeout    time.Duration
@@ -35,6 +36,9 @@ func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 	flags.IntVar(&f.vcpu, "vcpu", 0, "processors")
 	flags.IntVar(&f.memoryMiB, "memory", 0, "memory, in `MiB`")
 	flags.IntVar(&f.diskMiB, "disk", 0, "room for changes to its files, in `MiB`")
+	flags.Int64Var(&f.rates.MilliCPU, "milli-cpu", 0, "the thousandths of a core that it may use")
+	flags.Int64Var(&f.rates.DiskBytesPerSecond, "disk-rate", 0, "the `bytes` that a VM may read and write in a second")
+	flags.Int64Var(&f.rates.DiskOpsPerSecond, "disk-ops", 0, "how often a VM may read or write in a second")
 	flags.VarP(&f.env, "env", "e", "a variable for its commands; a bare KEY passes yours on")
 	flags.Var(&f.metadata, "metadata", "a label")
 	flags.BoolVar(&f.noNewPrivileges, "no-new-privileges", false, "turn off sudo and other setuid programs")
@@ -56,7 +60,7 @@ func (f *sandboxFlags) request() (_ apiv1.CreateSandboxRequest, err error) {
 	request := apiv1.CreateSandboxRequest{
 		Template: f.template, Runtime: f.runtime, RequireIsolation: f.isolation, Name: f.name, Env: f.env.values, Metadata: asMetadata(f.metadata.values),
 		Resources: &apiv1.Resources{
-			VCPU: given("vcpu", &f.vcpu), MemoryMiB: given("memory", &f.memoryMiB), DiskMiB: given("disk", &f.diskMiB),
+			VCPU: given("vcpu", &f.vcpu), MemoryMiB: given("memory", &f.memoryMiB), DiskMiB: given("disk", &f.diskMiB), Rates: f.rates,
 		},
 		NoNewPrivileges: f.noNewPrivileges, Lifetime: apiv1.Duration(f.lifetime),
 		IdleTimeout: apiv1.Duration(f.idleTimeout), IdleAction: apiv1.IdleAction(f.idleAction),

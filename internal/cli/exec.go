@@ -25,6 +25,7 @@ type commandFlags struct {
 	user, cwd       string
 	timeout         time.Duration
 	stdin, terminal bool
+	limits          func() apiv1.CommandLimits
 }
 
 // withCommand lets hutch's flags come anywhere before a "--". With none, they end at the first argument.
@@ -39,6 +40,7 @@ func withCommand(command *cobra.Command, hasDash bool) *commandFlags {
 	flags.Var(duration{&f.timeout}, "timeout", "end the command after this long, with the exit code 124")
 	flags.BoolVarP(&f.stdin, "interactive", "i", false, "pass standard input on")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal; implies -i")
+	f.limits = addLimitFlags(flags)
 	return &f
 }
 
@@ -50,7 +52,7 @@ func (f *commandFlags) request(command *cobra.Command, args []string, skip int) 
 	}
 	request := apiv1.CreateCommandRequest{
 		Command: args[skip:], User: f.user, Cwd: f.cwd, Timeout: apiv1.Duration(f.timeout), Stdin: f.stdin,
-		Env: map[string]string{},
+		Env: map[string]string{}, Limits: f.limits(),
 	}
 	if f.terminal {
 		addTerminal(&request)

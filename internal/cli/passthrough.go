@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -104,8 +105,8 @@ func outcome(ctx context.Context, exit apiv1.Exit, err error) error {
 		return err
 	case exit.OutputTruncated:
 		return fmt.Errorf("the command ended with the exit code %d, but some of its output was lost", exit.ExitCode)
-	case exit.Status == apiv1.ExitTimedOut:
-		return exitError{errors.New("the command timed out"), exit.ExitCode}
+	case exit.ExitReason != "":
+		return exitError{errors.New(cmp.Or(limitsMet[exit.ExitReason], string(exit.ExitReason))), exit.ExitCode}
 	default:
 		return exitError{code: exit.ExitCode}
 	}

@@ -30,6 +30,7 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.NetworkConfig, "network-config", "", "the gateway's settings; by default network.toml in the data folder")
 	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
 	asSettings(flags, "network-config", "secrets-key")
+	memoryOptions := addMemorySettings(flags)
 	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,
 		"the limit of the admin token, of each session, and of each project whose quota has none")
 	o.Control.AuditRetention = audit.DefaultRetention
@@ -40,6 +41,9 @@ func serveCommand(g *globals) *cobra.Command {
 	asSettings(flags, "listen", "data-listen", "data-url", "preview-listen", "preview-url", "tls-cert", "tls-key", "insecure-http", "default-idle-timeout", "linger")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		if o.Runtimes, err = runtimeOptions(); err != nil {
+			return err
+		}
+		if o.Memory, err = memoryOptions(); err != nil {
 			return err
 		}
 		o.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))

@@ -15,10 +15,15 @@ import (
 const reasonLost = "machine_lost"
 
 func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Operation) (err error) {
+	started, err := c.roomFor(ctx, sandbox, op)
+	if err != nil {
+		return err
+	}
+	defer started()
 	switch op.Action {
 	case store.Create:
 		return c.node.Create(ctx, sandbox.ID,
-			node.Spec{TemplateDigest: sandbox.TemplateDigest, Runtime: sandbox.Runtime, Size: sandbox.Size}, sandbox.Policy())
+			node.Spec{TemplateDigest: sandbox.TemplateDigest, Runtime: sandbox.Runtime, Size: sandbox.Size, Limits: sandbox.Limits}, sandbox.Policy())
 	case store.Pause:
 		err = c.node.Pause(ctx, sandbox.ID)
 	case store.Suspend:
@@ -50,6 +55,19 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Opera
 	return err
 }
 
+func wakes(action store.Action) bool {
+	return slices.Contains([]store.Action{store.Wake, store.Start, store.Resume, store.Restore}, action)
+}
+
+// roomFor waits for the memory that a wake needs. A create has waited before it was recorded, so that it could be refused outright.
+func (c *Control) roomFor(ctx context.Context, sandbox store.Sandbox, op store.Operation) (started func(), err error) {
+	if wakes(op.Action) && slices.Contains([]node.State{node.Stopped, node.Suspended}, c.node.Status(sandbox.ID).State) {
+		return c.node.AwaitRoom(ctx, sandbox.ProjectID, sandbox.Size)
+	}
+	c.withEntry(sandbox.ID, func(e *entry) { started = e.started })
+	return started, nil
+}
+
 // during is a sandbox's condition while op runs.
 func during(op store.Operation, c store.Condition) store.Condition {
 	inMemory := c.State == store.Running || c.State == store.Paused
@@ -62,7 +80,7 @@ func during(op store.Operation, c store.Condition) store.Condition {
 		c.State = store.Suspending
 	case (op.Action == store.Stop || op.Action == store.Kill) && inMemory:
 		c.State = store.Stopping
-	case !slices.Contains([]store.Action{store.Wake, store.Start, store.Resume, store.Restore}, op.Action), c.State == store.Running:
+	case !wakes(op.Action), c.State == store.Running:
 	case c.State == store.Paused:
 		c.State = store.Resuming
 	case c.State == store.Suspended && !op.Options.DiscardMemory:
@@ -104,7 +122,7 @@ func observe(recorded store.Condition, status node.Status) store.Condition {
 		return recorded
 	case status.Ending != nil && status.Ending.Cause == runtime.CausePowerOff:
 		return store.Condition{State: store.Stopped, Reason: string(status.Ending.Cause), Message: status.Ending.Error()}
-	case status.Ending != nil:
+	case status.Ending != nil && (status.Ending.Cause != runtime.CauseFilesLost || recorded.State != store.Failed):
 		return store.Condition{State: store.Failed, Reason: string(status.Ending.Cause), Message: status.Ending.Error()}
 	case recorded.State == store.Stopped || recorded.State == store.Failed:
 		return recorded

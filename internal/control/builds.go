@@ -206,5 +206,9 @@ func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Oper
 	}
 	settings.Metadata, settings.Lifetime.Ephemeral = map[string]any{"hutch.build": b.request.Name}, true
 	settings.Template, settings.TemplateDigest = t.Digest, t.Digest
-	return b.control.addSandbox(ctx, b.who, settings, b.request.Sandbox.Redact, nil)
+	started, err := b.control.node.AwaitRoom(ctx, b.who.project.ID, settings.Size)
+	if err != nil {
+		return store.Operation{}, err
+	}
+	return b.control.addSandbox(ctx, b.who, settings, b.request.Sandbox.Redact, nil, started)
 }

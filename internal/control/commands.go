@@ -26,6 +26,7 @@ type CommandRequest struct {
 	User            string
 	Timeout         time.Duration
 	NoNewPrivileges bool
+	Limits          CommandLimits
 	// Redact has values to mask, besides the sandbox's.
 	Redact []string `json:",omitempty"`
 
@@ -58,13 +59,14 @@ func (r CommandRequest) check() error {
 		checkEnv(r.Env),
 		checkMarked(r.Redact),
 		checkDuration("timeout", r.Timeout),
+		r.Limits.check(),
 		r.Terminal.check("pty"),
 	)
 }
 
 func (r CommandRequest) launchIn(sandbox store.Sandbox) wire.Command {
 	launch := wire.Command{
-		ID: processID.new(), Argv: r.Argv, Timeout: r.Timeout,
+		ID: processID.new(), Argv: r.Argv, Timeout: r.Timeout, Limits: r.Limits.onWire(),
 		Dir: cmp.Or(r.Dir, sandbox.WorkDir), User: cmp.Or(r.User, sandbox.User),
 		Env:             overlay(overlay(sandbox.Env, sandbox.Policy().Env()), r.Env),
 		NoNewPrivileges: r.NoNewPrivileges || sandbox.NoNewPrivileges, Stdin: r.Stdin,
@@ -125,7 +127,8 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 	if _, err := c.reach(ctx, command.SandboxID, wakeForCommand); err != nil {
 		return command, err
 	}
-	opened := store.Progress{StartedAt: store.Now()}
+	opened := command.Progress
+	opened.StartedAt, opened.NoInput = store.Now(), !withInput
 	if err := c.store.AdvanceCommand(ctx, id, store.CommandPending, store.CommandOpen, opened); err != nil {
 		return command, err
 	}
@@ -149,12 +152,16 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 // start may tell the agent twice, which starts the command once.
 func (c *Control) start(ctx context.Context, sandbox string, launch wire.Command, hide *mask.Mask) error {
 	err := c.persist(ctx, sandbox, keepWaiting, func(agent *guest.Client) error { return agent.Start(ctx, launch) })
-	all := append(c.masksIn(sandbox), hide)
-	facts := details{"session": launch.ID, "argv": inJSON(all.texts(launch.Argv)), "user": all.text(launch.User), "cwd": all.text(launch.Dir)}
-	if c.record(ctx, sandbox, "command.start", err, facts); mayHaveStarted(err) {
+	if c.recordStart(ctx, sandbox, launch, hide, err); mayHaveStarted(err) {
 		c.watchExit(&started{id: launch.ID, sandbox: sandbox, actor: authorOf(ctx).Actor, mask: hide})
 	}
-	return all.failure(err)
+	return append(c.masksIn(sandbox), hide).failure(err)
+}
+
+func (c *Control) recordStart(ctx context.Context, sandbox string, launch wire.Command, hide *mask.Mask, failure error) {
+	all := append(c.masksIn(sandbox), hide)
+	facts := details{"session": launch.ID, "argv": inJSON(all.texts(launch.Argv)), "user": all.text(launch.User), "cwd": all.text(launch.Dir)}
+	c.record(ctx, sandbox, "command.start", failure, facts)
 }
 
 func mayHaveStarted(err error) bool {

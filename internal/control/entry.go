@@ -27,6 +27,8 @@ type entry struct {
 	lifetime    store.Lifetime
 	state       store.State // as of the worker's last rest
 	orphaned    bool
+	// started frees its place in the node's queue. It may be repeated.
+	started func()
 
 	busy    bool // the worker runs
 	again   bool // and has more to look at
@@ -43,6 +45,7 @@ func (c *Control) track(sandbox store.Sandbox) *entry {
 	e := &entry{
 		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size,
 		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), commands: map[string]*started{},
+		started: func() {},
 	}
 	e.touch()
 	c.entries[e.id] = e

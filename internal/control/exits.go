@@ -40,6 +40,7 @@ type started struct {
 func (c *Control) resumeWatching(ctx context.Context) error {
 	commands, err := c.store.OpenCommands(ctx)
 	for _, command := range commands {
+		c.finishStart(command)
 		c.watchExit(&started{
 			id: command.ID, sandbox: command.SandboxID, actor: cmp.Or(command.IssuerID, audit.Admin),
 			mask: c.recoverMask(command.ProjectID, command.ID, command.Marked),
@@ -66,6 +67,9 @@ func (c *Control) lookUntilExit(s *started) {
 		case <-c.lifetime.Done():
 			return
 		case <-time.After(delay):
+		}
+		if delay == firstLookDelay {
+			c.dropLaunch(c.lifetime, s.id)
 		}
 		// If the sandbox has ended, its worker sees to the record.
 		if agent, err := c.reach(c.lifetime, s.sandbox, keepWaiting); err == nil {
@@ -118,8 +122,8 @@ func (c *Control) closeCommand(ctx context.Context, s *started, exit *wire.Exit)
 		return
 	}
 	command, err := c.store.Command(ctx, s.id)
-	if command.Progress.Exit = exit; err == nil {
-		err = c.store.AdvanceCommand(ctx, s.id, store.CommandOpen, store.CommandClosed, command.Progress)
+	if err == nil {
+		err = c.store.AdvanceCommand(ctx, s.id, store.CommandOpen, store.CommandClosed, store.Progress{StartedAt: command.Progress.StartedAt, Exit: exit})
 	}
 	if err != nil && !errors.Is(err, errs.NotFound) { // a run's command has no record
 		c.log.Warn("cannot record a command's exit", "command", s.id, "error", err)
@@ -141,6 +145,7 @@ func (c *Control) recordExit(sandbox, id string, exit *wire.Exit) (first bool) {
 	if exit != nil {
 		code, status := ExitStatus(*exit)
 		facts["status"], facts["exit_code"], facts["wall_time_ms"] = string(status), strconv.Itoa(code), decimal(exit.WallTime.Milliseconds())
+		facts["reason"] = string(ExitReason(*exit))
 	}
 	c.options.Audit.Add(c.compose(s.project, sandbox, store.Author{Actor: s.actor}, "command.exit", nil, facts))
 	return true

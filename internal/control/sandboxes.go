@@ -24,6 +24,7 @@ type SandboxRequest struct {
 	// Metadata holds strings, booleans, and integers as json.Number.
 	Metadata                 map[string]any
 	VCPU, MemoryMiB, DiskMiB *int
+	Limits                   runtime.Limits `json:",omitzero"`
 	NoNewPrivileges          bool
 	Network                  *egress.Policy `json:",omitempty"`
 	// Redact has values to mask in all that is shown or recorded of its commands.
@@ -75,34 +76,49 @@ func (c *Control) Create(ctx context.Context, key string, request SandboxRequest
 	return c.store.Operation(context.WithoutCancel(ctx), id)
 }
 
+// create reads the request twice: so that a bad one does not wait for memory, and so that one that waits holds no template.
 func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, ephemeral bool, claim *store.Key) (opID string, err error) {
-	defer c.holdTemplates()()
-	if err := c.admitPolicy(ctx, who, r.Network, "network_policy"); err != nil {
+	settings, err := c.settingsFor(ctx, who, r)
+	if err != nil {
 		return "", err
+	}
+	started, err := c.node.AwaitRoom(ctx, who.project.ID, settings.Size)
+	if err != nil {
+		return "", err
+	}
+	defer c.holdTemplates()()
+	if settings, err = c.settingsFor(ctx, who, r); err != nil {
+		started()
+		return "", err
+	}
+	settings.Lifetime.Ephemeral = ephemeral
+	op, err := c.addSandbox(ctx, who, settings, r.Redact, claim, started)
+	return op.ID, err
+}
+
+func (c *Control) settingsFor(ctx context.Context, who *caller, r SandboxRequest) (store.Settings, error) {
+	if err := c.admitPolicy(ctx, who, r.Network, "network_policy"); err != nil {
+		return store.Settings{}, err
 	}
 	template, err := c.resolveTemplate(who, "template", r.Template)
 	if err != nil {
-		return "", err
+		return store.Settings{}, err
 	}
 	settings, err := c.machineFor(ctx, who, r)
-	if err != nil {
-		return "", err
-	}
 	settings.Name, settings.Metadata, settings.NoNewPrivileges = r.Name, r.Metadata, r.NoNewPrivileges
 	settings.Template, settings.TemplateDigest = r.Template, template.Digest
 	settings.User, settings.WorkDir, settings.Env = template.Config.User, template.Config.WorkDir, overlay(template.Config.Env, r.Env)
-	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle), Ephemeral: ephemeral}
-	op, err := c.addSandbox(ctx, who, settings, r.Redact, claim)
-	return op.ID, err
+	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle)}
+	return settings, err
 }
 
 // machineFor gives the settings that a build's sandbox has too.
 func (c *Control) machineFor(ctx context.Context, who *caller, r SandboxRequest) (s store.Settings, err error) {
-	s = store.Settings{Network: r.Network, Requested: r.size()}
+	s = store.Settings{Network: r.Network, Requested: r.size(), Limits: r.Limits}
 	if s.Size, err = who.sizeFor(s.Requested); err == nil {
 		s.Runtime, err = c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
 	}
-	return s, err
+	return s, firstError(err, r.Limits.Check(s.Runtime))
 }
 
 // size has 0 for what is left to the default.
@@ -110,8 +126,15 @@ func (r SandboxRequest) size() runtime.Size {
 	return runtime.Size{VCPU: orZero(r.VCPU), MemoryMiB: orZero(r.MemoryMiB), DiskMiB: orZero(r.DiskMiB)}
 }
 
-// addSandbox records one within its project's quota, and returns the operation that makes it.
-func (c *Control) addSandbox(ctx context.Context, who *caller, settings store.Settings, redact []string, claim *store.Key) (store.Operation, error) {
+// addSandbox records one within its project's quota, and returns the operation that makes it. started is AwaitRoom's.
+func (c *Control) addSandbox(
+	ctx context.Context, who *caller, settings store.Settings, redact []string, claim *store.Key, started func(),
+) (_ store.Operation, err error) {
+	defer func() {
+		if err != nil {
+			started()
+		}
+	}()
 	if err := c.markSandbox(who.project.ID, &settings, redact); err != nil {
 		return store.Operation{}, err
 	}
@@ -124,6 +147,7 @@ func (c *Control) addSandbox(ctx context.Context, who *caller, settings store.Se
 	if err := c.trackWithin(who.project.Quota, sandbox, maskOf(redact)); err != nil {
 		return op, err
 	}
+	c.withEntry(sandbox.ID, func(e *entry) { e.started = started })
 	if err := c.store.AddSandbox(ctx, sandbox, op, claim); err != nil {
 		c.withEntry(sandbox.ID, c.forget)
 		return op, err

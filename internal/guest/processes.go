@@ -3,6 +3,7 @@ package guest
 import (
 	"bytes"
 	"context"
+	"slices"
 
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -96,7 +97,7 @@ func checkExit(exit *wire.Exit) error {
 		return nil
 	}
 	if exit.Code < 0 || exit.Code > 255 || exit.Signal < 0 || exit.Signal > maxSignal ||
-		exit.WallTime < 0 || exit.CPUTime < 0 || exit.PeakMemoryBytes < 0 {
+		exit.WallTime < 0 || exit.CPUTime < 0 || exit.PeakMemoryBytes < 0 || exit.Verdict != "" && !slices.Contains(wire.Verdicts, exit.Verdict) {
 		return violation("an impossible exit status")
 	}
 	return nil

@@ -2,10 +2,11 @@
 //
 // The caller serializes the calls that change one sandbox. Each of them may be repeated, also after a crash in its midst.
 //
-// Lock order: resident.gate, then Node.mu. Only the gate is held across a call to a guest.
+// Lock order: resident.gate, or the queue's lock, then Node.mu. Only the gate is held across a call to a guest.
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/admission"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/guest"
@@ -55,6 +57,7 @@ type Node struct {
 	templates *image.Store
 	boots     *bootCache
 	gateways  *gateway.Host
+	queue     *admission.Queue
 	log       *slog.Logger
 
 	endings  chan string
@@ -68,8 +71,11 @@ type Node struct {
 }
 
 // Open clears away what an interrupted node left half made. Recover then takes over the sandboxes.
-func Open(ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, gateways *gateway.Host, log *slog.Logger) (*Node, error) {
-	if err := errors.Join(os.MkdirAll(data.Sandboxes(), 0o700), os.MkdirAll(data.BootSnapshots(), 0o700)); err != nil {
+func Open(
+	ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, gateways *gateway.Host, memory admission.Options, log *slog.Logger,
+) (*Node, error) {
+	hostBytes, _, err := admission.HostMemory()
+	if err := errors.Join(err, os.MkdirAll(data.Sandboxes(), 0o700), os.MkdirAll(data.BootSnapshots(), 0o700)); err != nil {
 		return nil, err
 	}
 	templates := image.NewStore(data.Templates())
@@ -82,6 +88,8 @@ func Open(ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, gate
 		residents: map[string]*resident{},
 		ended:     map[string]runtime.Ending{},
 	}
+	memory.BudgetBytes = cmp.Or(memory.BudgetBytes, hostBytes)
+	n.queue = admission.New(memory, n.usage)
 	return n, n.sweepCaches(ctx)
 }
 
@@ -136,6 +144,8 @@ func (n *Node) Status(id string) Status {
 		return Status{State: Suspended}
 	case ended:
 		return Status{State: Stopped, Ending: &ending}
+	case !n.runtimes.Sweeper(n.dir(id)).HasFiles(n.dir(id)):
+		return Status{State: Stopped, Ending: &runtime.Ending{Cause: runtime.CauseFilesLost}}
 	default:
 		return Status{State: Stopped}
 	}
@@ -177,6 +187,8 @@ func (n *Node) resident(id string) *resident {
 // admit watches a machine until it ends, even if that cannot be given its network.
 func (n *Node) admit(id string, machine runtime.Machine, paused bool) (*resident, error) {
 	r, err := newResident(machine, n.network(id), hostname(id), paused)
+	description, describeErr := runtime.Describe(n.dir(id))
+	r.footprint.sizeBytes = int64(description.Size.MemoryMiB) << 20
 	n.mu.Lock()
 	n.residents[id] = r
 	delete(n.ended, id)
@@ -189,6 +201,7 @@ func (n *Node) admit(id string, machine runtime.Machine, paused bool) (*resident
 		}
 		r.disconnect()
 		r.unplug()
+		n.queue.Recheck()
 		if ending := machine.Ending(); ending.Cause != runtime.CauseKilled {
 			n.log.Warn("a sandbox ended by itself", "sandbox", id, "cause", ending.Cause, "detail", ending.Detail)
 			select {
@@ -197,7 +210,7 @@ func (n *Node) admit(id string, machine runtime.Machine, paused bool) (*resident
 			}
 		}
 	})
-	return r, err
+	return r, errors.Join(err, describeErr)
 }
 
 // run returns once a machine that has just been started is ready for commands.

@@ -24,10 +24,11 @@ var errSilent = errs.New(errs.Guest, "the sandbox's agent does not answer").With
 
 // resident is a live machine, and the one session with its agent.
 type resident struct {
-	machine  runtime.Machine
-	hostname string
-	network  *network
-	unplug   func()
+	machine   runtime.Machine
+	hostname  string
+	network   *network
+	unplug    func()
+	footprint footprint
 
 	// gate is held while a session is opened, or closed for a pause. It is a channel so that waiting can be cancelled.
 	gate   chan struct{}

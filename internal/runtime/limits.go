@@ -45,7 +45,7 @@ func (l Limits) Check(kind Kind) error {
 		{"disk_ops_per_second", l.DiskOpsPerSecond, leastLimits.DiskOpsPerSecond, mostLimits.DiskOpsPerSecond},
 	} {
 		if field.value != 0 && (field.value < field.least || field.value > field.most) {
-			return errs.Field(field.name, "must be between %d and %d", field.least, field.most)
+			return errs.Field("resources."+field.name, "must be between %d and %d", field.least, field.most)
 		}
 	}
 	if kind.Isolation == IsolationAppKernel && (l.DiskBytesPerSecond != 0 || l.DiskOpsPerSecond != 0) {

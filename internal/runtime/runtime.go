@@ -77,6 +77,9 @@ type Runtime interface {
 	// has those limits for life, whatever its source had.
 	Clone(ctx context.Context, dir, source string, limits Limits) (Machine, error)
 
+	// HasFiles reports whether a machine that is not live still has them, for a Boot or a Wake.
+	HasFiles(dir string) bool
+
 	// Forget discards the saved memory of a suspended machine, and keeps its files.
 	Forget(ctx context.Context, dir string) error
 
@@ -144,6 +147,8 @@ const (
 	// CauseOutOfMemory is the host's doing, at Kind.MaxMemoryBytes or when it has none left. A VM's own kernel ends a process instead.
 	CauseOutOfMemory Cause = "out_of_memory"
 	CauseKilled      Cause = "killed" // by Kill, Stop or Suspend
+	// CauseFilesLost is for a machine that ended unseen, on a runtime whose files end with it.
+	CauseFilesLost Cause = "files_lost"
 )
 
 // Ending is how a machine ended.
@@ -160,6 +165,7 @@ func (e Ending) Error() string {
 		CauseCrash:       "the runtime ended unexpectedly",
 		CauseOutOfMemory: "the sandbox outgrew its memory",
 		CauseKilled:      "the guest was stopped",
+		CauseFilesLost:   "its machine ended, as it does when the host restarts, and its files went with it",
 	}[e.Cause]
 	if e.Detail == "" {
 		return summary

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/admission"
 	"github.com/hutch-sandbox/hutch/internal/api"
 	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/control"
@@ -42,6 +43,7 @@ type Options struct {
 	Runtimes catalog.Options
 	Control  control.Options
 	Network  Network
+	Memory   admission.Options
 
 	// NetworkConfig and SecretsKey are files, in place of the data folder's.
 	NetworkConfig, SecretsKey string
@@ -99,7 +101,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	host, err := node.Open(ctx, data, runtimes, gateways, o.Log)
+	host, err := node.Open(ctx, data, runtimes, gateways, o.Memory, o.Log)
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,12 @@ type Progress struct {
 	Failure      *errs.Error   `json:"failure,omitempty"`       // failed
 
 	StartedAt time.Time `json:"started_at,omitzero"` // open and closed
+	// NoInput says that it was opened by a stream that has none.
+	NoInput bool `json:"no_input,omitempty"`
 }
+
+// HasLaunch is true of a command that is pending, and of one that was opened a moment ago.
+func (p Progress) HasLaunch() bool { return p.Launch != nil || p.SealedLaunch != "" }
 
 const commandColumns = `id, sandbox_id, state, progress, token_hash, token_expires_at, created_at, updated_at, traits, project_id, issuer_id, marked`
 

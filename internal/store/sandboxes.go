@@ -60,7 +60,8 @@ type Settings struct {
 	Runtime        runtime.Kind `json:"runtime"`
 	Size           runtime.Size `json:"size"`
 	// Requested is Size, with 0 for what was left to the default.
-	Requested runtime.Size `json:"requested"`
+	Requested runtime.Size   `json:"requested"`
+	Limits    runtime.Limits `json:"limits,omitzero"`
 
 	// User, WorkDir and Env are the template's, with the sandbox's own over them.
 	User            string            `json:"user,omitempty"`

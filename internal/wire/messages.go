@@ -89,6 +89,7 @@ type Command struct {
 	User            string        `json:"user,omitempty"`
 	Timeout         time.Duration `json:"timeout_ns,omitempty"`
 	NoNewPrivileges bool          `json:"no_new_privileges,omitempty"`
+	Limits          Limits        `json:"limits,omitzero"`
 	// Stdin keeps standard input open for OpStdin.
 	Stdin bool `json:"stdin,omitempty"`
 	// Terminal gives the command one, in place of all three standard files.
@@ -135,6 +136,7 @@ type Exit struct {
 	Code            int           `json:"code"`
 	Signal          int           `json:"signal,omitempty"`
 	TimedOut        bool          `json:"timed_out,omitempty"`
+	Verdict         Verdict       `json:"verdict,omitempty"`
 	EndedUnixNano   int64         `json:"ended_unix_nano"`
 	WallTime        time.Duration `json:"wall_time_ns"`
 	CPUTime         time.Duration `json:"cpu_time_ns"`

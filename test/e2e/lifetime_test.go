@@ -141,15 +141,3 @@ func freshAndApart(t *testing.T, runtimeName string) {
 	a.sh(t, "touch mine")
 	b.sh(t, "[ ! -e mine ]")
 }
-
-func TestTheSmallestSandboxWorks(t *testing.T) { eachRuntime(t, smallestSandbox) }
-
-func smallestSandbox(t *testing.T, runtimeName string) {
-	smallest := &apiv1.Resources{MemoryMiB: new(128), DiskMiB: new(1)}
-	s := sharedHost(t).create(t, apiv1.CreateSandboxRequest{Runtime: runtimeName, Resources: smallest})
-	_, stderr, _ := s.exec(t, script("head -c 2M /dev/zero > big"))
-	contains(t, "a write beyond the disk", stderr, "No space left")
-	_, _, exit := s.exec(t, script(`exec python -c 'held = [b"x" * (10 << 20) for _ in range(30)]'`))
-	equal(t, "a command that outgrows the memory", exit.ExitCode, 137)
-	equal(t, "the next command", s.sh(t, "rm big; echo well"), "well")
-}

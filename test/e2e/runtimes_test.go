@@ -47,6 +47,27 @@ func TestRequiredIsolationRefusesAnythingWeaker(t *testing.T) {
 	contains(t, "its error", refused.stderr, "no runtime with the isolation vm works")
 }
 
+// A reboot ends the server and every machine, with no word to either.
+func TestAfterTheHostRestarts(t *testing.T) {
+	h := ownHost(t, testhost.Data(t))
+	vm, suspendedVM, lost, suspended := h.on(t, "qemu"), h.on(t, "qemu"), h.on(t, "gvisor"), h.on(t, "gvisor")
+	for _, s := range []sandbox{vm, suspendedVM, suspended} {
+		s.sh(t, "echo on disk >note; sync; echo in memory >/dev/shm/note")
+	}
+	h.cli(t, "suspend", suspendedVM.id, suspended.id)
+	h.kill()
+	for _, s := range []sandbox{vm, lost} {
+		check(t, cellOf(t, s.folder()).Group.Destroy())
+	}
+	h.again(t)
+	equal(t, "why the VM has stopped", vm.awaitState(t, apiv1.StateStopped).Conditions[0].Reason, "machine_lost")
+	equal(t, "why gVisor has failed", lost.awaitState(t, apiv1.StateFailed).Conditions[0].Reason, "files_lost")
+	h.cli(t, "wake", vm.id, suspendedVM.id, suspended.id)
+	for s, want := range map[sandbox]string{vm: "on disk", suspendedVM: "on disk\nin memory", suspended: "on disk\nin memory"} {
+		equal(t, "the files", s.sh(t, "cat note /dev/shm/note || true"), want)
+	}
+}
+
 func TestGVisorDoesNotStartASandboxThatLostItsFiles(t *testing.T) {
 	s := sharedHost(t).on(t, "gvisor")
 	// Only as root, and with a signal that `kill` cannot send it, can a guest end its agent.

@@ -29,22 +29,19 @@ func (h *host) again(t *testing.T) *host {
 
 func TestSandboxesAndStreamsOutliveTheServer(t *testing.T) {
 	h := ownHost(t, testhost.Data(t))
-	s, paused, suspended, lost := h.plain(t), h.plain(t), h.plain(t), h.on(t, "qemu")
+	s, paused, suspended := h.plain(t), h.plain(t), h.plain(t)
 	check(t, h.api.Pause(bounded(t), paused.id))
 	check(t, h.api.Suspend(bounded(t), suspended.id))
 	counting := s.begin(t, "i=0; until [ -e enough ]; do echo $((i += 1)); sleep .05; done; exit 5")
 	go func() {
 		_, _ = h.api.Run(context.Background(), apiv1.RunRequest{CreateCommandRequest: script("sleep 600")})
 	}()
-	eventually(t, "the run's sandbox", func() bool { return machines(h.data.Sandboxes()) == 4 })
-	lost.begin(t, "echo ready; sleep 2; echo b | sudo tee /proc/sysrq-trigger")
+	eventually(t, "the run's sandbox", func() bool { return machines(h.data.Sandboxes()) == 3 })
 	creating := h.call(t, http.MethodPost, "/v1/sandboxes", `{"template":"base"}`, "Prefer", "wait=0")
 
 	h.kill()
-	eventually(t, "a guest's end", func() bool { return machines(lost.folder()) == 0 })
 	h = h.again(t)
 	check(t, h.api.Wait(bounded(t), apiv1.Accepted{OperationID: creating.get("operation_id")}))
-	equal(t, "why a sandbox that ended unseen has stopped", lost.awaitState(t, apiv1.StateStopped).Conditions[0].Reason, "machine_lost")
 	check(t, h.stop())
 	h = h.again(t)
 
@@ -61,7 +58,6 @@ func TestSandboxesAndStreamsOutliveTheServer(t *testing.T) {
 		equal(t, "a command", other.sh(t, "echo well"), "well")
 		check(t, h.api.Delete(bounded(t), other.id))
 	}
-	check(t, h.api.Delete(bounded(t), lost.id))
 	h.expectEmpty(t) // the run's sandbox too
 }
 
@@ -117,7 +113,7 @@ func failedCreate(t *testing.T, runtimeName string) {
 	check(t, err)
 	rootImage, err := templates.RootImage(t.Context(), template)
 	check(t, err)
-	check(t, fsutil.WriteFile(rootImage, make([]byte, 1<<20), 0o444))
+	check(t, fsutil.WriteFile(rootImage, make([]byte, 1<<20), 0o600))
 	check(t, os.RemoveAll(data.BootSnapshots()))
 
 	h := ownHost(t, data)

@@ -137,6 +137,9 @@ func (r *Runtime) Boot(ctx context.Context, dir string) (runtime.Machine, error)
 	})
 }
 
+// HasFiles implements runtime.Runtime.
+func (*Runtime) HasFiles(dir string) bool { return checkFiles(dir) == nil || runtime.Suspended(dir) }
+
 func checkFiles(dir string) error {
 	switch {
 	case fsutil.Exists(filepath.Join(dir, filesFile)):

@@ -144,6 +144,9 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string, limits runtime.
 	})
 }
 
+// HasFiles implements runtime.Runtime.
+func (*Runtime) HasFiles(dir string) bool { return fsutil.Exists(filepath.Join(dir, diskFile)) }
+
 // Forget implements runtime.Runtime.
 func (r *Runtime) Forget(_ context.Context, dir string) error {
 	return errors.Join(os.MkdirAll(filepath.Join(dir, RunFolder), 0o700), DiscardSnapshot(dir), tidy(dir))

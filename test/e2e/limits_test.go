@@ -1,0 +1,122 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/testhost"
+)
+
+// hog holds that many MiB. It is not Python, which starts slowly under emulation.
+func hog(mebibytes int) string {
+	return fmt.Sprintf("dd if=/dev/zero of=/dev/null bs=%dM count=1 status=none", mebibytes)
+}
+
+// TestACommandsLimitsEachHaveAVerdict also runs on Firecracker.
+func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
+	eachRuntime(t, func(t *testing.T, runtimeName string) {
+		s := sharedHost(t).on(t, runtimeName)
+		memory, processes, output := apiv1.CommandLimits{MemoryMiB: new(64)}, apiv1.CommandLimits{Processes: new(4)}, apiv1.CommandLimits{OutputBytes: new(5)}
+		cpuTime := apiv1.CommandLimits{CPUTime: apiv1.Duration(300 * time.Millisecond)}
+		for _, c := range []struct {
+			limits       apiv1.CommandLimits
+			script, want string
+		}{
+			{memory, hog(32) + "; echo fits", "fits\n0 "},
+			{memory, hog(128) + "; true", "137 out_of_memory"},
+			{apiv1.CommandLimits{}, hog(128), "0 "},
+			{cpuTime, "sleep .5", "0 "},
+			{cpuTime, "setsid sh -c 'while :; do :; done' & sleep 600", "137 cpu_time_limit"},
+			{processes, "sleep .3 & sleep .3 & sleep .3 & wait; true; /bin/true", "0 "},
+			{processes, "for i in 1 2 3 4; do sleep 600 & done; wait", "137 process_limit"},
+			{processes, "for i in 1 2 3 4; do sleep 600 & done", "137 process_limit"},
+			{output, "echo 1234; exit 3", "1234\n3 "},
+			{output, "echo 12345", "12345137 output_limit"},
+			{output, "yes", "y\ny\ny137 output_limit"},
+			{output, "setsid sleep 600 &", "0 "},
+		} {
+			request := script(c.script)
+			request.Limits = c.limits
+			stdout, _, exit := s.exec(t, request)
+			equal(t, c.script, fmt.Sprint(stdout, exit.ExitCode, " ", exit.ExitReason), c.want)
+		}
+		eventually(t, "the end of all that they started", func() bool { return s.sh(t, "pgrep -c sleep || true") == "0" })
+		equal(t, "the CLI", hutch(t, s.data, "exec", "--max-output", "2", s.id, "--", "echo", "long"),
+			result{code: 137, stdout: "lo", stderr: "hutch: the command printed more than its limit\n"})
+	})
+}
+
+// TestTheSmallestSandboxOutlivesItsLimits also runs on Firecracker.
+func TestTheSmallestSandboxOutlivesItsLimits(t *testing.T) {
+	eachRuntime(t, func(t *testing.T, runtimeName string) {
+		s := sharedHost(t).create(t, apiv1.CreateSandboxRequest{Runtime: runtimeName, Resources: &apiv1.Resources{MemoryMiB: new(128), DiskMiB: new(1)}})
+		for _, c := range []struct{ script, reason string }{
+			{"tail /dev/zero", "out_of_memory"},
+			{"cat /dev/zero >full", "disk_full"},
+			{"rm full; false", ""},
+			{"while :; do sleep 600 & done", "process_limit"},
+		} {
+			command, err := s.api.CreateCommand(bounded(t), s.id, script(c.script))
+			check(t, err)
+			exit, err := command.Copy(bounded(t), nil, nil)
+			check(t, err)
+			if exit.ExitCode == 0 || string(exit.ExitReason) != c.reason {
+				t.Errorf("%s ended with %+v", c.script, exit)
+			}
+			check(t, s.api.Kill(bounded(t), s.id, command.ID))
+			eventually(t, "a command after "+c.script, func() bool {
+				exit, err := s.api.Exec(bounded(t), s.id, script("/bin/true"), nil, nil)
+				return err == nil && exit.ExitCode == 0
+			})
+		}
+	})
+}
+
+func TestRatesReachTheHost(t *testing.T) {
+	h := sharedHost(t)
+	s := sandbox{h, h.cli(t, "create", "--runtime", "qemu", "--milli-cpu", "900", "--disk-rate", "50000000", "--disk-ops", "900")}
+	defer h.cli(t, "rm", s.id)
+	equal(t, "the quota", cellOf(t, s.folder()).Group.Limits().MilliCPU, 900)
+	kept, err := runtime.ReadLimits(s.folder())
+	check(t, err)
+	equal(t, "the machine's limits", kept, runtime.Limits{MilliCPU: 900, DiskBytesPerSecond: 50000000, DiskOpsPerSecond: 900})
+	equal(t, "those that it shows", runtime.Limits(s.describe(t).Resources.Rates), kept)
+	h.call(t, http.MethodGet, s.path()+"/stats", "").expect(t, 200, "cpu_max", "90000 100000")
+	contains(t, "a disk rate on gVisor", hutch(t, h.data, "create", "--runtime", "gvisor", "--disk-ops", "900").stderr, "cannot limit a disk's rate")
+	contains(t, "a tiny quota", hutch(t, h.data, "create", "--milli-cpu", "1").stderr, "resources.milli_cpu: must be between")
+}
+
+func TestAFullHostQueuesAndThenRefuses(t *testing.T) {
+	h := ownHost(t, testhost.Data(t), "--runtime", "gvisor", "--memory-budget", "1024", "--overcommit", "2", "--queue-wait", "1s")
+	create := func(fields string) reply {
+		return h.wait(t, http.MethodPost, "/v1/sandboxes", `{"template":"base"`+fields+`}`)
+	}
+	first, second := h.plain(t), h.plain(t)
+	refused := h.call(t, http.MethodPost, "/v1/sandboxes", `{"template":"base"}`).expect(t, 503, "code", "capacity_unavailable")
+	equal(t, "whether it says when to try again", refused.header.Get("Retry-After") != "", true)
+	h.call(t, http.MethodPost, "/v1/sandboxes", `{"template":"none"}`).expect(t, 404)
+	h.call(t, http.MethodPost, "/v1/sandboxes", `{"template":"base","resources":{"memory_mib":2048}}`).expect(t, 412)
+
+	h.cli(t, "suspend", first.id)
+	third := sandbox{h, create("").get("sandbox_id")}
+	contains(t, "a wake", hutch(t, h.data, "wake", first.id).stderr, "the host's memory is full")
+	equal(t, "its state then", first.describe(t).State, apiv1.StateSuspended)
+	h.cli(t, "rm", third.id)
+
+	// Now the sizes would fit, and the memory in use does not.
+	second.begin(t, `exec python -c 'import time; held = b"x" * (900 << 20); print("held", flush=True); time.sleep(600)'`)
+	time.Sleep(time.Second) // for which a measurement holds
+	h.call(t, http.MethodPost, "/v1/run", `{"command":["true"]}`).expect(t, 503)
+	check(t, h.stop())
+	h = ownHost(t, h.data, "--runtime", "gvisor", "--memory-budget", "1024", "--queue-wait", "1h")
+	waking := h.call(t, http.MethodPost, first.path()+":wake", "", "Prefer", "wait=1")
+	equal(t, "whether a wake waits", waking.get("operation.state") != "succeeded", true)
+	h.cli(t, "rm", second.id)
+	check(t, h.api.Wait(bounded(t), apiv1.Accepted{OperationID: waking.get("operation_id")}))
+	h.cli(t, "rm", first.id)
+	h.expectEmpty(t)
+}
