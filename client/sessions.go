@@ -22,6 +22,9 @@ func sessionPath(sandboxID, id string) string {
 	return sandboxPath(sandboxID) + "/sessions/" + segment(id)
 }
 
+// Attach is the way into the session, for handing to a client that is to have no other token.
+func (s *session) Attach() apiv1.Attach { return s.attach }
+
 func (s *session) take(attach *apiv1.Attach) error {
 	if attach == nil {
 		return errors.New("the server gave no way to connect to the session")

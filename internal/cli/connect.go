@@ -18,36 +18,47 @@ import (
 
 // connect returns a client of the server at --url, or else of the data folder's, which it starts if none runs.
 func (g *globals) connect(ctx context.Context) (*client.Client, error) {
-	api, err := g.findServer(ctx)
+	server, err := g.findServer(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return api.In(g.project), nil
+	return server.client(g.project)
 }
 
-func (g *globals) findServer(ctx context.Context) (*client.Client, error) {
-	data, err := datadir.At(g.data)
+// endpoint is the way to a server.
+type endpoint struct {
+	url, token string
+	through    *http.Client
+}
+
+func (e endpoint) client(project string) (*client.Client, error) {
+	api, err := client.New(e.url, e.token, client.WithHTTPClient(e.through))
 	if err != nil {
 		return nil, err
+	} else if e.token == "" {
+		return nil, errors.New("set HUTCH_TOKEN: the first token is in admin-token, in the server's data folder")
+	}
+	return api.In(project), nil
+}
+
+func (g *globals) findServer(ctx context.Context) (endpoint, error) {
+	data, err := datadir.At(g.data)
+	if err != nil {
+		return endpoint{}, err
 	}
 	token := os.Getenv("HUTCH_TOKEN")
 	if g.url != "" {
 		if token == "" && isLoopback(g.url) {
-			token, _ = server.ReadAdminToken(data) // the check below says what to do
+			token, _ = server.ReadAdminToken(data) // without one, the client says what to do
 		}
-		api, err := client.New(g.url, strings.TrimSpace(token))
-		if err == nil && token == "" {
-			err = errors.New("set HUTCH_TOKEN: the first token is in admin-token, in the server's data folder")
-		}
-		return api, err
+		noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+		return endpoint{g.url, strings.TrimSpace(token), &http.Client{CheckRedirect: noRedirects}}, nil
 	}
 	if err := g.ensureServer(ctx, data); err != nil {
-		return nil, err
+		return endpoint{}, err
 	}
-	if token, err = server.ReadAdminToken(data); err != nil {
-		return nil, err
-	}
-	return client.New("http://local", token, client.WithHTTPClient(&http.Client{Transport: &http.Transport{
+	token, err = server.ReadAdminToken(data)
+	return endpoint{"http://local", token, &http.Client{Transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			conn, err := fsutil.DialUnix(ctx, data.Socket())
 			// The server has exited, or died, since the last call.
@@ -56,7 +67,7 @@ func (g *globals) findServer(ctx context.Context) (*client.Client, error) {
 			}
 			return conn, err
 		},
-	}}))
+	}}}, err
 }
 
 func isLoopback(address string) bool {

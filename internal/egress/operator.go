@@ -133,6 +133,16 @@ func (o Operator) Judge(p Policy) *Judge {
 	return j
 }
 
+// Opening returns the settings with more closed ranges open, one on each line. A line that is no such rule opens nothing.
+func (o Operator) Opening(lines string) Operator {
+	for text := range strings.Lines(lines) {
+		if rule, err := ParseRule(text); err == nil && checkOpening(rule) == nil {
+			o.open = append(slices.Clip(o.open), rule)
+		}
+	}
+	return o
+}
+
 // Admit refuses a policy that asks for what it could never get. One that is only wider than the ceiling gets the ceiling.
 func (o Operator) Admit(p Policy, field string) error {
 	for i, name := range p.Profiles {

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net/netip"
+	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -17,13 +18,17 @@ var (
 	loopback4, loopback6 = netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()
 )
 
+// OpenFile, in a sandbox's folder, opens closed ranges to it alone from its next policy on. Only root on the host can write it.
+const OpenFile = "network-open"
+
 // Gateway is one sandbox's, whether or not that runs. It is safe for concurrent use.
 type Gateway struct {
-	host    *Host
-	sandbox string
-	judge   atomic.Pointer[egress.Judge] // changes under mu
-	names   *recent[binding, resolved]
-	events  *journal
+	host     *Host
+	sandbox  string
+	openPath string
+	judge    atomic.Pointer[egress.Judge] // changes under mu
+	names    *recent[binding, resolved]
+	events   *journal
 	// remembered holds the guest's TCP connections, for a later gateway to reset.
 	remembered ledger[route]
 
@@ -54,8 +59,7 @@ type Stats struct {
 // New returns a gateway that keeps its records in the sandbox's folder, and goes on from those that are there.
 func (h *Host) New(sandbox, dir string, policy egress.Policy) *Gateway {
 	g := &Gateway{
-		host:       h,
-		sandbox:    sandbox,
+		host: h, sandbox: sandbox, openPath: filepath.Join(dir, OpenFile),
 		names:      &recent[binding, resolved]{ledger: ledger[resolved]{filepath.Join(dir, "network-names"), 384}, capacity: maxBindings},
 		events:     newJournal(dir),
 		remembered: ledger[route]{filepath.Join(dir, "network-connections"), 160},
@@ -67,7 +71,8 @@ func (h *Host) New(sandbox, dir string, policy egress.Policy) *Gateway {
 
 // SetPolicy takes effect before it returns, and resets the connections that could not be made in the same way now.
 func (g *Gateway) SetPolicy(policy egress.Policy) {
-	judge := g.host.Operator.Judge(policy)
+	opened, _ := os.ReadFile(g.openPath) // few have one
+	judge := g.host.Operator.Opening(string(opened)).Judge(policy)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.judge.Store(judge)

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/hutch-sandbox/hutch/internal/cgroup"
@@ -129,6 +130,15 @@ func Clear(folder string) error {
 		return err
 	}
 	return os.RemoveAll(folder)
+}
+
+// Remains names what the host still has of the cell, which after Clear is nothing.
+func (c *Cell) Remains() (left []string) {
+	if c.holdsClaim() {
+		left = append(left, c.claimPath())
+	}
+	// A cgroup that is gone has no process.
+	return append(left, slices.DeleteFunc(slices.Clone(c.Group), func(folder string) bool { return !fsutil.Exists(folder) })...)
 }
 
 // WithMemory runs fn under a higher limit. The limit that follows is the cell's own, or what it then holds and spareBytes.

@@ -51,7 +51,8 @@ const (
 		for link in uplink vpn; do ip link set $link addrgenmode none up; ip address add fe80::1/64 dev $link nodad; done
 		ip address add 198.51.100.1/30 dev uplink; ip address add 2001:db8:a::1/64 dev uplink nodad
 		ip address add 198.51.100.5/30 dev vpn; ip address add 2001:db8:b::1/64 dev vpn nodad
-		ip route add default via 198.51.100.2; ip -6 route add default via 2001:db8:a::2`
+		ip route add default via 198.51.100.2; ip -6 route add default via 2001:db8:a::2
+		ip route add unreachable 192.0.2.0/24; ip -6 route add unreachable 2001:db8::/64`
 	farSetup = `for link in lo uplink vpn; do ip link set $link addrgenmode none up; ip address add fe80::2/64 dev $link nodad; done
 		ip address add 198.51.100.2/30 dev uplink; ip address add 2001:db8:a::2/64 dev uplink nodad
 		ip address add 198.51.100.6/30 dev vpn; ip address add 2001:db8:b::2/64 dev vpn nodad

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
-	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/runtimetest"
@@ -27,8 +26,7 @@ func cellOf(t *testing.T, dir string) *jail.Cell {
 
 func expectFreed(t *testing.T, cell *jail.Cell) {
 	t.Helper()
-	equal(t, fmt.Sprint("whether any is left of ", cell.Group), slices.ContainsFunc(cell.Group, fsutil.Exists), false)
-	equal(t, "whether the user is still reserved", fsutil.Exists(fmt.Sprint("/run/hutch-users/", cell.User)), false)
+	equal(t, "what is left of a jail", fmt.Sprint(cell.Remains()), "[]")
 }
 
 func TestSandboxesOfTwoServersHaveJailsOfTheirOwn(t *testing.T) {
@@ -56,6 +54,7 @@ func TestSandboxesOfTwoServersHaveJailsOfTheirOwn(t *testing.T) {
 		for i, s := range []sandbox{a, b} {
 			equal(t, "the processors", s.sh(t, "nproc"), "1")
 			runtimetest.ExpectConfined(t, s.folder())
+			equal(t, "what the jail holds", len(cells[i].Remains()), 1+len(cells[i].Group))
 			memoryMiB := int64(1280)
 			if runtime.Isolation(s.describe(t).Isolation) == runtime.IsolationEmulatedVM {
 				memoryMiB += 256

@@ -28,7 +28,7 @@ import (
 
 const (
 	insideArgument = "inside"
-	hostTimeout    = 40 * time.Minute
+	hostTimeout    = time.Hour
 
 	// The emulated host is a sandbox, and gets the tests on its first volume. The volume's libs/ has what the programs
 	// load and the template lacks.

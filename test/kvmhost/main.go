@@ -31,6 +31,7 @@ var suites = [][2]string{
 	{"gvisor.test", "^TestConformance$/^the_host_counts"},
 	{"firecracker.test", "^TestConformance$"},
 	{"e2e.test", "^(TestLifecycle|TestAProjectFromImageToResults|TestEgress|TestConnectionsEndWithTheirPolicyOrGateway|TestSecretsStayOutside)$"},
+	{"e2e.test", "^(TestVerifyPasses|TestACommandsLimitsEachHaveAVerdict|TestTheSmallestSandboxOutlivesItsLimits)$"},
 }
 
 func main() {
