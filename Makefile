@@ -14,7 +14,7 @@ RACE_BIN  := $(CURDIR)/.cache/test/bin
 # Runs a program as root, with the data that real guests need.
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
-.PHONY: build demo quick lint test test-go test-firecracker test-data bench clean
+.PHONY: build demo quick lint test test-go test-firecracker test-data soak bench clean
 .NOTPARALLEL:
 
 build: ## Static programs, in bin/.
@@ -59,6 +59,10 @@ test-firecracker: test-data ## The conformance suite and an API lifecycle, on th
 	CGO_ENABLED=0 go test -c -o .cache/test/firecracker/ ./internal/jail ./internal/runtime/gvisor ./internal/runtime/firecracker ./test/e2e
 	CGO_ENABLED=0 go build -o .cache/test/firecracker/ ./test/kvmhost
 	$(call WITH_GUESTS,$(CURDIR)/bin) .cache/test/firecracker/kvmhost
+
+soak: test-data ## Lifecycle calls from many clients, while the server and runtimes are killed.
+	go test -count=1 -v -timeout 0 -run '^TestChaos$$' -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e \
+		-chaos.sandboxes 2000 -chaos.kills 100 -chaos.seed $(or $(SEED),1)
 
 bench: test-data ## Each against a baseline in the same run.
 	@$(NEED) race baselines

@@ -22,6 +22,7 @@ const (
 var layers = [][]string{
 	{"cmd", "test"},
 	{"internal/cli", "internal/testhost"},
+	{"internal/verify"},
 	{"internal/server", "internal/setup", "client"},
 	{"internal/api", "internal/doctor"},
 	{"internal/control", "internal/openapi"},
@@ -34,7 +35,7 @@ var layers = [][]string{
 	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent", "internal/egress", "internal/secret"},
 	{"internal/jail"},
 	{"internal/cgroup"},
-	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel"},
+	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission"},
 	{"internal/errs", "apiv1"},
 }
 
@@ -116,6 +117,19 @@ func TestLinksInDocs(t *testing.T) {
 		for _, match := range link.FindAllStringSubmatch(text, -1) {
 			if _, err := os.Stat(filepath.Join(root, filepath.Dir(path), match[1])); err != nil {
 				t.Errorf("%s links to %s: %v", path, match[1], err)
+			}
+		}
+	})
+}
+
+func TestEachTestThatADocNamesExists(t *testing.T) {
+	var tests strings.Builder
+	eachFile(t, "_test.go", func(_, text string) { tests.WriteString(text) })
+	named := regexp.MustCompile("`((?:Test|Fuzz)\\w+)`")
+	eachFile(t, ".md", func(path, text string) {
+		for _, match := range named.FindAllStringSubmatch(text, -1) {
+			if !strings.Contains(tests.String(), "\nfunc "+match[1]+"(") {
+				t.Errorf("%s names %s", path, match[1])
 			}
 		}
 	})

@@ -1,0 +1,85 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/testhost"
+)
+
+func TestASuspendOnAFullDiskFailsAndLosesNothing(t *testing.T) {
+	eachRuntime(t, func(t *testing.T, runtimeName string) {
+		data := testhost.Data(t)
+		small := filepath.Join(t.TempDir(), "small")
+		onHost(t, fmt.Sprintf("mkdir %[1]s; mount -t tmpfs -o size=8g none %[1]s; cp -a --sparse=always %[2]s/. %[1]s", small, data))
+		t.Cleanup(func() { _, _ = testhost.RemoveData(datadir.Dir(small)), syscall.Unmount(small, syscall.MNT_DETACH) })
+		h := ownHost(t, datadir.Dir(small))
+		s := h.on(t, runtimeName)
+		s.sh(t, "head -c 16M /dev/urandom >/dev/shm/held; cksum /dev/shm/held >sum")
+
+		onHost(t, fmt.Sprintf("mount -o remount,size=$(($(df -k --output=used %[1]s | tail -n 1) + 4096))k %[1]s", small))
+		equal(t, "why a suspend fails", refusal(h.api.Suspend(bounded(t), s.id)).Detail("reason"), "host_disk_full")
+		equal(t, "the state then", s.describe(t).State, apiv1.StateRunning)
+		h.cli(t, "pause", s.id)
+		equal(t, "why it fails for a paused one", refusal(h.api.Suspend(bounded(t), s.id)).Detail("reason"), "host_disk_full")
+		equal(t, "the state then", s.describe(t).State, apiv1.StatePaused)
+
+		onHost(t, "mount -o remount,size=8g "+small)
+		h.cli(t, "suspend", s.id)
+		h.cli(t, "wake", s.id)
+		s.sh(t, "cksum /dev/shm/held | cmp - sum")
+	})
+}
+
+// asTheAgent writes what a Python expression gives to the agent's own end of its channel.
+const asTheAgent = `sudo python -c 'import ctypes, glob, os
+ports = [int(path.split("/")[-1]) for path in glob.glob("/proc/1/fd/*") if "vport" in os.readlink(path)]
+channel = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), ports[0], 0) if ports else os.open("/proc/1/fd/1", os.O_WRONLY)
+os.write(channel, %s)'; sleep 600`
+
+func TestAnAgentThatMisbehavesCostsOnlyItsOwnSandbox(t *testing.T) {
+	eachRuntime(t, func(t *testing.T, runtimeName string) {
+		h := ownHost(t, testhost.Data(t), "--runtime", runtimeName)
+		neighbour := h.plain(t)
+		counting := neighbour.begin(t, "echo ready; until [ -e enough ]; do sleep .2; done; echo done")
+		for _, bytes := range []string{`bytes(range(256)) * 16`, `b"\xff" * 4096`} {
+			s := h.plain(t)
+			command, err := h.api.CreateCommand(bounded(t), s.id, script(fmt.Sprintf(asTheAgent, bytes)))
+			check(t, err)
+			// The host drops the session, and may then get a new one.
+			exit, err := command.Follow(bounded(t), func(event apiv1.Event) error {
+				if event.Type == apiv1.EventReconnecting {
+					return os.ErrClosed
+				}
+				return nil
+			})
+			if err != os.ErrClosed && refusal(err).Code == "" { //nolint:errorlint // it comes back as it is
+				t.Errorf("after %s the stream ended with %+v, %v", bytes, exit, err)
+			}
+			h.cli(t, "rm", s.id)
+		}
+
+		silent := h.plain(t)
+		for _, pid := range cellOf(t, silent.folder()).Group.Processes() {
+			check(t, syscall.Kill(pid, syscall.SIGSTOP))
+		}
+		unanswered := make(chan error)
+		go func() {
+			_, err := h.api.Exec(context.Background(), silent.id, script("true"), nil, nil)
+			unanswered <- err
+		}()
+		neighbour.sh(t, "touch enough")
+		_, err := counting.wait()
+		check(t, err)
+		equal(t, "the neighbour's output", counting.output.String(), "ready\ndone\n")
+		h.cli(t, "rm", silent.id, neighbour.id)
+		equal(t, "whether the silent one's command was refused", refusal(<-unanswered).Code != "", true)
+		h.expectEmpty(t)
+	})
+}
