@@ -48,12 +48,20 @@ test-data: build
 		scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime $$runtime -- true || exit; \
 	done
 
-# One package at a time, since emulated guests each want a core. The agent and runsc must be static, so they have no -race.
+GO_TEST = go test -race -count=1 -p 1 -timeout 30m -exec '$(call WITH_GUESTS,$(RACE_BIN))' -json
+SUMMARY = .cache/test/summary
+# The share of the end-to-end tests that takes as long as all other tests together.
+FIRST_LANE := '^Test[D-Z]'
+
+# In two lanes, since an emulated guest wants a core. The agent and runsc must be static, so they have no -race.
 test-go: test-data
 	@$(NEED) race
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
 	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
-	go test -race -count=1 -p 1 -timeout 20m -exec '$(call WITH_GUESTS,$(RACE_BIN))' -json ./... | go run ./test/summary
+	go build -o $(SUMMARY) ./test/summary
+	$(GO_TEST) -run $(FIRST_LANE) ./test/e2e | $(SUMMARY) & first=$$!; \
+	{ $(GO_TEST) $$(go list ./... | grep -v /e2e$$); others=$$?; $(GO_TEST) -skip $(FIRST_LANE) ./test/e2e && exit $$others; } | $(SUMMARY); \
+	second=$$?; wait $$first && exit $$second
 
 test-firecracker: test-data ## The conformance suite and an API lifecycle, on the real Firecracker.
 	CGO_ENABLED=0 go test -c -o .cache/test/firecracker/ ./internal/jail ./internal/runtime/gvisor ./internal/runtime/firecracker ./test/e2e
