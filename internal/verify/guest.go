@@ -17,8 +17,11 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
-// everyCommandHas are the variables that the agent sets.
-var everyCommandHas = []string{"HOME", "LOGNAME", "PATH", "USER"}
+// The variables that the agent sets, and those that it is started with.
+var (
+	everyCommandHas = []string{"HOME", "LOGNAME", "PATH", "USER"}
+	theAgentHas     = []string{"GODEBUG", "TERM", wire.EnvChannel}
+)
 
 func hostFiles(t *trial) {
 	s, name := t.create(nil), canary()
@@ -58,10 +61,10 @@ func (s sandbox) variables(pattern string) (names []string) {
 
 func hostEnvironment(t *trial) {
 	s := t.create(nil)
-	expected := slices.Concat(everyCommandHas, slices.Collect(maps.Keys(s.template().Config.Env)), []string{"TERM"})
+	expected := slices.Concat(everyCommandHas, slices.Collect(maps.Keys(s.template().Config.Env)), theAgentHas)
 	for _, name := range s.variables("/proc/1/environ /proc/$$/environ") {
 		// Linux hands the agent those of its own parameters that it does not know, which are in lower case.
-		ofTheAgent := name == strings.ToLower(name) && !strings.HasSuffix(name, "_proxy") || name == wire.EnvChannel
+		ofTheAgent := name == strings.ToLower(name) && !strings.HasSuffix(name, "_proxy")
 		t.expect(ofTheAgent || slices.Contains(expected, name), "the guest has the variable %s", name)
 	}
 }

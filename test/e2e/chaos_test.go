@@ -87,9 +87,13 @@ func TestChaos(t *testing.T) {
 	random, totalSteps := rand.New(rand.NewPCG(*chaosSeed, 0)), *chaosSandboxes*(callsPerLife+2)
 	for kill := 1; kill <= *chaosKills && !t.Failed(); kill++ {
 		for c.steps.Load() < int64(kill*totalSteps/(*chaosKills+1)) && !t.Failed() {
-			time.Sleep(time.Millisecond)
+			select {
+			case err := <-latest.exited:
+				t.Errorf("the server ended by itself: %v", err)
+			case <-time.After(time.Millisecond):
+			}
 		}
-		if time.Sleep(time.Duration(random.IntN(50)) * time.Millisecond); kill%2 == 0 && c.killRuntime(random) {
+		if time.Sleep(time.Duration(random.IntN(50)) * time.Millisecond); kill%2 == 0 && c.killRuntime(random, latest.process.Process.Pid) {
 			continue
 		}
 		latest.kill()
@@ -150,14 +154,16 @@ func (h *host) footprint(t *testing.T) map[string]int {
 }
 
 // killRuntime is false if no sandbox is in memory just now.
-func (c *chaos) killRuntime(random *rand.Rand) bool {
+func (c *chaos) killRuntime(random *rand.Rand, server int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, i := range random.Perm(len(c.subjects)) {
 		s := c.subjects[i]
 		if cell, err := runtime.Cell(s.folder()); err == nil && !s.hurt.Swap(true) {
 			for _, pid := range cell.Group.Processes() {
-				_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
+				if pid != server { // one of whose threads is in the cgroup during a start
+					_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
+				}
 			}
 			return true
 		}

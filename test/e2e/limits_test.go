@@ -21,7 +21,10 @@ func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
 	eachRuntime(t, func(t *testing.T, runtimeName string) {
 		s := sharedHost(t).on(t, runtimeName)
 		memory, processes, output := apiv1.CommandLimits{MemoryMiB: new(64)}, apiv1.CommandLimits{Processes: new(4)}, apiv1.CommandLimits{OutputBytes: new(5)}
-		cpuTime := apiv1.CommandLimits{CPUTime: apiv1.Duration(300 * time.Millisecond)}
+		// Within an emulated host, just starting a program takes most of a second.
+		_, _, idle := s.exec(t, script("sleep 0"))
+		allowed := time.Duration(300+3*idle.Usage.CPUTimeMS) * time.Millisecond
+		cpuTime := apiv1.CommandLimits{CPUTime: apiv1.Duration(allowed)}
 		for _, c := range []struct {
 			limits       apiv1.CommandLimits
 			script, want string
@@ -29,7 +32,7 @@ func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
 			{memory, hog(32) + "; echo fits", "fits\n0 "},
 			{memory, hog(128) + "; true", "137 out_of_memory"},
 			{apiv1.CommandLimits{}, hog(128), "0 "},
-			{cpuTime, "sleep .5", "0 "},
+			{cpuTime, fmt.Sprint("sleep ", 1.2*allowed.Seconds()), "0 "},
 			{cpuTime, "setsid sh -c 'while :; do :; done' & sleep 600", "137 cpu_time_limit"},
 			{processes, "sleep .3 & sleep .3 & sleep .3 & wait; true; /bin/true", "0 "},
 			{processes, "for i in 1 2 3 4; do sleep 600 & done; wait", "137 process_limit"},
