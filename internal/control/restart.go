@@ -50,7 +50,7 @@ func (c *Control) startIfUnknown(ctx context.Context, command store.Command) err
 	}
 	launch.Stdin = launch.Stdin && !command.Progress.NoInput
 	err = agent.Start(ctx, launch)
-	c.recordStart(ctx, command.SandboxID, launch, hide, err)
+	c.recordStart(context.WithValue(ctx, visitKey{}, sessionVisit(command)), command.SandboxID, launch, hide, err)
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
@@ -166,4 +167,25 @@ for i in range(140):
 	contains(t, "the denials", denied, "refused **************** not_allowed\nnetwork.lookup refused n0.test not_allowed\n")
 	equal(t, "how many of a flood are kept", strings.Count(denied, "\n"), 128)
 	equal(t, "whether the record has the secret", strings.Contains(h.cli(t, "audit", "export"), apiKey), false)
+}
+
+func TestAStartThatACrashCutShortIsFinishedAndRecorded(t *testing.T) {
+	first := ownHost(t, testhost.Data(t))
+	s := first.plain(t)
+	app := first.bound(t, apiv1.Bounds{})
+	actor := app.tokenID(t)
+	command, err := app.api.CreateCommand(bounded(t), s.id, script("echo once >>runs"))
+	check(t, errors.Join(err, first.stop()))
+	db, err := sql.Open("sqlite", first.data.Database())
+	check(t, err)
+	_, err = db.Exec(`UPDATE commands SET state = 'open', progress = json_set(progress, '$.started_at', $1)`, time.Now().Format(time.RFC3339Nano))
+	check(t, errors.Join(err, db.Close()))
+
+	s.host = ownHost(t, first.data)
+	eventually(t, "its exit", func() bool {
+		return s.call(t, http.MethodGet, s.path()+"/processes/"+command.ID, "").get("exit_code") == "0"
+	})
+	equal(t, "the record", s.audited(t, client.AuditFilter{Action: "command.start"}, "actor"), "command.start ok "+actor+"\n")
+	equal(t, "its runs", s.sh(t, "cat runs"), "once")
+	s.wait(t, http.MethodDelete, s.path(), "")
 }
