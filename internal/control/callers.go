@@ -94,15 +94,20 @@ func (c *Control) identify(ctx context.Context, token string) (*caller, error) {
 	return &caller{token: record}, err
 }
 
+// projectFor returns a token's own project also with a refusal, which counts against that one's rate.
 func (c *Control) projectFor(ctx context.Context, who *caller, asked string) (store.Project, error) {
-	if asked != "" && checkProjectReference(apiv1.HeaderProject, asked) != nil {
-		return store.Project{}, checkProjectReference(apiv1.HeaderProject, asked)
+	var malformed error
+	if asked != "" {
+		malformed = checkProjectReference(apiv1.HeaderProject, asked)
+	}
+	if who.admin && malformed != nil {
+		return store.Project{}, malformed
 	} else if who.admin {
 		return c.store.Project(ctx, cmp.Or(asked, store.DefaultProject))
 	}
 	own, err := c.store.Project(ctx, who.token.ProjectID)
 	if err == nil && asked != "" && asked != own.Name && asked != own.ID {
-		err = hidden("project", asked)
+		err = firstError(malformed, hidden("project", asked))
 	}
 	return own, err
 }

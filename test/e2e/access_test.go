@@ -269,6 +269,14 @@ func TestRequestsAreLimited(t *testing.T) {
 		equal(t, "Retry-After, and whether the burst passed", fmt.Sprintf("%s %t", got.header.Get("Retry-After"), sent > burst), "1 true")
 		busy.call(t, http.MethodGet, "/v1/identity", "").expect(t, http.StatusOK)
 	}
+	passed := 0
+	for range 8 {
+		visit(t, http.MethodGet, h.url+"/v1/identity", "", "Authorization", "Bearer "+agent.token, apiv1.HeaderProject, "_")
+		if visit(t, http.MethodGet, h.url+"/v1/identity", "", "Authorization", "Bearer "+agent.token).status == http.StatusOK {
+			passed++
+		}
+	}
+	equal(t, "whether a malformed project refills the burst", passed == 8, false)
 	agent.bound(t, apiv1.Bounds{}) // the client waits, even for a call that has no key
 }
 
