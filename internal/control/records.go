@@ -42,7 +42,12 @@ func (c *Control) compose(chain, sandbox string, by store.Author, action string,
 		Chain: chain, SandboxID: sandbox, Actor: cmp.Or(by.Actor, audit.Hutch), Action: action, Outcome: apiv1.AuditOK,
 		Details: overlay(facts, details{audit.DetailRequestID: by.RequestID, "address": by.Address}),
 	}
-	hide := c.masksIn(sandbox)
+	// A refused request may name another project's sandbox, and masking would confirm a guess at that one's values.
+	var own bool
+	var hide masks
+	if c.withEntry(sandbox, func(e *entry) { own = e.project == chain }); own || chain == apiv1.ServerChain {
+		hide = c.masksIn(sandbox)
+	}
 	for key, value := range r.Details {
 		if !slices.Contains(ownFacts, key) {
 			r.Details[key] = hide.text(value)

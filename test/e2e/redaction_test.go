@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/client"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
@@ -64,4 +65,12 @@ func TestMarkedValuesAreMaskedEverywhere(t *testing.T) {
 	for where, text := range kept {
 		equal(t, "whether "+where+" has a value", strings.Contains(text, ofSandbox) || strings.Contains(text, ofCommand), false)
 	}
+}
+
+func TestTheAuditRecordConfirmsNoGuessAtAnotherProjectsValue(t *testing.T) {
+	h := buildHost(t)
+	s := h.create(t, apiv1.CreateSandboxRequest{Redact: []string{"1234"}})
+	other := h.project(t, "other").minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeAudit}})
+	other.call(t, http.MethodGet, s.path(), "", "X-Request-Id", "1233.1234").expect(t, http.StatusForbidden)
+	equal(t, "the record", other.audited(t, client.AuditFilter{Action: "request"}, "request_id"), "request refused 1233.1234\n")
 }
