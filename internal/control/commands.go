@@ -26,7 +26,7 @@ type CommandRequest struct {
 	User            string
 	Timeout         time.Duration
 	NoNewPrivileges bool
-	Limits          CommandLimits
+	Limits          CommandLimits `json:",omitzero"`
 	// Redact has values to mask, besides the sandbox's.
 	Redact []string `json:",omitempty"`
 

@@ -88,3 +88,11 @@ func TestSPACEsLimitsAreFloors(t *testing.T) {
 		t.Errorf("one byte more gave %v", err)
 	}
 }
+
+// A repeat is known by this text, also across an upgrade.
+func TestAPlainCommandKeepsItsFingerprint(t *testing.T) {
+	const want = `{"Argv":["true"],"Dir":"","Env":null,"User":"","Timeout":0,"NoNewPrivileges":false,"Stdin":false,"Terminal":null,"Detach":false}`
+	if got := inJSON(CommandRequest{Argv: []string{"true"}}); got != want {
+		t.Errorf("got %s", got)
+	}
+}
