@@ -45,6 +45,8 @@ type process struct {
 
 	limits       wire.Limits
 	printedBytes atomic.Int64
+	// agentPeakBytes is the agent's own at the fork. rusage counts that as the command's, and so tells nothing up to it.
+	agentPeakBytes int64
 	// verdict is why the agent has killed it. starved says that guardMemory has ended one of its processes.
 	verdict wire.Verdict
 	starved bool
@@ -152,6 +154,8 @@ func (t *processTable) spawn(l *launch) (*process, error) {
 		t.cgroups.retire(group)
 		return nil, err
 	}
+	var own unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &own) // never fails
 	return &process{
 		Process: wire.Process{ID: l.ID, PID: uint32(pid), Argv: l.Argv, Dir: l.dir, User: l.account.Name},
 		started: started,
@@ -160,6 +164,8 @@ func (t *processTable) spawn(l *launch) (*process, error) {
 		output:  t.outputs.NewLog(),
 		exited:  make(chan struct{}),
 		limits:  l.Limits,
+
+		agentPeakBytes: own.Maxrss << 10,
 	}, nil
 }
 
@@ -209,6 +215,9 @@ func (p *process) recordExit(status unix.WaitStatus, usage *unix.Rusage) {
 	}
 	if exit.PeakMemoryBytes, known = p.group.peakMemoryBytes(); !known {
 		exit.PeakMemoryBytes = usage.Maxrss << 10
+		if limit := p.limits.MemoryBytes; limit > 0 && exit.PeakMemoryBytes <= p.agentPeakBytes {
+			exit.PeakMemoryBytes = min(exit.PeakMemoryBytes, limit)
+		}
 	}
 	p.Exit = p.judge(exit)
 	if p.timer != nil {

@@ -30,6 +30,7 @@ func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
 			script, want string
 		}{
 			{memory, hog(32) + "; echo fits", "fits\n0 "},
+			{apiv1.CommandLimits{MemoryMiB: new(12)}, "true", "0 "}, // less than the agent has
 			{memory, hog(128) + "; true", "137 out_of_memory"},
 			{apiv1.CommandLimits{}, hog(128), "0 "},
 			{cpuTime, fmt.Sprint("sleep ", 1.2*allowed.Seconds()), "0 "},
