@@ -110,6 +110,10 @@ func (p *process) judge(exit wire.Exit) *wire.Exit {
 			p.verdict = cmp.Or(p.verdict, wire.OutOfMemory)
 		}
 		passed, _ := p.passedLimit(1)
+		// A slow reader, or none, leaves output in the pipes, and the exit would pass for a success until that is read.
+		if limit := p.limits.OutputBytes; limit > 0 && p.printedBytes.Load()+p.stdio.unreadBytes() > limit {
+			passed = cmp.Or(passed, wire.OutputLimit)
+		}
 		if verdict := cmp.Or(p.verdict, passed); p.verdict != "" || passed != "" && !exit.TimedOut {
 			return killedFor(exit, verdict)
 		}

@@ -98,6 +98,8 @@ func (s *stdio) collect(fd int, keep func(stderr bool, data []byte)) {
 	}()
 }
 
+func (s *stdio) unreadBytes() int64 { return bufferedBytes(s.agent[1]) + bufferedBytes(s.agent[2]) }
+
 func bufferedBytes(pipe *os.File) int64 {
 	var count uint32
 	if raw, err := pipe.SyscallConn(); err == nil {

@@ -48,6 +48,17 @@ func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
 			stdout, _, exit := s.exec(t, request)
 			equal(t, c.script, fmt.Sprint(stdout, exit.ExitCode, " ", exit.ExitReason), c.want)
 		}
+		// The agent reads only so far ahead of a stream, so the last of this stays in the pipe.
+		unread := script("head -c 132K /dev/zero; sleep .2; echo 1; sleep .2; echo 234")
+		unread.Detach, unread.Limits.OutputBytes = true, new(132<<10+4)
+		detached, err := s.api.CreateCommand(bounded(t), s.id, unread)
+		check(t, err)
+		var process apiv1.Process
+		eventually(t, "a detached command's exit", func() bool {
+			process, err = s.api.Process(bounded(t), s.id, detached.ID)
+			return err != nil || process.ExitCode != nil
+		})
+		equal(t, "its first verdict", process.ExitReason, apiv1.ExitReasonOutputLimit)
 		eventually(t, "the end of all that they started", func() bool { return s.sh(t, "pgrep -c sleep || true") == "0" })
 		equal(t, "the CLI", hutch(t, s.data, "exec", "--max-output", "2", s.id, "--", "echo", "long"),
 			result{code: 137, stdout: "lo", stderr: "hutch: the command printed more than its limit\n"})
