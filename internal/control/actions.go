@@ -59,15 +59,6 @@ func wakes(action store.Action) bool {
 	return slices.Contains([]store.Action{store.Wake, store.Start, store.Resume, store.Restore}, action)
 }
 
-// roomFor waits for the memory that a wake needs. A create has waited before it was recorded, so that it could be refused outright.
-func (c *Control) roomFor(ctx context.Context, sandbox store.Sandbox, op store.Operation) (started func(), err error) {
-	if wakes(op.Action) && slices.Contains([]node.State{node.Stopped, node.Suspended}, c.node.Status(sandbox.ID).State) {
-		return c.node.AwaitRoom(ctx, sandbox.ProjectID, sandbox.Size)
-	}
-	c.withEntry(sandbox.ID, func(e *entry) { started = e.started })
-	return started, nil
-}
-
 // during is a sandbox's condition while op runs.
 func during(op store.Operation, c store.Condition) store.Condition {
 	inMemory := c.State == store.Running || c.State == store.Paused

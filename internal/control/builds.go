@@ -206,7 +206,7 @@ func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Oper
 	}
 	settings.Metadata, settings.Lifetime.Ephemeral = map[string]any{"hutch.build": b.request.Name}, true
 	settings.Template, settings.TemplateDigest = t.Digest, t.Digest
-	started, err := b.control.node.AwaitRoom(ctx, b.who.project.ID, settings.Size)
+	started, err := b.control.roomForNew(ctx, b.who, settings.Size)
 	if err != nil {
 		return store.Operation{}, err
 	}

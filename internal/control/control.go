@@ -57,6 +57,9 @@ type Control struct {
 	end      context.CancelFunc
 	workers  sync.WaitGroup
 	chores   sync.WaitGroup
+	// serving ends as Close begins, and with it every wait for memory.
+	serving     context.Context
+	stopServing context.CancelCauseFunc
 
 	starting       keyedMutex
 	templates      templateState
@@ -94,6 +97,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())
+	c.serving, c.stopServing = context.WithCancelCause(context.Background())
 	if err := errors.Join(c.openTemplates(ctx), c.resumeWatching(ctx)); err != nil {
 		c.end()
 		return nil, err
@@ -137,6 +141,7 @@ func (c *Control) Close(ctx context.Context) {
 		e.notify()
 	}
 	c.mu.Unlock()
+	c.stopServing(ErrClosing)
 	defer context.AfterFunc(ctx, c.end)()
 	c.workers.Wait()
 	c.end()

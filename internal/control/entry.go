@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/mask"
@@ -29,6 +30,9 @@ type entry struct {
 	orphaned    bool
 	// started frees its place in the node's queue. It may be repeated.
 	started func()
+	// wanted ends once a delete is queued, which must not wait behind a wake that has no room.
+	wanted context.Context
+	unwant context.CancelCauseFunc
 
 	busy    bool // the worker runs
 	again   bool // and has more to look at
@@ -47,6 +51,7 @@ func (c *Control) track(sandbox store.Sandbox) *entry {
 		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), commands: map[string]*started{},
 		started: func() {},
 	}
+	e.wanted, e.unwant = context.WithCancelCause(context.Background())
 	e.touch()
 	c.entries[e.id] = e
 	return e

@@ -53,10 +53,13 @@ func (c *Control) enqueue(
 
 func (c *Control) queue(ctx context.Context, op store.Operation, claim *store.Key) error {
 	err := c.store.AddOperation(ctx, op, claim)
-	if err == nil {
-		c.kick(op.SandboxID)
+	if err != nil {
+		return err
+	} else if op.Action == store.Delete {
+		c.withEntry(op.SandboxID, func(e *entry) { e.unwant(errDeletedInQueue) })
 	}
-	return err
+	c.kick(op.SandboxID)
+	return nil
 }
 
 // Operation describes one.

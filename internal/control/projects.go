@@ -137,9 +137,18 @@ func (c *Control) usageOf(project string) (used ProjectUsage) {
 func (c *Control) trackWithin(quota store.Quota, sandbox store.Sandbox, hide *mask.Mask) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	err := c.checkWithin(quota, sandbox.ProjectID, sandbox.Size)
+	if err == nil {
+		c.track(sandbox).mask = hide
+	}
+	return err
+}
+
+// checkWithin needs the lock.
+func (c *Control) checkWithin(quota store.Quota, project string, size runtime.Size) error {
 	var used ProjectUsage
 	if quota != (store.Quota{}) {
-		used = c.usageOf(sandbox.ProjectID)
+		used = c.usageOf(project)
 	}
 	check := func(name string, has, needs, most int) error {
 		if most == 0 || has+needs <= most {
@@ -148,13 +157,9 @@ func (c *Control) trackWithin(quota store.Quota, sandbox store.Sandbox, hide *ma
 		return errs.New(errs.OverQuota, "the project's quota of %s is %d, with %d in use, and this needs %d: delete a sandbox, or have the quota raised",
 			name, most, has, needs).With("quota", name)
 	}
-	err := firstError(
-		check("sandboxes", used.Sandboxes, 1, quota.Sandboxes), check("vcpu", used.Size.VCPU, sandbox.Size.VCPU, quota.VCPU),
-		check("memory_mib", used.Size.MemoryMiB, sandbox.Size.MemoryMiB, quota.MemoryMiB),
-		check("disk_mib", used.Size.DiskMiB, sandbox.Size.DiskMiB, quota.DiskMiB),
+	return firstError(
+		check("sandboxes", used.Sandboxes, 1, quota.Sandboxes), check("vcpu", used.Size.VCPU, size.VCPU, quota.VCPU),
+		check("memory_mib", used.Size.MemoryMiB, size.MemoryMiB, quota.MemoryMiB),
+		check("disk_mib", used.Size.DiskMiB, size.DiskMiB, quota.DiskMiB),
 	)
-	if err == nil {
-		c.track(sandbox).mask = hide
-	}
-	return err
 }

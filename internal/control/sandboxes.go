@@ -82,7 +82,7 @@ func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, eph
 	if err != nil {
 		return "", err
 	}
-	started, err := c.node.AwaitRoom(ctx, who.project.ID, settings.Size)
+	started, err := c.roomForNew(ctx, who, settings.Size)
 	if err != nil {
 		return "", err
 	}
@@ -126,7 +126,7 @@ func (r SandboxRequest) size() runtime.Size {
 	return runtime.Size{VCPU: orZero(r.VCPU), MemoryMiB: orZero(r.MemoryMiB), DiskMiB: orZero(r.DiskMiB)}
 }
 
-// addSandbox records one within its project's quota, and returns the operation that makes it. started is AwaitRoom's.
+// addSandbox records one within its project's quota, and returns the operation that makes it. started is roomForNew's.
 func (c *Control) addSandbox(
 	ctx context.Context, who *caller, settings store.Settings, redact []string, claim *store.Key, started func(),
 ) (_ store.Operation, err error) {

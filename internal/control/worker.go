@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -26,7 +27,7 @@ func (c *Control) startWorker(e *entry) {
 func (c *Control) work(e *entry) {
 	for c.takeTurn(e) {
 		more, err := c.step(c.lifetime, e)
-		if err != nil && c.lifetime.Err() == nil {
+		if err != nil && c.lifetime.Err() == nil && !errors.Is(err, ErrClosing) {
 			c.log.Error("cannot work on a sandbox, and will try again", "sandbox", e.id, "error", err)
 			c.pause(e.id)
 		}
@@ -112,7 +113,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	c.lookBefore(ctx, op)
 	failure := c.act(ctx, sandbox, op)
 	// The application was promised that a deleted sandbox goes away, and it may not ask again.
-	if failure != nil && (ctx.Err() != nil || op.Action == store.Delete) {
+	if failure != nil && (ctx.Err() != nil || errors.Is(failure, ErrClosing) || op.Action == store.Delete) {
 		return failure
 	}
 	condition := c.after(op, sandbox.Condition, failure)

@@ -135,3 +135,29 @@ func TestAFullHostQueuesAndThenRefuses(t *testing.T) {
 	h.cli(t, "rm", first.id)
 	h.expectEmpty(t)
 }
+
+func TestNothingWaitsInTheQueueInVain(t *testing.T) {
+	flags := []string{"--runtime", "gvisor", "--memory-budget", "1024", "--overcommit", "1", "--queue-wait", "1h"}
+	h := ownHost(t, testhost.Data(t), flags...)
+	var asleep [2]sandbox
+	for i := range asleep {
+		asleep[i] = h.plain(t)
+		h.cli(t, "suspend", asleep[i].id)
+	}
+	full := h.plain(t)
+	h.call(t, http.MethodPatch, "/v1/projects/default", `{"quota":{"sandboxes":3}}`).expect(t, http.StatusOK)
+	h.call(t, http.MethodPost, "/v1/sandboxes", `{"template":"base"}`).expect(t, http.StatusTooManyRequests)
+	for _, s := range asleep {
+		h.call(t, http.MethodPost, s.path()+":wake", "", "Prefer", "respond-async")
+		s.awaitState(t, apiv1.StateRestoring)
+	}
+	h.cli(t, "rm", asleep[0].id)
+
+	began := time.Now()
+	check(t, h.stop())
+	equal(t, "whether the server stopped without using up its grace", time.Since(began) < 9*time.Second, true)
+	h = ownHost(t, h.data, flags...)
+	h.cli(t, "rm", full.id)
+	sandbox{h, asleep[1].id}.awaitState(t, apiv1.StateRunning)
+	h.cli(t, "rm", asleep[1].id)
+}
