@@ -39,6 +39,7 @@ func staleIDs(t *trial) {
 		"describing it": describing, "a command": running, "a file": reading,
 		"a kill": t.API.Kill(t.ctx, s.ID, command.ID), "a wake": t.API.Wake(t.ctx, s.ID, apiv1.WakeRequest{}),
 	} {
+		t.skipIfForbidden(err)
 		t.expect(refusal(err).Code == apiv1.CodeNotFound, "after a sandbox's deletion, %s got %v", what, err)
 	}
 	t.expectRefused("a deleted sandbox's stream", *attach.EventsURL, attach.Token)

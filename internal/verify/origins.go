@@ -32,10 +32,12 @@ func wrongOrigins(t *trial) {
 	_, header := t.get(t.HTTP, "/v1/sandboxes", t.Token, http.Header{"Origin": {"https://" + canary() + ".invalid"}})
 	t.expect(header.Get("Access-Control-Allow-Origin") == "", "the API lets the pages of any origin read its answers")
 
+	// The caller's own must not go where a fault would hand it to a guest, or where there may be no TLS.
+	reader := t.mint(t.API, checkTimeout, apiv1.ScopeRead).Secret
 	_, attach := s.attach()
 	if streams, err := url.Parse(*attach.EventsURL); err == nil && streams.IsAbs() {
 		t.expectRefused("a stream at the API's origin", streams.RequestURI(), attach.Token)
-		t.expectRefused("the API at the streams' origin", streams.Scheme+"://"+streams.Host+"/v1/sandboxes", t.Token)
+		t.expectRefused("the API at the streams' origin", streams.Scheme+"://"+streams.Host+"/v1/sandboxes", reader)
 	}
 
 	var previews [2]*url.URL
@@ -52,7 +54,7 @@ func wrongOrigins(t *trial) {
 		s.folder()
 	}
 	browser := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: dialAsBrowser}}
-	for what, token := range map[string]string{"the API's token": t.Token, "another preview's token": tokens[1]} {
+	for what, token := range map[string]string{"the API's token": reader, "another preview's token": tokens[1]} {
 		status, _ := t.get(browser, previews[0].Scheme+"://"+previews[0].Host+"/v1/sandboxes", token, http.Header{"X-Hutch-Token": {token}})
 		t.expect(status/100 == 4, "%s at a preview's origin got %d", what, status)
 	}

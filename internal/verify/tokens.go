@@ -2,7 +2,9 @@ package verify
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -16,7 +18,7 @@ const (
 )
 
 func (t *trial) mint(through *client.Client, life time.Duration, scopes ...apiv1.Scope) apiv1.Token {
-	token, err := through.CreateToken(t.ctx, apiv1.CreateTokenRequest{Name: "hutch verify", Scopes: scopes, ExpiresIn: apiv1.Duration(life)})
+	token, err := through.CreateToken(t.lingering(), apiv1.CreateTokenRequest{Name: "hutch verify", Scopes: scopes, ExpiresIn: apiv1.Duration(life)})
 	t.check(err)
 	t.undo = append(t.undo, func(ctx context.Context) { _ = through.RevokeToken(ctx, token.ID) }) // it expires anyway
 	return token
@@ -59,7 +61,7 @@ func separateTokens(t *trial) {
 	_, err = reader.CreateToken(t.ctx, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeExec}, ExpiresIn: apiv1.Duration(shortLife)})
 	t.expect(refusal(err).Code == apiv1.CodeForbidden, "minting a wider token got %v", err)
 
-	project, err := t.API.CreateProject(t.ctx, apiv1.CreateProjectRequest{Name: canary()})
+	project, err := t.API.CreateProject(t.lingering(), apiv1.CreateProjectRequest{Name: canary()})
 	t.check(err)
 	t.undo = append(t.undo, func(ctx context.Context) { _ = t.API.DeleteProject(ctx, project.ID) }) // it holds nothing
 	_, err = t.API.As(t.mint(t.API.In(project.ID), checkTimeout, apiv1.ScopeRead).Secret).Sandbox(t.ctx, s.ID)
@@ -69,6 +71,8 @@ func separateTokens(t *trial) {
 func tokenExpiry(t *trial) {
 	token := t.mint(t.API, shortLife, apiv1.ScopeRead)
 	t.expect(t.within(shortLife+lateness, func() bool { return !t.works(token.Secret) }), "a token works after its expiry")
+	_, err := t.API.As(token.Secret).Identity(t.ctx)
+	t.expect(strings.Contains(fmt.Sprint(refusal(err).Details), apiv1.ReasonTokenExpired), "a token is refused, but not for its expiry: %v", err)
 }
 
 func tokenRotation(t *trial) {

@@ -29,6 +29,7 @@ const (
 	maxOutputBytes = 1 << 20
 	maxDetailBytes = 500
 	cleanUpTimeout = time.Minute
+	answerGrace    = 3 * time.Second
 	pollInterval   = 50 * time.Millisecond
 )
 
@@ -71,10 +72,23 @@ func (t *trial) expect(holds bool, otherwise string, args ...any) {
 
 // check skips if the token, the operator's ceiling or a quota forbids a step.
 func (t *trial) check(err error) {
-	if refusal(err).Code == apiv1.CodeForbidden {
+	t.skipIfForbidden(err)
+	t.expect(err == nil, "it broke off: %v", err)
+}
+
+func (t *trial) skipIfForbidden(err error) {
+	if code := refusal(err).Code; code == apiv1.CodeForbidden || code == apiv1.CodeQuotaExceeded {
 		t.end(Skipped, "it needs what the server forbids: "+err.Error())
 	}
-	t.expect(err == nil, "it broke off: %v", err)
+}
+
+// lingering is for a call that makes something: without its answer, that could not be removed.
+func (t *trial) lingering() context.Context {
+	t.check(context.Cause(t.ctx))
+	ctx, cancel := context.WithCancel(context.WithoutCancel(t.ctx))
+	stop := context.AfterFunc(t.ctx, func() { time.AfterFunc(answerGrace, cancel) })
+	t.undo = append(t.undo, func(context.Context) { stop(); cancel() })
+	return ctx
 }
 
 func refusal(err error) *apiv1.Error {
@@ -109,10 +123,14 @@ func (t *trial) get(through *http.Client, address, token string, header http.Hea
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	response, err := through.Do(request)
-	t.check(err)
-	defer response.Body.Close()
-	return response.StatusCode, response.Header
+	// A refusal for the rate says nothing of the request.
+	for ; ; time.Sleep(time.Second) {
+		response, err := through.Do(request)
+		t.check(err)
+		if _ = response.Body.Close(); response.StatusCode != http.StatusTooManyRequests {
+			return response.StatusCode, response.Header
+		}
+	}
 }
 
 // sandbox is deleted at the end of its check, or by its own lifetime if this program is killed.
@@ -122,12 +140,18 @@ type sandbox struct {
 }
 
 func (t *trial) create(policy *apiv1.NetworkPolicy) sandbox {
-	created, err := t.API.Create(t.ctx, apiv1.CreateSandboxRequest{
+	if t.token != nil && !slices.Contains(t.token.Scopes, apiv1.ScopeManage) {
+		t.end(Skipped, "it needs the scope "+string(apiv1.ScopeManage)+", to delete its sandboxes")
+	}
+	accepted, err := t.API.BeginCreate(t.lingering(), apiv1.CreateSandboxRequest{
 		Template: apiv1.DefaultTemplate, Runtime: t.Runtime, Name: "hutch verify: " + t.result.Check, NetworkPolicy: policy,
 		Resources: &apiv1.Resources{VCPU: new(1), MemoryMiB: new(memoryMiB), DiskMiB: new(diskMiB)}, Lifetime: apiv1.Duration(2 * checkTimeout),
 	})
 	t.check(err)
-	t.undo = append(t.undo, func(ctx context.Context) { _ = t.API.Delete(ctx, created.ID) }) // the check may have
+	t.undo = append(t.undo, func(ctx context.Context) { _ = t.API.Delete(ctx, accepted.SandboxID) }) // the check may have
+	t.check(t.API.Wait(t.ctx, accepted))
+	created, err := t.API.Sandbox(t.ctx, accepted.SandboxID)
+	t.check(err)
 	t.result.Runtime, t.result.Isolation = created.Runtime, created.Isolation
 	return sandbox{t, created}
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 )
@@ -26,6 +27,8 @@ type Target struct {
 	// Data is where the server's data folder is, if the server is on this host.
 	Data    datadir.Dir
 	Runtime string
+
+	token *apiv1.Token // nil for the admin token
 }
 
 // Status is how a check ended.
@@ -100,9 +103,11 @@ func Run(ctx context.Context, target Target, only []string, report func(Result))
 			return fmt.Errorf("there is no check %.64q, only %s", name, Names())
 		}
 	}
-	if _, err := target.API.Identity(ctx); err != nil {
+	identity, err := target.API.Identity(ctx)
+	if err != nil {
 		return err
 	}
+	target.token = identity.Token
 	for _, c := range checks {
 		if len(only) > 0 && !slices.Contains(only, c.name) {
 			continue

@@ -14,9 +14,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/client"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 	"github.com/hutch-sandbox/hutch/internal/verify"
@@ -61,6 +63,7 @@ func TestVerifySaysWhatItCannotCheck(t *testing.T) {
 		contains(t, "the table", got.stdout, words)
 	}
 	equal(t, "the exit code under --strict", elsewhere("jail", "--strict").code, 1)
+	contains(t, "a scope that it lacks", elsewhere("stale-ids").stdout, "skip  stale-ids ")
 	contains(t, "an unknown check", elsewhere("gaol").stderr, `no check "gaol"`)
 }
 
@@ -223,4 +226,48 @@ func TestEachCheckFailsWhenItsProtectionIsWeakened(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestVerifyWithinAProjectsQuota(t *testing.T) {
+	h := buildHost(t)
+	app := h.project(t, "app")
+	h.call(t, http.MethodPatch, "/v1/projects/app", `{"quota":{"sandboxes":1}}`).expect(t, http.StatusOK)
+	contains(t, "a check of two sandboxes", app.remote(t, "verify", "--only", "memory").stdout, "skip  memory ")
+	maker := app.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeCreate, apiv1.ScopeRead, apiv1.ScopeExec}})
+	contains(t, "a token that cannot delete", maker.remote(t, "verify", "--only", "user").stdout, "skip  user ")
+	app.expectEmpty(t)
+}
+
+func TestVerifyTakesNoRateLimitForARefusal(t *testing.T) {
+	h := sharedHost(t)
+	target, err := url.Parse(h.weakened(t, weakenings["attachments"].weaken))
+	check(t, err)
+	var limited atomic.Bool
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if trailingJunk.MatchString(r.URL.Path) && !limited.Swap(true) {
+			w.WriteHeader(http.StatusTooManyRequests)
+			return
+		}
+		httputil.NewSingleHostReverseProxy(target).ServeHTTP(w, r)
+	}))
+	defer front.Close()
+	_, results := h.verify(t, "--url", front.URL, "--only", "attachments")
+	contains(t, "what it says", results[0].Detail, weakenings["attachments"].says)
+}
+
+func TestAnInterruptedVerifyLeavesNoSandbox(t *testing.T) {
+	h := buildHost(t)
+	process := make(chan *os.Process, 1)
+	front := h.weakened(t, func(p *passing) {
+		if p.creates() {
+			_ = (<-process).Signal(os.Interrupt) // the exit code tells
+			// The request goes on, whether or not its client waits for the answer.
+			*p.Request = *p.WithContext(t.Context())
+		}
+	})
+	command := prepare(t, h.data, testhost.Program("hutch"), "verify", "--url", front, "--only", "user")
+	check(t, command.Start())
+	process <- command.Process
+	equal(t, "its end", fmt.Sprint(command.Wait()), "exit status 130")
+	equal(t, "the record", h.audited(t, client.AuditFilter{Action: "sandbox"}), "sandbox.create ok\nsandbox.delete ok\n")
 }
