@@ -84,6 +84,14 @@ func (who *caller) sees(project, sandbox string) bool {
 	return project == who.project.ID && sandbox == cmp.Or(who.token.Grant.SandboxID, sandbox)
 }
 
+// mention names a sandbox in an error only to a caller that could have listed it.
+func (who *caller) mention(project, sandbox string) string {
+	if who.admin || who.require(apiv1.ScopeRead) == nil && who.sees(project, sandbox) {
+		return "the sandbox " + sandbox
+	}
+	return "a sandbox"
+}
+
 // hiddenError is for a record that is not the caller's. Only hutch itself can tell it from that for a missing one.
 type hiddenError struct{ error }
 

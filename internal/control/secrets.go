@@ -119,8 +119,8 @@ func (c *Control) RemoveSecret(ctx context.Context, name string) (store.Secret, 
 	if err != nil {
 		return record, err
 	} else if len(users) > 0 {
-		return record, errs.New(errs.Precondition, "the sandbox %s uses the secret %s: delete that or change its policy, or give the secret a new value",
-			users[0].ID, name).With("reason", "in_use")
+		return record, errs.New(errs.Precondition, "%s uses the secret %s: delete that or change its policy, or give the secret a new value",
+			who.mention(users[0].ProjectID, users[0].ID), name).With("reason", "in_use")
 	}
 	err = c.store.RemoveSecret(ctx, record.ID)
 	c.record(ctx, "", "secret.remove", err, details{"secret": name})

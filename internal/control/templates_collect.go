@@ -128,7 +128,7 @@ func (c *Control) vetoInUse(ctx context.Context, who *caller) (image.Veto, error
 			return nil
 		}
 		return errs.New(errs.Conflict, "the template %s is in use by %s (%d in all): delete those sandboxes first",
-			name, blocking[0].sandbox, len(blocking)).With("reason", "template_in_use")
+			name, who.mention(blocking[0].project, blocking[0].sandbox), len(blocking)).With("reason", "template_in_use")
 	}, err
 }
 

@@ -129,6 +129,8 @@ func TestBoundsHoldOnEveryPath(t *testing.T) {
 	s.call(t, http.MethodPost, s.path()+":wake", "").expect(t, http.StatusForbidden)
 	app.wait(t, http.MethodPatch, s.path(), setPolicy(secretPolicy("OTHER")))
 	s.call(t, http.MethodPost, s.path()+"/commands", `{"command":["true"]}`).expect(t, http.StatusForbidden)
+	writer := app.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeSecretsWrite}})
+	contains(t, "a secret in use", writer.call(t, http.MethodDelete, "/v1/secrets/OTHER", "").text, `"a sandbox uses`)
 	app.wait(t, http.MethodPatch, s.path(), `{"network_policy":{"mode":"inherit_template_default"}}`)
 	equal(t, "once it is narrowed again", sandbox{only, s.id}.sh(t, "echo back"), "back")
 }
