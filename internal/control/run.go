@@ -121,7 +121,8 @@ func (c *Control) Run(ctx context.Context, key string, request RunRequest) (RunR
 	ctx, cancel := context.WithTimeoutCause(ctx, request.Command.Timeout+runOverhead,
 		errs.New(errs.Guest, "the sandbox did not finish the run within %s of its timeout", runOverhead))
 	defer cancel()
-	return c.runIn(ctx, who, create.SandboxID, request)
+	result, err := c.runIn(ctx, who, create.SandboxID, request)
+	return result, c.masksIn(create.SandboxID).failure(err)
 }
 
 // discard leaves the delete to the worker, which also retries a write that fails.
@@ -220,7 +221,7 @@ func (c *Control) collect(ctx context.Context, id string, launch wire.Command, p
 		})
 		if files[i].Path = path; err == nil {
 			files[i].Content, room = content.Bytes(), room-int64(content.Len())
-		} else if files[i].Failure = errs.From(err); ctx.Err() != nil || errors.Is(err, errs.Unavailable) {
+		} else if files[i].Failure = errs.From(c.masksIn(id).failure(err)); ctx.Err() != nil || errors.Is(err, errs.Unavailable) {
 			return nil, err
 		}
 	}

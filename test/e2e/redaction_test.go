@@ -47,6 +47,8 @@ func TestMarkedValuesAreMaskedEverywhere(t *testing.T) {
 	equal(t, "a terminal", shown, stars(ofSandbox)+"\r\n"+stars("two\r\nlines"))
 	s.call(t, http.MethodPost, "/v1/run", fmt.Sprintf(`{"command":["echo",%q],"redact":[%[1]q]}`, ofCommand)).
 		expect(t, http.StatusOK, "stdout", stars(ofCommand)+"\n")
+	unwritable := fmt.Sprintf(`{"command":["true"],"files":[{"path":"/etc/%s","text":"x"}],"redact":[%[1]q]}`, ofCommand)
+	contains(t, "a run's error", s.call(t, http.MethodPost, "/v1/run", unwritable).text, "/etc/"+stars(ofCommand))
 	s.call(t, http.MethodPost, "/v1/run", `{"command":["true"],"redact":["abc"]}`).expect(t, http.StatusBadRequest, "details.0.value", "redact[0]")
 	equal(t, "the CLI", hutch(t, data, "exec", "-e", "P="+ofCommand, "--redact", "P", s.id, "printenv", "P"), result{stdout: stars(ofCommand) + "\n"})
 	log, err := s.buildFrom(t, apiv1.BuildRequest{Name: "built", Args: map[string]string{"P": ofCommand}, Redact: []string{ofCommand}},
