@@ -9,6 +9,8 @@ type CreateTerminalRequest struct {
 	Env     map[string]string `json:"env,omitempty"`
 	User    string            `json:"user,omitempty"`
 	Redact  []string          `json:"redact,omitempty" doc:"Values to mask in its output, besides the sandbox's."`
+	Timeout Duration          `json:"timeout,omitempty"`
+	Limits  CommandLimits     `json:"limits,omitzero"`
 	Size    *TerminalSize     `json:"size,omitempty" doc:"The default is 80 by 24."`
 }
 

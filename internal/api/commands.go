@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"net/http"
 	"strings"
 	"time"
@@ -12,6 +13,9 @@ import (
 )
 
 func createCommand(c *call, r apiv1.CreateCommandRequest) (apiv1.Command, error) {
+	if err := c.checkLimitNames(); err != nil {
+		return apiv1.Command{}, err
+	}
 	command, token, err := c.Control.CreateCommand(c.ctx, c.key(), c.parameters["sandbox_id"], commandRequest(r))
 	if err != nil {
 		return apiv1.Command{}, err
@@ -22,6 +26,13 @@ func createCommand(c *call, r apiv1.CreateCommandRequest) (apiv1.Command, error)
 		err = c.stream(http.StatusCreated, command, apiv1.Event{Type: apiv1.EventCommand, Command: &shown})
 	}
 	return shown, err
+}
+
+// checkLimitNames refuses an unknown one, since a mistyped limit would be none.
+func (c *call) checkLimitNames() error {
+	var given struct{ Limits json.RawMessage }
+	_ = json.Unmarshal(c.body, &given) // it has been decoded, or is empty
+	return decodeStrictly("limits", given.Limits, new(apiv1.CommandLimits))
 }
 
 func commandRequest(r apiv1.CreateCommandRequest) control.CommandRequest {

@@ -20,7 +20,7 @@ func run(c *call, r apiv1.RunRequest) (apiv1.RunResult, error) {
 	if err == nil {
 		request.Sandbox.Network, err = c.policyIn()
 	}
-	if err = cmp.Or(err, c.refuse(refusedInRun)); err != nil {
+	if err = cmp.Or(err, c.refuse(refusedInRun), c.checkLimitNames()); err != nil {
 		return apiv1.RunResult{}, err
 	}
 	result, err := c.Control.Run(c.ctx, c.key(), request)

@@ -43,6 +43,9 @@ var sessionRoutes = []route{
 }
 
 func createProcessSession(c *call, r apiv1.CreateCommandRequest) (apiv1.Session, error) {
+	if err := c.checkLimitNames(); err != nil {
+		return apiv1.Session{}, err
+	}
 	return c.withToken(c.Control.CreateCommand(c.ctx, c.key(), c.parameters["sandbox_id"], commandRequest(r)))
 }
 
@@ -52,7 +55,7 @@ func createTerminalSession(c *call, r apiv1.CreateTerminalRequest) (apiv1.Sessio
 	}
 	return createProcessSession(c, apiv1.CreateCommandRequest{
 		Command: r.Command, Cwd: r.Cwd, Env: r.Env, User: r.User, PTY: cmp.Or(r.Size, &apiv1.TerminalSize{Cols: 80, Rows: 24}),
-		Redact: r.Redact,
+		Redact: r.Redact, Timeout: r.Timeout, Limits: r.Limits,
 	})
 }
 

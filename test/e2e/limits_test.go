@@ -20,7 +20,7 @@ func hog(mebibytes int) string {
 func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
 	eachRuntime(t, func(t *testing.T, runtimeName string) {
 		s := sharedHost(t).on(t, runtimeName)
-		memory, processes, output := apiv1.CommandLimits{MemoryMiB: new(64)}, apiv1.CommandLimits{Processes: new(4)}, apiv1.CommandLimits{OutputBytes: new(5)}
+		memory, processes, printed := apiv1.CommandLimits{MemoryMiB: new(64)}, apiv1.CommandLimits{Processes: new(4)}, apiv1.CommandLimits{OutputBytes: new(5)}
 		// Within an emulated host, just starting a program takes most of a second.
 		_, _, idle := s.exec(t, script("sleep 0"))
 		allowed := time.Duration(300+3*idle.Usage.CPUTimeMS) * time.Millisecond
@@ -38,10 +38,10 @@ func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
 			{processes, "sleep .3 & sleep .3 & sleep .3 & wait; true; /bin/true", "0 "},
 			{processes, "for i in 1 2 3 4; do sleep 600 & done; wait", "137 process_limit"},
 			{processes, "for i in 1 2 3 4; do sleep 600 & done", "137 process_limit"},
-			{output, "echo 1234; exit 3", "1234\n3 "},
-			{output, "echo 12345", "12345137 output_limit"},
-			{output, "yes", "y\ny\ny137 output_limit"},
-			{output, "setsid sleep 600 &", "0 "},
+			{printed, "echo 1234; exit 3", "1234\n3 "},
+			{printed, "echo 12345", "12345137 output_limit"},
+			{printed, "yes", "y\ny\ny137 output_limit"},
+			{printed, "setsid sleep 600 &", "0 "},
 		} {
 			request := script(c.script)
 			request.Limits = c.limits
@@ -60,6 +60,11 @@ func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
 		})
 		equal(t, "its first verdict", process.ExitReason, apiv1.ExitReasonOutputLimit)
 		eventually(t, "the end of all that they started", func() bool { return s.sh(t, "pgrep -c sleep || true") == "0" })
+		shown, _ := output(s.open(t, s.session(t, "terminal", `{"command":["echo","long"],"limits":{"output_bytes":2}}`)).until(t, "closed"))
+		equal(t, "a terminal", shown, "lo")
+		for _, path := range []string{"/v1/run", s.path() + "/commands", s.path() + "/terminal-sessions"} {
+			s.call(t, http.MethodPost, path, `{"command":["true"],"limits":{"memory":64}}`).expect(t, http.StatusUnprocessableEntity, "details.0.value", "limits")
+		}
 		equal(t, "the CLI", hutch(t, s.data, "exec", "--max-output", "2", s.id, "--", "echo", "long"),
 			result{code: 137, stdout: "lo", stderr: "hutch: the command printed more than its limit\n"})
 	})
