@@ -215,7 +215,7 @@ func (p *process) recordExit(status unix.WaitStatus, usage *unix.Rusage) {
 	}
 	if exit.PeakMemoryBytes, known = p.group.peakMemoryBytes(); !known {
 		exit.PeakMemoryBytes = usage.Maxrss << 10
-		if limit := p.limits.MemoryBytes; limit > 0 && exit.PeakMemoryBytes <= p.agentPeakBytes {
+		if limit := p.limits.MemoryBytes; limit > 0 && p.verdict != wire.OutOfMemory && exit.PeakMemoryBytes <= p.agentPeakBytes {
 			exit.PeakMemoryBytes = min(exit.PeakMemoryBytes, limit)
 		}
 	}
