@@ -32,6 +32,8 @@ type Launch struct {
 	Files []*os.File
 	// Memory, if set, is what the VMM gets, read-only, when it opens any file with just O_RDWR.
 	Memory *os.File
+	// ExtraMiB is memory for the VMM beyond what its kind of runtime has.
+	ExtraMiB int
 	// Unaided is for a VMM that takes no descriptors. It can open TapName, and listen in RunFolder. Any other gets the tap
 	// device as the descriptor after Files.
 	Unaided bool
@@ -43,7 +45,7 @@ func (vm *VM) Start(l Launch) error {
 	if err != nil {
 		return err
 	}
-	limits, err := vm.hostLimits()
+	limits, err := vm.hostLimits(l.ExtraMiB)
 	if err != nil {
 		return err
 	}
@@ -110,7 +112,7 @@ func (vm *VM) root(l Launch) (root jail.Root, err error) {
 	return root, errors.Join(err, librariesErr)
 }
 
-func (vm *VM) hostLimits() (jail.Limits, error) {
+func (vm *VM) hostLimits(extraMiB int) (jail.Limits, error) {
 	largestFile := int64(vm.Size.MemoryMiB) << 20
 	for _, drive := range vm.Drives {
 		if info, err := os.Stat(vm.Path(drive.File)); err != nil {
@@ -120,7 +122,7 @@ func (vm *VM) hostLimits() (jail.Limits, error) {
 		}
 	}
 	return jail.Limits{OpenFiles: maxOpenFiles, FileBytes: uint64(largestFile), Limits: cgroup.Limits{
-		MemoryBytes: vm.driver.Kind().MaxMemoryBytes(vm.Size),
+		MemoryBytes: vm.driver.Kind().MaxMemoryBytes(vm.Size) + int64(extraMiB)<<20,
 		MilliCPU:    cmp.Or(int(vm.Wanted.MilliCPU), 1000*vm.Size.VCPU+deviceMilliCPU),
 		Threads:     vm.Size.VCPU + spareThreads,
 	}}, nil

@@ -76,7 +76,15 @@ func (d *Driver) processorArguments() []string {
 	if d.Nested {
 		model = "max,vendor=AuthenticAMD,la57=off"
 	}
-	return []string{"-accel", fmt.Sprint("tcg,tb-size=", runtime.TranslationCacheMiB), "-cpu", model}
+	return []string{"-accel", fmt.Sprint("tcg,tb-size=", runtime.TranslationCacheMiB+d.extraCacheMiB()), "-cpu", model}
+}
+
+// extraCacheMiB is for the code of a guest's own guests, which fills the usual cache every minute.
+func (d *Driver) extraCacheMiB() int {
+	if d.Nested {
+		return 768
+	}
+	return 0
 }
 
 func (d *Driver) kernelArgs() []string {

@@ -122,6 +122,7 @@ func (d *Driver) start(vm *microvm.VM, memoryFile string, launch microvm.Launch)
 	}
 	launch.Files, launch.Env = append(files, launch.Files...), []string{"QEMU_MODULE_DIR=" + microvm.VMMFolder}
 	launch.Args = slices.Concat(d.Arguments(vm.Size, vm.Wanted, vm.Drives, memoryFile), jailedArguments(3+len(launch.Files)), launch.Args)
+	launch.ExtraMiB = d.extraCacheMiB()
 	return vm.Start(launch)
 }
 
