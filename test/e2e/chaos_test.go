@@ -75,12 +75,14 @@ func TestChaos(t *testing.T) {
 	latest := h.again(t)
 	before := latest.footprint(t)
 
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
 	var next atomic.Int64
 	var clients sync.WaitGroup
 	for range chaosClients {
 		clients.Go(func() {
 			for n := int(next.Add(1)); n <= *chaosSandboxes && !t.Failed(); n = int(next.Add(1)) {
-				c.live(n, runtimes[min(len(runtimes)-1, (n%oneVMIn)/(oneVMIn-1))])
+				c.live(ctx, n, runtimes[min(len(runtimes)-1, (n%oneVMIn)/(oneVMIn-1))])
 			}
 		})
 	}
@@ -90,6 +92,7 @@ func TestChaos(t *testing.T) {
 			select {
 			case err := <-latest.exited:
 				t.Errorf("the server ended by itself: %v", err)
+				giveUp()
 			case <-time.After(time.Millisecond):
 			}
 		}
@@ -181,8 +184,8 @@ func again(ctx context.Context, call func() error) error {
 	}
 }
 
-func (c *chaos) live(n int, runtimeName string) {
-	ctx, cancel := context.WithTimeout(c.t.Context(), 3*patience)
+func (c *chaos) live(ctx context.Context, n int, runtimeName string) {
+	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
 	random, api := rand.New(rand.NewPCG(*chaosSeed, uint64(n))), c.host.api
 	s := &subject{sandbox: sandbox{host: c.host}, runtime: runtimeName, state: apiv1.StateRunning}
