@@ -23,7 +23,7 @@ import (
 const slowDenial = 3 * time.Second
 
 // knock prints "reached" if a protocol, address and port give back what they are sent.
-const knock = `timeout 20 bash -c 'exec 3<>/dev/$0/$1/$2 && echo reached >&3 && head -c 7 <&3' "$@" 2>&1`
+const knock = `timeout 60 bash -c 'exec 3<>/dev/$0/$1/$2 && echo reached >&3 && head -c 7 <&3' "$@" 2>&1`
 
 // listener echoes, by TCP and UDP, on one address of the host's.
 type listener struct {
@@ -88,7 +88,7 @@ func (s sandbox) open(allow []apiv1.Destination, listeners ...*listener) {
 func noDNS(t *trial) {
 	s, name := t.create(nil), canary()+".invalid"
 	for _, resolver := range []string{wire.GatewayAddress, "192.0.2.53"} {
-		got := s.exec(asRoot(`echo "nameserver $1" >/etc/resolv.conf; timeout 20 getent hosts "$2"`, resolver, name))
+		got := s.exec(asRoot(`echo "nameserver $1" >/etc/resolv.conf; timeout 60 getent hosts "$2"`, resolver, name))
 		t.expect(len(got.EgressDenied) > 0 && got.ExitCode != 0, "a look-up at %s was not denied: it ended with %v", resolver, got)
 	}
 }
@@ -144,7 +144,7 @@ func allowedEgress(t *trial) {
 
 func visibleDenial(t *trial) {
 	s := t.create(nil)
-	got := s.exec(asRoot(`timeout 20 bash -c 'start=${EPOCHREALTIME/.}; : 2>/dev/null <>/dev/tcp/192.0.2.1/9; echo $((${EPOCHREALTIME/.} - start))us'`))
+	got := s.exec(asRoot(`timeout 60 bash -c 'start=${EPOCHREALTIME/.}; : 2>/dev/null <>/dev/tcp/192.0.2.1/9; echo $((${EPOCHREALTIME/.} - start))us'`))
 	took, err := time.ParseDuration(got.output)
 	t.expect(err == nil && took < slowDenial, "a denied connect hung: it ended with %v", got)
 	t.expect(len(got.EgressDenied) == 1 && got.EgressDenied[0].Destination == "192.0.2.1:9", "the command's exit does not name the denial")

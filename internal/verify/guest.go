@@ -84,7 +84,7 @@ func intendedUser(t *trial) {
 }
 
 func unchangedTemplate(t *trial) {
-	const fingerprint = `ls -A / /etc /usr /usr/bin /home /var | cksum; cksum /etc/passwd /usr/bin/id /etc/os-release`
+	const fingerprint = `ls -A / /etc /usr /usr/bin /home /var | md5sum; md5sum /etc/passwd /usr/bin/id /etc/os-release`
 	vandal := t.create(nil)
 	shared, pristine := t.sharedFiles(vandal.folder()), vandal.sh(fingerprint)
 	vandal.sh(`for dir in / /etc /usr /usr/bin /home /var; do echo "$1" >"$dir/$1"; done; echo "$1" >>/etc/passwd; rm /usr/bin/id

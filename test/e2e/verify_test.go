@@ -172,7 +172,7 @@ var weakenings = map[string]struct {
 	"egress-denial": {"does not name the denial", func(p *passing) { p.set(p.creates(), "network_policy", allowAll) }},
 	"template": {"has other files", func(p *passing) {
 		if machines(p.host.data.Sandboxes()) > 1 {
-			p.before("cksum", "echo >>/etc/passwd")
+			p.before("md5sum", "echo >>/etc/passwd")
 		}
 	}},
 	"token-separation": {"may only read", func(p *passing) { p.asAdmin(p.runs("")) }},
