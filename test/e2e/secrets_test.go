@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"os"
@@ -38,11 +37,12 @@ func TestSecretsStayOutside(t *testing.T) {
 		s := n.guest(t, h, runtimeName, "--secret KEY@api.test --secret GIT@git.test --secret KEY@index.test --secret KEY@forged.test --allow other.test --allow api.test:80")
 		// Unlike get, this trusts only what the guest does by itself.
 		const call = `curl -sS -m 120 -H "Authorization: Bearer $KEY" `
-		stars, sum := strings.Repeat("*", len(apiKey)), fmt.Sprintf("5000000 %x", sha256.Sum256(make([]byte, 5e6)))
+		// Unlike zeros, these show a piece that is repeated or moved.
+		stars, sum := strings.Repeat("*", len(apiKey)), "5000000 "+s.sh(t, "head -c 5000000 /dev/urandom | tee big | sha256sum")[:64]
 		s.try(t,
 			attempt{call + "-i https://api.test/echo | grep -i -e seen -e body | tr -d '\r'", "Bearer " + stars + "\nbody Bearer " + stars, ""},
 			attempt{call + "-r 3-12 -w ' %{http_code}' https://api.test/file", "rer ****** 206", ""},
-			attempt{"head -c 5000000 /dev/zero >big; " + call + "-T big https://api.test/sum", "HTTP/2.0 PUT " + sum, ""},
+			attempt{call + "-T big https://api.test/sum", "HTTP/2.0 PUT " + sum, ""},
 			attempt{`curl -sS --http1.1 -u "me:$KEY" --data-binary @big https://api.test/sum`, "HTTP/1.1 POST " + sum, ""},
 			// The second line is sent only once the first has come back.
 			attempt{"python - <<'END'\n" + duplex + "\nEND", "ONE TWO", ""},
@@ -50,7 +50,7 @@ func TestSecretsStayOutside(t *testing.T) {
 			attempt{"get https://other.test/; " + call + "http://api.test/clear", "hello other.test\nhello api.test", ""},
 			attempt{call + "https://forged.test/", "hutch: failed forged.test:443 (tcp): x509", ""},
 			attempt{call + "-H 'Host: other.test' https://api.test/fronted", "hutch: this connection is to api.test", ""},
-			attempt{`git init -q -b $(hostname) repo; cd repo; head -c 5000000 /dev/urandom >noise; git -c core.compression=0 add .
+			attempt{`git init -q -b $(hostname) repo; cd repo; cp ../big noise; git -c core.compression=0 add .
 				git -c user.name=n -c user.email=e commit -qm m; git -c core.compression=0 push https://me:$GIT@git.test/repo.git HEAD`, "[new branch]", ""},
 			attempt{`pip install -q --disable-pip-version-check -t lib -i https://me:$KEY@index.test/simple tiny && python lib/tiny.py`, "tiny works", ""},
 		)
