@@ -40,6 +40,9 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Opera
 	case store.Wake, store.Start:
 		// A server that died in the midst of this has left the state as Starting.
 		boots := during(op, sandbox.Condition).State == store.Starting || c.node.Status(sandbox.ID).State == node.Stopped
+		if boots {
+			c.withEntry(sandbox.ID, func(e *entry) { e.boots++ })
+		}
 		if err := c.node.Wake(ctx, sandbox.ID, sandbox.Runtime, op.Options.DiscardMemory); err != nil || !boots {
 			return err
 		}

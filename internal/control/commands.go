@@ -149,9 +149,15 @@ func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (sto
 	return command, err
 }
 
-// start may tell the agent twice, which starts the command once.
+// start may tell one agent twice, which starts the command once. It never tells a second.
 func (c *Control) start(ctx context.Context, sandbox string, launch wire.Command, hide *mask.Mask) error {
-	err := c.persist(ctx, sandbox, keepWaiting, func(agent *guest.Client) error { return agent.Start(ctx, launch) })
+	told := map[int]bool{}
+	err := c.persist(ctx, sandbox, keepWaiting, func(agent *guest.Client) error {
+		if c.withEntry(sandbox, func(e *entry) { told[e.boots] = true }); len(told) > 1 {
+			return errs.New(errs.Guest, "the sandbox was restarted while the command was starting")
+		}
+		return agent.Start(ctx, launch)
+	})
 	if c.recordStart(ctx, sandbox, launch, hide, err); mayHaveStarted(err) {
 		c.watchExit(&started{id: launch.ID, sandbox: sandbox, actor: authorOf(ctx).Actor, mask: hide})
 	}

@@ -28,6 +28,8 @@ type entry struct {
 	lifetime    store.Lifetime
 	state       store.State // as of the worker's last rest
 	orphaned    bool
+	// boots counts the agents that have begun afresh, knowing nothing of what the last was told.
+	boots int
 	// started frees its place in the node's queue. It may be repeated.
 	started func()
 	// wanted ends once a delete is queued, which must not wait behind a wake that has no room.
