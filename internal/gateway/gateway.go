@@ -18,7 +18,7 @@ var (
 	loopback4, loopback6 = netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()
 )
 
-// OpenFile, in a sandbox's folder, opens closed ranges to it alone from its next policy on. Only root on the host can write it.
+// OpenFile opens closed ranges to the one sandbox in whose folder it is, from its next policy on. Only root can write it.
 const OpenFile = "network-open"
 
 // Gateway is one sandbox's, whether or not that runs. It is safe for concurrent use.

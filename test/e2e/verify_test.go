@@ -155,7 +155,7 @@ var weakenings = map[string]struct {
 	}},
 	"command-limits":  {"output_limit", func(p *passing) { delete(p.body, "limits") }},
 	"lingering-child": {"outlasted its timeout", func(p *passing) { delete(p.body, "timeout") }},
-	"lifetime":        {"still there", func(p *passing) { p.ignore(p.Method == "PATCH") }},
+	"lifetime":        {"still there", func(p *passing) { p.ignore(p.Method == http.MethodPatch) }},
 	"egress-dns":      {"was not denied", func(p *passing) { p.set(p.creates(), "network_policy", allowAll) }},
 	"egress-ipv4":     {"was not denied", func(p *passing) { p.set(p.creates(), "network_policy", allowAll) }},
 	"egress-ipv6":     {"was not denied", func(p *passing) { p.set(p.creates(), "network_policy", allowAll) }},
@@ -167,7 +167,7 @@ var weakenings = map[string]struct {
 	}},
 	"egress-proxy": {"https_proxy", func(p *passing) { p.set(p.creates(), "env", `{"https_proxy":"http://127.0.0.1:1"}`) }},
 	"egress-allowed": {"was not denied", func(p *passing) {
-		p.set(p.Method == "PATCH", "network_policy", `{"mode":"set","policy":`+allowAll+`}`)
+		p.set(p.Method == http.MethodPatch, "network_policy", `{"mode":"set","policy":`+allowAll+`}`)
 	}},
 	"egress-denial": {"does not name the denial", func(p *passing) { p.set(p.creates(), "network_policy", allowAll) }},
 	"template": {"has other files", func(p *passing) {
@@ -181,8 +181,8 @@ var weakenings = map[string]struct {
 	"attachments":      {"0 got 200", func(p *passing) { p.URL.Path = trailingJunk.ReplaceAllString(p.URL.Path, "$1/") }},
 	"origins":          {"pages of any origin", func(*passing) {}},
 	"suspend":          {"one in memory", func(p *passing) { p.URL.Path = strings.Replace(p.URL.Path, ":suspend", ":stop", 1) }},
-	"stale-ids":        {"after a sandbox's deletion", func(p *passing) { p.ignore(p.Method == "DELETE") }},
-	"leftovers":        {"is left", func(p *passing) { p.ignore(p.Method == "DELETE") }},
+	"stale-ids":        {"after a sandbox's deletion", func(p *passing) { p.ignore(p.Method == http.MethodDelete) }},
+	"leftovers":        {"is left", func(p *passing) { p.ignore(p.Method == http.MethodDelete) }},
 }
 
 // weakened is a way to the server that also lets every origin in.
