@@ -6,12 +6,17 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
+
+// routing is never closed. On rare occasions gVisor's kernel polls a netlink socket that has just been closed, and panics with
+// "connectionlessEndpoint.Readiness called with receiver=nil".
+var routing = sync.OnceValues(func() (*netlink.Handle, error) { return netlink.NewHandle(unix.NETLINK_ROUTE) })
 
 // applyNetwork leaves alone what the host has not changed, but for what runsc takes away at each restore.
 func applyNetwork(s, applied wire.Settings) error {
@@ -43,21 +48,29 @@ func quietCard() error {
 }
 
 func connectCard(card netlink.Link, cidr, gateway, everywhere string) error {
+	kernel, err := routing()
+	if err != nil {
+		return err
+	}
 	address, err := netlink.ParseAddr(cidr)
 	if err != nil {
 		return err
 	}
-	if err := netlink.AddrReplace(card, address); err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := kernel.AddrReplace(card, address); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("set the address %s: %w", cidr, err)
 	}
 	destination, _ := netlink.ParseIPNet(everywhere)
-	return netlink.RouteReplace(&netlink.Route{LinkIndex: card.Attrs().Index, Dst: destination, Gw: net.ParseIP(gateway)})
+	return kernel.RouteReplace(&netlink.Route{LinkIndex: card.Attrs().Index, Dst: destination, Gw: net.ParseIP(gateway)})
 }
 
 func raiseLink(name string) (netlink.Link, error) {
-	link, err := netlink.LinkByName(name)
+	kernel, err := routing()
+	if err != nil {
+		return nil, err
+	}
+	link, err := kernel.LinkByName(name)
 	if err != nil {
 		return nil, fmt.Errorf("find %s: %w", name, err)
 	}
-	return link, netlink.LinkSetUp(link)
+	return link, kernel.LinkSetUp(link)
 }
