@@ -113,7 +113,7 @@ func failedCreate(t *testing.T, runtimeName string) {
 	check(t, err)
 	rootImage, err := templates.RootImage(t.Context(), template)
 	check(t, err)
-	check(t, fsutil.WriteFile(rootImage, make([]byte, 1<<20), 0o600))
+	check(t, fsutil.WriteFile(rootImage, make([]byte, 1<<20), 0o444))
 	check(t, os.RemoveAll(data.BootSnapshots()))
 
 	h := ownHost(t, data)
