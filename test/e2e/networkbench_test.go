@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/runtime/gvisor/handoff"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
@@ -82,7 +83,9 @@ func bareGVisor(b *testing.B, script string) string {
 		},
 		Process: &specs.Process{Args: []string{"/bin/sh", "-c", script}, Cwd: "/", Env: []string{"PATH=/usr/bin:/bin"}},
 	}))
-	return fmt.Sprintf("%s --root %s --ignore-cgroups --overlay2=none run --bundle %[2]s bare", testhost.Program("hutch-runsc"), dir)
+	const nobody = 65534
+	return fmt.Sprintf("env '%s' %s --root %s --ignore-cgroups --overlay2=none --directfs=false run --bundle %[3]s bare",
+		handoff.Cell{User: nobody, OpenFiles: 4096, FileBytes: 1 << 40}.Variable(), testhost.Program("hutch-runsc"), dir)
 }
 
 // startSlirp returns the words that run a program in its namespace. It has the MTU that it is fastest with.
