@@ -6,6 +6,8 @@ import "time"
 type Accepted struct {
 	OperationID string     `json:"operation_id"`
 	SandboxID   string     `json:"sandbox_id"`
+	SnapshotID  string     `json:"snapshot_id,omitempty" doc:"Of the snapshot that is to be taken."`
+	CopyIDs     []string   `json:"copy_ids,omitempty" doc:"Of the sandboxes that a fork is to make."`
 	Operation   *Operation `json:"operation,omitempty" doc:"Present if the operation has ended."`
 }
 
@@ -33,6 +35,9 @@ type OperationResult struct {
 	State              SandboxState   `json:"state"`
 	Action             *string        `json:"action" doc:"Null for a create."`
 	ControllerResponse map[string]any `json:"controller_response" nullable:"true" doc:"Always null."`
+
+	FromPool bool         `json:"from_pool,omitempty" doc:"A create found its sandbox ready in a warm pool."`
+	Results  []ForkResult `json:"results,omitempty" doc:"A fork's."`
 }
 
 // OperationState is how far an operation has come.

@@ -7,7 +7,8 @@ const DefaultTemplate = "base"
 
 // CreateSandboxRequest asks for a sandbox.
 type CreateSandboxRequest struct {
-	Template  string            `json:"template" doc:"name, name:tag or name@sha256:<hex>."`
+	Template  string            `json:"template,omitempty" doc:"name, name:tag or name@sha256:<hex>. Required without snapshot."`
+	Snapshot  string            `json:"snapshot,omitempty" doc:"The ID of one to start from. It fixes the template, the runtime and the size."`
 	Runtime   string            `json:"runtime,omitempty" doc:"auto, firecracker (fc), qemu or gvisor (gv). The default is the server's."`
 	Name      string            `json:"name,omitempty"`
 	Env       map[string]string `json:"env,omitempty" doc:"Inherited by every command."`
@@ -21,6 +22,8 @@ type CreateSandboxRequest struct {
 	NetworkPolicy *NetworkPolicy `json:"network_policy,omitempty" doc:"The default is no network."`
 
 	NoNewPrivileges bool `json:"no_new_privileges,omitempty" doc:"Turns off sudo and all other setuid programs, for every command."`
+
+	NoPool bool `json:"no_pool,omitempty" doc:"Takes no sandbox from a warm pool, and does not count as demand for one."`
 
 	Lifetime      Duration       `json:"lifetime,omitempty" doc:"The sandbox is deleted this long after its creation, whatever it does."`
 	IdleTimeout   Duration       `json:"idle_timeout,omitempty" doc:"Whole seconds without a command, a stream or a call on a process."`
@@ -72,6 +75,9 @@ type Sandbox struct {
 	Metadata       map[string]any `json:"metadata"`
 
 	NoNewPrivileges bool `json:"no_new_privileges"`
+
+	ParentID   string `json:"parent_id,omitempty" doc:"The sandbox that it was forked from, or whose snapshot it was created from."`
+	SnapshotID string `json:"snapshot_id,omitempty" doc:"That snapshot."`
 
 	CreatedAt     time.Time      `json:"created_at"`
 	UpdatedAt     time.Time      `json:"updated_at"`

@@ -41,21 +41,26 @@ func (c *Client) Create(ctx context.Context, r apiv1.CreateSandboxRequest) (apiv
 
 // Wait returns once an operation has ended, with its error if it failed.
 func (c *Client) Wait(ctx context.Context, accepted apiv1.Accepted) error {
+	_, err := c.await(ctx, accepted)
+	return err
+}
+
+func (c *Client) await(ctx context.Context, accepted apiv1.Accepted) (*apiv1.Operation, error) {
 	op := accepted.Operation
 	for op == nil || op.CompletedAt == nil {
 		latest, err := call[apiv1.Operation](ctx, c,
 			request{method: http.MethodGet, path: "/operations/" + segment(accepted.OperationID), wait: true, expected: true})
 		if err != nil {
-			return err
+			return nil, err
 		}
 		op = &latest
 	}
 	if op.TerminalError != nil {
-		return op.TerminalError
+		return op, op.TerminalError
 	} else if op.State != apiv1.OperationSucceeded {
-		return fmt.Errorf("the operation %s ended as %s", op.ID, op.State)
+		return op, fmt.Errorf("the operation %s ended as %s", op.ID, op.State)
 	}
-	return nil
+	return op, nil
 }
 
 // Sandbox describes one.
@@ -137,12 +142,18 @@ func (c *Client) Delete(ctx context.Context, id string) error {
 }
 
 func (c *Client) change(ctx context.Context, r request) error {
+	_, err := c.perform(ctx, r)
+	return err
+}
+
+// perform returns the answer with the operation as it ended, also if that failed.
+func (c *Client) perform(ctx context.Context, r request) (apiv1.Accepted, error) {
 	r.key, r.wait = newKey(), true
 	accepted, err := call[apiv1.Accepted](ctx, c, r)
-	if err != nil {
-		return err
+	if err == nil {
+		accepted.Operation, err = c.await(ctx, accepted)
 	}
-	return c.Wait(ctx, accepted)
+	return accepted, err
 }
 
 // Run runs one command in a sandbox of its own. It is never repeated.
