@@ -118,7 +118,8 @@ type Quota struct {
 	Sandboxes int `json:"sandboxes,omitempty"`
 	VCPU      int `json:"vcpu,omitempty"`
 	MemoryMiB int `json:"memory_mib,omitempty"`
-	DiskMiB   int `json:"disk_mib,omitempty"`
+	DiskMiB   int `json:"disk_mib,omitempty" doc:"A snapshot counts with the disk of its sandbox."`
+	Snapshots int `json:"snapshots,omitempty"`
 
 	RequestsPerSecond int `json:"requests_per_second,omitempty" doc:"0 is the server's limit."`
 }
@@ -126,6 +127,7 @@ type Quota struct {
 // ProjectUsage is what counts against a Quota.
 type ProjectUsage struct {
 	Sandboxes int `json:"sandboxes"`
+	Snapshots int `json:"snapshots"`
 	Size
 }
 

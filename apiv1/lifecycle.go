@@ -61,15 +61,16 @@ type SetTimeoutResponse struct {
 
 // Stats are a running sandbox's. What it uses is the guest's own word. Sizes are in bytes.
 type Stats struct {
-	SandboxID     string `json:"sandbox_id"`
-	CPUMax        string `json:"cpu_max" doc:"Microseconds of processor time, and the period in which it may use them."`
-	CPUUsageUsec  int64  `json:"cpu_usage_usec"`
-	MemoryMax     uint64 `json:"memory_max"`
-	MemoryCurrent uint64 `json:"memory_current" doc:"Without caches that can be dropped."`
-	DiskMax       uint64 `json:"disk_max"`
-	DiskCurrent   uint64 `json:"disk_current"`
-	PIDsMax       uint64 `json:"pids_max" doc:"0 if only memory limits them."`
-	PIDsCurrent   uint64 `json:"pids_current"`
+	SandboxID       string `json:"sandbox_id"`
+	CPUMax          string `json:"cpu_max" doc:"Microseconds of processor time, and the period in which it may use them."`
+	CPUUsageUsec    int64  `json:"cpu_usage_usec"`
+	MemoryMax       uint64 `json:"memory_max"`
+	MemoryCurrent   uint64 `json:"memory_current" doc:"Without caches that can be dropped."`
+	HostMemoryBytes int64  `json:"host_memory_bytes" doc:"What its runtime takes of the host's, without the pages that it shares."`
+	DiskMax         uint64 `json:"disk_max"`
+	DiskCurrent     uint64 `json:"disk_current"`
+	PIDsMax         uint64 `json:"pids_max" doc:"0 if only memory limits them."`
+	PIDsCurrent     uint64 `json:"pids_current"`
 
 	NetworkStats
 }

@@ -23,7 +23,8 @@ type CreateSandboxRequest struct {
 
 	NoNewPrivileges bool `json:"no_new_privileges,omitempty" doc:"Turns off sudo and all other setuid programs, for every command."`
 
-	NoPool bool `json:"no_pool,omitempty" doc:"Takes no sandbox from a warm pool, and does not count as demand for one."`
+	DiscardMemory bool `json:"discard_memory,omitempty" doc:"Boots from the snapshot's files alone."`
+	NoPool        bool `json:"no_pool,omitempty" doc:"Takes no sandbox from a warm pool, and does not count as demand for one."`
 
 	Lifetime      Duration       `json:"lifetime,omitempty" doc:"The sandbox is deleted this long after its creation, whatever it does."`
 	IdleTimeout   Duration       `json:"idle_timeout,omitempty" doc:"Whole seconds without a command, a stream or a call on a process."`

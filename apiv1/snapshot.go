@@ -14,7 +14,7 @@ type Snapshot struct {
 	SnapshotType   SnapshotType `json:"snapshot_type"`
 	State          string       `json:"state" doc:"Always ready: it is listed once it is whole."`
 	Label          *string      `json:"label"`
-	SizeBytes      int64        `json:"size_bytes" doc:"What it takes of the host's disk, without what it shares with its template."`
+	SizeBytes      int64        `json:"size_bytes" doc:"The disk space that deleting it would free."`
 	Compressed     bool         `json:"compressed"`
 	Template       string       `json:"template"`
 	TemplateDigest string       `json:"template_digest"`

@@ -36,7 +36,7 @@ func (c *Client) Create(ctx context.Context, r apiv1.CreateSandboxRequest) (apiv
 	if err != nil {
 		return apiv1.Sandbox{}, err
 	}
-	return c.Sandbox(ctx, accepted.SandboxID)
+	return call[apiv1.Sandbox](ctx, c, request{method: http.MethodGet, path: sandboxPath(accepted.SandboxID), expected: true})
 }
 
 // Wait returns once an operation has ended, with its error if it failed.

@@ -16,7 +16,7 @@ func (c *Client) CreateSnapshot(ctx context.Context, id string, r apiv1.CreateSn
 	if err != nil {
 		return apiv1.Snapshot{}, err
 	}
-	return c.Snapshot(ctx, accepted.SnapshotID)
+	return call[apiv1.Snapshot](ctx, c, request{method: http.MethodGet, path: snapshotPath(accepted.SnapshotID), expected: true})
 }
 
 // Snapshot describes one.

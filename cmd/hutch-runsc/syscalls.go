@@ -10,12 +10,17 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
 )
 
-// amendSyscalls gives the agent two things that it relies on in Linux. Neither is a security boundary.
+// amendSyscalls gives guests what they rely on in Linux. None of it is a security boundary.
 func amendSyscalls() {
 	for number, fn := range map[uintptr]kernel.SyscallFn{
 		unix.SYS_SETFSUID: setFileID(linux.Setresuid),
 		unix.SYS_SETFSGID: setFileID(linux.Setresgid),
 		unix.SYS_KILL:     kill,
+		unix.SYS_READ:     reportingCuts(linux.Read),
+		unix.SYS_READV:    reportingCuts(linux.Readv),
+		unix.SYS_RECVFROM: reportingCuts(linux.RecvFrom),
+		unix.SYS_RECVMSG:  reportingCuts(linux.RecvMsg),
+		unix.SYS_SPLICE:   reportingCuts(linux.Splice),
 	} {
 		call := linux.AMD64.Table[number]
 		call.Fn = fn

@@ -21,7 +21,7 @@ const (
 const (
 	maxWaiting        = 4096
 	maxWaitingByParty = 256
-	// startBytes is what a sandbox counts as using until it can be measured.
+	// startBytes is the least that a sandbox counts as using until it can be measured.
 	startBytes = 128 << 20
 	// recheckInterval is for memory that a running sandbox or another program gives back, of which nothing tells.
 	recheckInterval = 250 * time.Millisecond
@@ -50,10 +50,10 @@ type Queue struct {
 
 	mu sync.Mutex
 	// lines take turns: one that has been served goes to the back.
-	lines                  []*line
-	waiting                int
-	starting, startingSize int64
-	recheck                *time.Timer
+	lines                     []*line
+	waiting                   int
+	startingUse, startingSize int64
+	recheck                   *time.Timer
 }
 
 type line struct {
@@ -62,8 +62,8 @@ type line struct {
 }
 
 type ticket struct {
-	sizeBytes int64
-	admitted  chan struct{}
+	sizeBytes, useBytes int64
+	admitted            chan struct{}
 }
 
 // New returns an empty queue.
@@ -74,13 +74,14 @@ func New(options Options, measure func() Usage) *Queue {
 	return q
 }
 
-// Enter returns once a sandbox of that size may start. Call started when it has, or never will.
-func (q *Queue) Enter(ctx context.Context, party string, sizeBytes int64) (started func(), err error) {
+// Enter returns once a sandbox of that size may start, which will at once use useBytes if that is known. Call started when it
+// has, or never will.
+func (q *Queue) Enter(ctx context.Context, party string, sizeBytes, useBytes int64) (started func(), err error) {
 	if sizeBytes > q.options.BudgetBytes {
 		return nil, errs.New(errs.Precondition, "a sandbox of %d MiB cannot fit in this host's %d MiB: ask for less memory",
 			sizeBytes>>20, q.options.BudgetBytes>>20).With("reason", "host_too_small")
 	}
-	t := &ticket{sizeBytes, make(chan struct{})}
+	t := &ticket{sizeBytes, max(startBytes, min(useBytes, sizeBytes)), make(chan struct{})}
 	if !q.join(party, t) {
 		return nil, full("and too many requests are waiting")
 	}
@@ -96,7 +97,7 @@ func (q *Queue) Enter(ctx context.Context, party string, sizeBytes int64) (start
 	return sync.OnceFunc(func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.starting, q.startingSize = q.starting-1, q.startingSize-sizeBytes
+		q.startingUse, q.startingSize = q.startingUse-t.useBytes, q.startingSize-sizeBytes
 		q.advance()
 	}), nil
 }
@@ -144,6 +145,13 @@ func (q *Queue) Recheck() {
 	q.advance()
 }
 
+// Room is the memory that is left once one more sandbox has started. It may be negative.
+func (q *Queue) Room() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.room(q.measure()) - startBytes
+}
+
 // advance lets no small sandbox pass a large one, which would then never start. It needs q.mu.
 func (q *Queue) advance() {
 	if q.waiting == 0 {
@@ -151,11 +159,11 @@ func (q *Queue) advance() {
 	}
 	for usage := q.measure(); q.waiting > 0; q.waiting-- {
 		first := q.lines[0]
-		if !q.fits(usage, first.tickets[0].sizeBytes) {
+		if !q.fits(usage, first.tickets[0]) {
 			q.recheck.Reset(recheckInterval)
 			return
 		}
-		q.starting, q.startingSize = q.starting+1, q.startingSize+first.tickets[0].sizeBytes
+		q.startingUse, q.startingSize = q.startingUse+first.tickets[0].useBytes, q.startingSize+first.tickets[0].sizeBytes
 		close(first.tickets[0].admitted)
 		if q.lines, first.tickets = q.lines[1:], first.tickets[1:]; len(first.tickets) > 0 {
 			q.lines = append(q.lines, first)
@@ -163,8 +171,10 @@ func (q *Queue) advance() {
 	}
 }
 
-func (q *Queue) fits(usage Usage, sizeBytes int64) bool {
-	soon := (q.starting + 1) * startBytes
-	return float64(usage.PromisedBytes+q.startingSize+sizeBytes) <= q.options.Overcommit*float64(q.options.BudgetBytes) &&
-		usage.UsedBytes+soon <= q.options.BudgetBytes && soon <= usage.SpareBytes
+func (q *Queue) fits(usage Usage, t *ticket) bool {
+	return float64(usage.PromisedBytes+q.startingSize+t.sizeBytes) <= q.options.Overcommit*float64(q.options.BudgetBytes) && t.useBytes <= q.room(usage)
+}
+
+func (q *Queue) room(usage Usage) int64 {
+	return min(q.options.BudgetBytes-usage.UsedBytes, usage.SpareBytes) - q.startingUse
 }

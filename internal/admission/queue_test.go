@@ -43,7 +43,7 @@ func (h *host) change(change func(*Usage)) {
 // ask returns once the request is admitted, refused or waiting. The first letter of its name is its party.
 func (h *host) ask(ctx context.Context, name string, sizeBytes int64) {
 	go func() {
-		started, err := h.Enter(ctx, name[:1], sizeBytes)
+		started, err := h.Enter(ctx, name[:1], sizeBytes, 0)
 		h.change(func(u *Usage) {
 			if err != nil {
 				name += ":" + errs.From(err).Detail("reason")
@@ -134,7 +134,7 @@ func TestNoOrderOfCallsPromisesTooMuch(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"enter": func(t *rapid.T) {
 				size := rapid.Int64Range(1, 4).Draw(t, "size") * gib
-				started, err := q.Enter(context.Background(), "", size)
+				started, err := q.Enter(context.Background(), "", size, 0)
 				if fits := promised+size <= 8*gib; fits != (err == nil) || !fits && !errors.Is(err, errs.Exhausted) {
 					t.Fatalf("%d more than %d gave %v", size, promised, err)
 				} else if fits {

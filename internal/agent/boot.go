@@ -81,7 +81,7 @@ func enterRoot() error {
 	); err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755)); err != nil {
+	if err := errors.Join(os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755), keepImageFolder()); err != nil {
 		return err
 	}
 	// Without redirect_dir, renaming one of the image's folders fails with EXDEV.

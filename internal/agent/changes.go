@@ -3,7 +3,9 @@ package agent
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
 
@@ -15,9 +17,20 @@ import (
 
 var rootChanges = changes.NewTracker("/", changes.Mounts)
 
+// imageFolder is the template's image, to which no path leads once the agent has entered the root.
+var imageFolder *os.File
+
+func keepImageFolder() (err error) {
+	imageFolder, err = os.Open("/image")
+	return err
+}
+
 var changeCalls = map[wire.Op]handler{
 	wire.OpMarkRoot: func(c call) (*wire.Reply, error) {
 		return nil, c.produce(func(io.Writer) error { return rootChanges.Mark() })
+	},
+	wire.OpMarkImage: func(c call) (*wire.Reply, error) {
+		return nil, c.produce(func(io.Writer) error { return rootChanges.MarkAs(fmt.Sprint("/proc/self/fd/", imageFolder.Fd())) })
 	},
 	wire.OpChanges:    func(c call) (*wire.Reply, error) { return nil, c.produce(rootChanges.Export) },
 	wire.OpApplyLayer: func(c call) (*wire.Reply, error) { return done, applyLayer(c) },

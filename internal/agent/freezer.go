@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// freezer holds commands still across a pause or a snapshot, so that none runs with a stale clock, or with randomness
-// that a copy of the guest shares.
+// freezer holds commands still across a pause or a snapshot, so that none runs with a stale clock or network, or with
+// a name or randomness that a copy of the guest shares.
 type freezer struct {
 	mu     sync.Mutex
 	frozen bool
@@ -17,8 +17,10 @@ type freezer struct {
 }
 
 func (f *freezer) freeze(flush bool) error {
-	// A template has no commands, and so its sandboxes need no thaw. gVisor's clock and randomness are never stale.
-	if !onGVisor && cgroup(commandsCgroup).populated() {
+	// A template has no commands, and so its sandboxes need no thaw.
+	if onGVisor {
+		f.stopCommands()
+	} else if cgroup(commandsCgroup).populated() {
 		if err := f.set(true, "1"); err != nil {
 			return err
 		}

@@ -31,7 +31,7 @@ func openStdioPort() (io.ReadWriter, error) {
 // leads to.
 func enterGVisorRoot() (upper *os.File, err error) {
 	unix.Umask(0o022)
-	if err := errors.Join(os.Mkdir("/disk/upper", 0o755), os.Mkdir("/disk/work", 0o755)); err != nil {
+	if err := errors.Join(os.Mkdir("/disk/upper", 0o755), os.Mkdir("/disk/work", 0o755), keepImageFolder()); err != nil {
 		return nil, err
 	}
 	if upper, err = os.Open("/disk/upper"); err != nil {

@@ -71,7 +71,7 @@ func getStats(c *call, _ none) (apiv1.Stats, error) {
 	return apiv1.Stats{
 		SandboxID: s.ID,
 		CPUMax:    fmt.Sprint(milliCPU*cpuPeriodMicroseconds/1000, cpuPeriodMicroseconds), CPUUsageUsec: stats.CPUTime.Microseconds(),
-		MemoryMax: uint64(s.Size.MemoryMiB) << 20, MemoryCurrent: stats.MemoryBytes,
+		MemoryMax: uint64(s.Size.MemoryMiB) << 20, MemoryCurrent: stats.MemoryBytes, HostMemoryBytes: stats.HostMemoryBytes,
 		DiskMax: uint64(s.Size.DiskMiB) << 20, DiskCurrent: stats.DiskBytes,
 		PIDsMax: stats.MaxProcesses, PIDsCurrent: stats.Processes,
 		NetworkStats: presentNetworkStats(stats.Network),

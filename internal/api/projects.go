@@ -16,7 +16,7 @@ var projectRoutes = []route{
 	manage(http.MethodGet, "/projects", "listProjects", "List projects, by name.", apiv1.ScopeAdmin, paged, http.StatusOK, listProjects),
 	manage(http.MethodGet, projectPath, "getProject", "Describe a project.", apiv1.ScopeAdmin, 0, http.StatusOK, getProject),
 	manage(http.MethodPatch, projectPath, "updateProject", "Replace a project's quota.", apiv1.ScopeAdmin, strict, http.StatusOK, updateProject),
-	manage(http.MethodDelete, projectPath, "deleteProject", "Delete a project that has no sandboxes, with all else that it has.",
+	manage(http.MethodDelete, projectPath, "deleteProject", "Delete a project that has no sandboxes or snapshots, with all else that it has.",
 		apiv1.ScopeAdmin, 0, http.StatusOK, deleteProject),
 }
 
@@ -54,6 +54,6 @@ func deleteProject(c *call, _ none) (apiv1.Project, error) {
 func presentProject(p control.Project) apiv1.Project {
 	return apiv1.Project{
 		ID: p.ID, Name: p.Name, Quota: apiv1.Quota(p.Quota), CreatedAt: p.CreatedAt,
-		Usage: apiv1.ProjectUsage{Sandboxes: p.Usage.Sandboxes, Size: apiv1.Size(p.Usage.Size)},
+		Usage: apiv1.ProjectUsage{Sandboxes: p.Usage.Sandboxes, Snapshots: p.Usage.Snapshots, Size: apiv1.Size(p.Usage.Size)},
 	}
 }

@@ -79,11 +79,11 @@ type none struct{}
 
 var routes = slices.Concat(
 	sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
-	tokenRoutes, projectRoutes, auditRoutes,
+	snapshotRoutes, tokenRoutes, projectRoutes, auditRoutes,
 )
 
 var sandboxRoutes = []route{
-	manage(http.MethodPost, "/sandboxes", "createSandbox", "Create a sandbox from a template.",
+	manage(http.MethodPost, "/sandboxes", "createSandbox", "Create a sandbox from a template or a snapshot.",
 		apiv1.ScopeCreate, core|keyed|waits, http.StatusAccepted, createSandbox),
 	manage(http.MethodGet, "/sandboxes", "listSandboxes", "List sandboxes, newest first.",
 		apiv1.ScopeRead, core|paged, http.StatusOK, listSandboxes).withQuery(

@@ -31,6 +31,7 @@ func sandboxRequest(r apiv1.CreateSandboxRequest) control.SandboxRequest {
 	return control.SandboxRequest{
 		Template: r.Template, Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Name: r.Name, Env: r.Env, Metadata: r.Metadata,
 		VCPU: resources.VCPU, MemoryMiB: resources.MemoryMiB, DiskMiB: resources.DiskMiB, Limits: runtime.Limits(resources.Rates),
+		Snapshot: r.Snapshot, DiscardMemory: r.DiscardMemory, NoPool: r.NoPool,
 		NoNewPrivileges: r.NoNewPrivileges,
 		Redact:          r.Redact,
 		Lifetime:        time.Duration(r.Lifetime),
@@ -88,10 +89,7 @@ func presentSandbox(s control.Sandbox) apiv1.Sandbox {
 		ID: s.ID, Name: orNull(s.Name), State: apiv1.SandboxState(s.State), Conditions: []apiv1.Condition{ready},
 		Template: s.Template, TemplateDigest: s.TemplateDigest,
 		Runtime: s.Runtime.Name, Isolation: string(s.Runtime.Isolation),
-		Resources: apiv1.Resources{
-			VCPU: orNull(s.Requested.VCPU), MemoryMiB: orNull(s.Requested.MemoryMiB), DiskMiB: orNull(s.Requested.DiskMiB),
-			Rates: apiv1.Rates(s.Limits),
-		},
+		Resources: presentResources(s.Settings), ParentID: s.ParentID, SnapshotID: s.FromSnapshot,
 		Size: apiv1.Size(s.Size), Metadata: s.Metadata, NoNewPrivileges: s.NoNewPrivileges,
 		CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt, Deadline: orNull(s.Lifetime.Deadline), ExpiresAt: orNull(s.IdleAt),
 		IdleTimeout: orNull(apiv1.Duration(s.Lifetime.IdleTimeout)), IdleAction: orNull(apiv1.IdleAction(s.Lifetime.IdleAction)),
@@ -104,6 +102,12 @@ func presentSandbox(s control.Sandbox) apiv1.Sandbox {
 		shown.FailureCode = new("runtime_failure")
 	}
 	return shown
+}
+
+func presentResources(s store.Settings) apiv1.Resources {
+	return apiv1.Resources{
+		VCPU: orNull(s.Requested.VCPU), MemoryMiB: orNull(s.Requested.MemoryMiB), DiskMiB: orNull(s.Requested.DiskMiB), Rates: apiv1.Rates(s.Limits),
+	}
 }
 
 func orNull[T comparable](value T) *T {

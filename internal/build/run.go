@@ -57,7 +57,7 @@ func (s *stage) run(ctx context.Context, r dockerfile.Run) error {
 		if err := s.execute(ctx, r); err != nil {
 			return layer{}, err
 		}
-		made, err := s.collect(ctx)
+		made, err := collect(ctx, s.Store, s.workshop.Agent)
 		if made.Digest != "" {
 			s.workshop.layers++
 		}
@@ -157,8 +157,8 @@ func failure(exit wire.Exit, tail []byte) error {
 }
 
 // collect stores what the sandbox says has changed. The store checks and bounds it, as it does any stranger's layer.
-func (s *stage) collect(ctx context.Context) (layer, error) {
-	made, err := storeLayer(ctx, s.Store, func(w io.Writer) error { return s.workshop.Agent.Changes(ctx, w) })
+func collect(ctx context.Context, store *image.Store, agent *guest.Client) (layer, error) {
+	made, err := storeLayer(ctx, store, func(w io.Writer) error { return agent.Changes(ctx, w) })
 	if errors.Is(err, errs.Invalid) {
 		return layer{}, errs.New(errs.Guest, "the sandbox sent changes that cannot be stored: %v", err)
 	}

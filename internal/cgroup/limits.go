@@ -44,6 +44,27 @@ func (g Group) LimitCPU(milliCPU int) error {
 	return err
 }
 
+// Yield gives the group a sixteenth of the usual share of a busy processor, or the usual one again. With less, it could hold
+// one of the kernel's locks for long.
+func (g Group) Yield(yield bool) error {
+	file, weight := "cpu.shares", 1024
+	if g.unified() {
+		file, weight = "cpu.weight", 100
+	}
+	if yield {
+		weight /= 16
+	}
+	return set(g.cpu(), file, weight)
+}
+
+// Yields reports what Yield last set.
+func (g Group) Yields() bool {
+	if g.unified() {
+		return readNumber(g.cpu(), "cpu.weight") < 100
+	}
+	return readNumber(g.cpu(), "cpu.shares") < 1024
+}
+
 // LimitMemory changes that one limit.
 func (g Group) LimitMemory(bytes int64) error {
 	if g.unified() {

@@ -18,6 +18,8 @@ import (
 type sandboxFlags struct {
 	flags                    *pflag.FlagSet
 	template, runtime, name  string
+	snapshot                 string
+	discardMemory, noPool    bool
 	vcpu, memoryMiB, diskMiB int
 	rates                    apiv1.Rates
 	env, metadata            pairs
@@ -31,6 +33,9 @@ type sandboxFlags struct {
 func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 	f := &sandboxFlags{flags: flags, env: pairs{inherit: true}, network: addNetworkFlags(flags), redact: addRedactFlag(flags)}
 	flags.StringVar(&f.template, "template", apiv1.DefaultTemplate, "the template")
+	flags.StringVar(&f.snapshot, "snapshot", "", "start from the snapshot with this `ID`, in place of a template")
+	flags.BoolVar(&f.discardMemory, "discard-memory", false, "boot from that snapshot's files alone")
+	flags.BoolVar(&f.noPool, "no-pool", false, "take no sandbox from a warm pool, and start none")
 	flags.StringVar(&f.runtime, "runtime", "", "auto, firecracker, qemu or gvisor; by default the server's")
 	flags.StringVar(&f.name, "name", "", "a name to know it by")
 	flags.IntVar(&f.vcpu, "vcpu", 0, "processors")
@@ -51,19 +56,18 @@ func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 }
 
 func (f *sandboxFlags) request() (_ apiv1.CreateSandboxRequest, err error) {
-	given := func(name string, value *int) *int {
-		if f.flags.Changed(name) {
-			return value
-		}
-		return nil
-	}
 	request := apiv1.CreateSandboxRequest{
 		Template: f.template, Runtime: f.runtime, RequireIsolation: f.isolation, Name: f.name, Env: f.env.values, Metadata: asMetadata(f.metadata.values),
 		Resources: &apiv1.Resources{
-			VCPU: given("vcpu", &f.vcpu), MemoryMiB: given("memory", &f.memoryMiB), DiskMiB: given("disk", &f.diskMiB), Rates: f.rates,
+			VCPU: given(f.flags, "vcpu", &f.vcpu), MemoryMiB: given(f.flags, "memory", &f.memoryMiB), DiskMiB: given(f.flags, "disk", &f.diskMiB),
+			Rates: f.rates,
 		},
+		Snapshot: f.snapshot, DiscardMemory: f.discardMemory, NoPool: f.noPool,
 		NoNewPrivileges: f.noNewPrivileges, Lifetime: apiv1.Duration(f.lifetime),
 		IdleTimeout: apiv1.Duration(f.idleTimeout), IdleAction: apiv1.IdleAction(f.idleAction),
+	}
+	if f.snapshot != "" && !f.flags.Changed("template") {
+		request.Template = ""
 	}
 	if f.flags.Changed("idle-timeout") && f.idleTimeout == 0 {
 		request.AutoLifecycle = &apiv1.AutoLifecycle{}

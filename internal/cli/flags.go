@@ -92,3 +92,11 @@ func (p *pairs) Set(text string) error {
 func (*pairs) String() string { return "" }
 
 func (*pairs) Type() string { return "KEY=VALUE" }
+
+// given is nil for a flag that was left out.
+func given(flags *pflag.FlagSet, name string, value *int) *int {
+	if flags.Changed(name) {
+		return value
+	}
+	return nil
+}

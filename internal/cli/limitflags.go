@@ -21,12 +21,7 @@ var limitsMet = map[apiv1.ExitReason]string{
 func addLimitFlags(flags *pflag.FlagSet) func() apiv1.CommandLimits {
 	number := func(name, usage string) func() *int {
 		value := flags.Int(name, 0, usage)
-		return func() *int {
-			if !flags.Changed(name) {
-				return nil
-			}
-			return value
-		}
+		return func() *int { return given(flags, name, value) }
 	}
 	memory := number("max-memory", "end the command if it needs more than this many `MiB`")
 	processes := number("max-processes", "end the command if it has more processes and threads at once")

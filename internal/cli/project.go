@@ -13,7 +13,7 @@ import (
 )
 
 func projectCommand(g *globals) *cobra.Command {
-	remove := forEach(g, "rm", "Delete projects that have no sandboxes, with their tokens, secrets and templates", (*client.Client).DeleteProject)
+	remove := forEach(g, "rm", "Delete projects that have no sandboxes or snapshots, with their tokens, secrets and templates", (*client.Client).DeleteProject)
 	remove.Use = "rm NAME..."
 	return group("project", "Keep sandboxes, templates and secrets apart, within quotas",
 		projectCreateCommand(g), projectUpdateCommand(g), remove,
@@ -39,13 +39,15 @@ func listing[Item any](
 // addQuotaFlags returns what puts the flags that were given into a quota.
 func addQuotaFlags(flags *pflag.FlagSet) func(*apiv1.Quota) {
 	flags.Int("sandboxes", 0, "the most sandboxes, in any state; 0 is no limit")
+	flags.Int("snapshots", 0, "the most snapshots")
 	flags.Int("vcpu", 0, "the most processors, of all its sandboxes together")
 	flags.Int("memory", 0, "the most memory, in `MiB`")
 	flags.Int("disk", 0, "the most disk, in `MiB`")
 	flags.Int("requests-per-second", 0, "of all its tokens together; 0 is the server's limit")
 	return func(q *apiv1.Quota) {
 		for name, value := range map[string]*int{
-			"sandboxes": &q.Sandboxes, "vcpu": &q.VCPU, "memory": &q.MemoryMiB, "disk": &q.DiskMiB, "requests-per-second": &q.RequestsPerSecond,
+			"sandboxes": &q.Sandboxes, "snapshots": &q.Snapshots, "vcpu": &q.VCPU, "memory": &q.MemoryMiB, "disk": &q.DiskMiB,
+			"requests-per-second": &q.RequestsPerSecond,
 		} {
 			if flags.Changed(name) {
 				*value, _ = flags.GetInt(name) // it was added as one
@@ -77,7 +79,7 @@ func projectUpdateCommand(g *globals) *cobra.Command {
 	}, printProject)
 }
 
-var projectHeader = []string{"NAME", "SANDBOXES", "VCPU", "MEMORY (MiB)", "DISK (MiB)", "REQUESTS/S"}
+var projectHeader = []string{"NAME", "SANDBOXES", "SNAPSHOTS", "VCPU", "MEMORY (MiB)", "DISK (MiB)", "REQUESTS/S"}
 
 func printProject(p apiv1.Project) error { return printTable([][]string{projectHeader, projectRow(p)}) }
 
@@ -85,8 +87,8 @@ func projectRow(p apiv1.Project) []string {
 	share := func(used, most int) string { return fmt.Sprintf("%d/%s", used, limit(most)) }
 	u, q := p.Usage, p.Quota
 	return []string{
-		p.Name, share(u.Sandboxes, q.Sandboxes), share(u.VCPU, q.VCPU), share(u.MemoryMiB, q.MemoryMiB), share(u.DiskMiB, q.DiskMiB),
-		limit(q.RequestsPerSecond),
+		p.Name, share(u.Sandboxes, q.Sandboxes), share(u.Snapshots, q.Snapshots), share(u.VCPU, q.VCPU), share(u.MemoryMiB, q.MemoryMiB),
+		share(u.DiskMiB, q.DiskMiB), limit(q.RequestsPerSecond),
 	}
 }
 

@@ -109,6 +109,9 @@ func inspectRows(s apiv1.Sandbox) [][]string {
 		{"deadline", localTime(s.Deadline)},
 		{"when idle", idle},
 	}
+	if s.ParentID != "" {
+		rows = append(rows, []string{"copy of", strings.TrimSpace(s.ParentID + " " + s.SnapshotID)})
+	}
 	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
 		rows = append(rows, []string{"metadata", fmt.Sprintf("%s=%v", key, s.Metadata[key])})
 	}
@@ -132,6 +135,7 @@ func statsCommand(g *globals) *cobra.Command {
 		return printTable([][]string{
 			{"processor time", (time.Duration(stats.CPUUsageUsec) * time.Microsecond).String()},
 			{"memory", fmt.Sprintf("%d of %d MiB", stats.MemoryCurrent>>20, stats.MemoryMax>>20)},
+			{"memory on the host", fmt.Sprintf("%d MiB", stats.HostMemoryBytes>>20)},
 			{"disk", fmt.Sprintf("%d of %d MiB", stats.DiskCurrent>>20, stats.DiskMax>>20)},
 			{"processes", fmt.Sprint(stats.PIDsCurrent)},
 			{"network", fmt.Sprintf("%d bytes sent, %d received", stats.NetworkTxBytes, stats.NetworkRxBytes)},

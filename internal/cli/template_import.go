@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
@@ -26,9 +27,28 @@ import (
 var looksLikeFile = regexp.MustCompile(`^[./~]|/$|\.(tar|tgz|txz|gz|xz|zst)$`)
 
 type importFlags struct {
-	start, ready, image string
-	readyTimeout        time.Duration
-	requirePinned       bool
+	startup       func() apiv1.TemplateStartup
+	image         string
+	requirePinned bool
+}
+
+// addStartupFlags returns what reads them.
+func addStartupFlags(flags *pflag.FlagSet) func() apiv1.TemplateStartup {
+	var readyTimeout time.Duration
+	start := flags.String("start", "", "a command to run at boot and keep running: a line for /bin/sh, or a JSON array")
+	ready := flags.String("ready", "", "a command that succeeds once the template is ready, written likewise")
+	flags.Var(duration{&readyTimeout}, "ready-timeout", "how long that may take (default 1m)")
+	return func() apiv1.TemplateStartup {
+		return apiv1.TemplateStartup{Start: commandLine(*start), Ready: commandLine(*ready), ReadyTimeout: apiv1.Duration(readyTimeout)}
+	}
+}
+
+func printDigests(t apiv1.Template) error {
+	var digests []string
+	for _, variant := range t.Variants {
+		digests = append(digests, variant.ContentHash)
+	}
+	return printLines(digests...)
 }
 
 func templateImportCommand(g *globals) *cobra.Command {
@@ -40,36 +60,18 @@ func templateImportCommand(g *globals) *cobra.Command {
 			"root file system. A tar may be compressed, and - reads one from standard input.",
 		Args: takes(2, 2),
 	}
-	var f importFlags
 	flags := command.Flags()
-	flags.StringVar(&f.start, "start", "", "a command to run at boot and keep running: a line for /bin/sh, or a JSON array")
-	flags.StringVar(&f.ready, "ready", "", "a command that succeeds once the template is ready, written likewise")
-	flags.Var(duration{&f.readyTimeout}, "ready-timeout", "how long that may take (default 1m)")
+	f := importFlags{startup: addStartupFlags(flags)}
 	flags.StringVar(&f.image, "image", "", "which image to take from an archive or a layout that has several")
 	flags.BoolVar(&f.requirePinned, "require-pinned", false, "refuse a registry's reference that names no digest")
 	asSettings(flags, "require-pinned")
-	asJSON := flags.Bool("json", false, "print JSON")
-	command.RunE = func(command *cobra.Command, args []string) error {
-		api, err := g.connect(command.Context())
-		if err != nil {
-			return err
-		}
-		t, err := f.run(command.Context(), api, args[0], args[1])
-		if err != nil {
-			return err
-		} else if *asJSON {
-			return printJSON(t)
-		}
-		for _, variant := range t.Variants {
-			fmt.Fprintln(os.Stdout, printable(variant.ContentHash))
-		}
-		return nil
-	}
-	return command
+	return reporting(g, command, func(ctx context.Context, api *client.Client, args []string) (apiv1.Template, error) {
+		return f.run(ctx, api, args[0], args[1])
+	}, printDigests)
 }
 
 func (f importFlags) run(ctx context.Context, api *client.Client, name, source string) (apiv1.Template, error) {
-	startup := apiv1.TemplateStartup{Start: commandLine(f.start), Ready: commandLine(f.ready), ReadyTimeout: apiv1.Duration(f.readyTimeout)}
+	startup := f.startup()
 	if source == "-" || fsutil.Exists(source) || looksLikeFile.MatchString(source) {
 		archive, err := openArchive(source)
 		if err != nil {

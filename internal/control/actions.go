@@ -9,21 +9,21 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
 // reasonLost is for a machine that ended unseen.
 const reasonLost = "machine_lost"
 
-func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Operation) (err error) {
-	started, err := c.roomFor(ctx, sandbox, op)
-	if err != nil {
-		return err
-	}
-	defer started()
+// act may note in op's outcome how it went.
+func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op *store.Operation) (err error) {
 	switch op.Action {
 	case store.Create:
-		return c.node.Create(ctx, sandbox.ID,
-			node.Spec{TemplateDigest: sandbox.TemplateDigest, Runtime: sandbox.Runtime, Size: sandbox.Size, Limits: sandbox.Limits}, sandbox.Policy())
+		return c.makeSandbox(ctx, sandbox, op)
+	case store.Checkpoint, store.Fork:
+		return c.takeSnapshot(ctx, sandbox, *op)
+	case store.Rollback:
+		return c.rollBack(ctx, sandbox, *op)
 	case store.Pause:
 		err = c.node.Pause(ctx, sandbox.ID)
 	case store.Suspend:
@@ -35,18 +35,11 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Opera
 	case store.Resume, store.Restore:
 		// Both promise the processes back, which a start from the disk would break unseen.
 		if err = node.ErrNotResident; c.node.Status(sandbox.ID).State != node.Stopped {
-			return c.node.Wake(ctx, sandbox.ID, sandbox.Runtime, false)
+			return c.wake(ctx, sandbox, false, false)
 		}
 	case store.Wake, store.Start:
 		// A server that died in the midst of this has left the state as Starting.
-		boots := during(op, sandbox.Condition).State == store.Starting || c.node.Status(sandbox.ID).State == node.Stopped
-		if boots {
-			c.withEntry(sandbox.ID, func(e *entry) { e.boots++ })
-		}
-		if err := c.node.Wake(ctx, sandbox.ID, sandbox.Runtime, op.Options.DiscardMemory); err != nil || !boots {
-			return err
-		}
-		return c.node.StartTemplate(ctx, sandbox.ID, sandbox.TemplateDigest)
+		return c.wake(ctx, sandbox, op.Options.DiscardMemory, during(*op, sandbox.Condition).State == store.Starting)
 	case store.Delete:
 		return c.node.Remove(ctx, sandbox.ID, sandbox.Runtime)
 	default:
@@ -56,6 +49,54 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op store.Opera
 		return notRunning(sandbox.ID, observe(sandbox.Condition, c.node.Status(sandbox.ID)))
 	}
 	return err
+}
+
+func specOf(s store.Sandbox) node.Spec {
+	return node.Spec{TemplateDigest: s.TemplateDigest, Runtime: s.Runtime, Size: s.Size, Limits: s.Limits}
+}
+
+func (c *Control) makeSandbox(ctx context.Context, sandbox store.Sandbox, op *store.Operation) error {
+	if err := c.awaitSnapshot(ctx, *op); err != nil {
+		return err
+	}
+	started, err := c.roomToCreate(ctx, sandbox, op.SnapshotID)
+	if err != nil {
+		return err
+	}
+	defer started()
+	timing.End(ctx, "queue")
+	if op.SnapshotID == "" {
+		op.Outcome.FromPool, err = c.node.Create(ctx, sandbox.ID, specOf(sandbox), sandbox.Policy(), !op.Options.NoPool)
+		return err
+	}
+	booted, err := c.node.CreateFrom(ctx, sandbox.ID, op.SnapshotID, specOf(sandbox), sandbox.Policy(), op.Options.DiscardMemory)
+	if err != nil || !booted || op.Options.Idle {
+		return err
+	}
+	if err := c.node.StartTemplate(ctx, sandbox.ID, sandbox.TemplateDigest); err != nil {
+		return errors.Join(err, c.node.Remove(context.WithoutCancel(ctx), sandbox.ID, sandbox.Runtime))
+	}
+	return nil
+}
+
+// wake also runs the template's start command, if the sandbox boots or has just booted.
+func (c *Control) wake(ctx context.Context, sandbox store.Sandbox, discardMemory, boots bool) error {
+	state := c.node.Status(sandbox.ID).State
+	if state == node.Stopped || state == node.Suspended {
+		started, err := c.roomFor(ctx, sandbox, node.Origin{SandboxID: sandbox.ID})
+		if err != nil {
+			return err
+		}
+		defer started()
+		timing.End(ctx, "queue")
+	}
+	if boots = boots || state == node.Stopped; boots {
+		c.withEntry(sandbox.ID, func(e *entry) { e.boots++ })
+	}
+	if err := c.node.Wake(ctx, sandbox.ID, specOf(sandbox), node.WakeOptions{DiscardMemory: discardMemory, Booting: boots}); err != nil || !boots {
+		return err
+	}
+	return c.node.StartTemplate(ctx, sandbox.ID, sandbox.TemplateDigest)
 }
 
 func wakes(action store.Action) bool {
@@ -68,6 +109,8 @@ func during(op store.Operation, c store.Condition) store.Condition {
 	switch {
 	case op.Action == store.Delete:
 		c.State = store.Deleting
+	case op.Action == store.Rollback:
+		c.State = store.Restoring
 	case op.Action == store.Pause && c.State == store.Running:
 		c.State = store.Pausing
 	case op.Action == store.Suspend && inMemory:
@@ -89,6 +132,9 @@ func during(op store.Operation, c store.Condition) store.Condition {
 func (c *Control) after(op store.Operation, before store.Condition, failure error) store.Condition {
 	if op.Action == store.Delete || op.Action == store.Create && failure != nil {
 		return store.Condition{State: store.Deleted}
+	}
+	if op.Action == store.Rollback && failure == nil {
+		before = store.Condition{State: store.Stopped}
 	}
 	state, rests := map[store.Action]store.State{
 		store.Pause: store.Paused, store.Suspend: store.Suspended, store.Stop: store.Stopped, store.Kill: store.Stopped,

@@ -164,18 +164,23 @@ func (b *Build) resolveBase(ctx context.Context, reference string) (image.Templa
 	return t, err
 }
 
-func (b *Build) startSandbox(ctx context.Context, t image.Template) (_ build.Sandbox, err error) {
-	c := b.control
+func (b *Build) startSandbox(ctx context.Context, t image.Template) (build.Sandbox, error) {
 	create, err := b.recordSandbox(ctx, t)
 	if err != nil {
 		return build.Sandbox{}, err
 	}
+	sandbox, err := b.control.workshop(ctx, create)
+	sandbox.Connect = func(online bool) (build.Connection, error) { return b.connect(ctx, create.SandboxID, online) }
+	return sandbox, err
+}
+
+// workshop waits for a sandbox that hutch has recorded for its own use, and discards one that fails.
+func (c *Control) workshop(ctx context.Context, create store.Operation) (_ build.Sandbox, err error) {
 	release := c.use(create.SandboxID)
 	sandbox := build.Sandbox{Discard: func() {
 		release()
 		c.discard(ctx, create.SandboxID)
 	}}
-	sandbox.Connect = func(online bool) (build.Connection, error) { return b.connect(ctx, create.SandboxID, online) }
 	if err = c.complete(ctx, create); err == nil {
 		sandbox.Agent, err = c.reach(ctx, create.SandboxID, keepWaiting)
 	}
@@ -206,9 +211,9 @@ func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Oper
 	}
 	settings.Metadata, settings.Lifetime.Ephemeral = map[string]any{"hutch.build": b.request.Name}, true
 	settings.Template, settings.TemplateDigest = t.Digest, t.Digest
-	started, err := b.control.roomForNew(ctx, b.who, settings.Size)
+	started, err := b.control.roomForNew(ctx, b.who, settings)
 	if err != nil {
 		return store.Operation{}, err
 	}
-	return b.control.addSandbox(ctx, b.who, settings, b.request.Sandbox.Redact, nil, started)
+	return b.control.addSandbox(ctx, b.who, settings, store.OperationOptions{NoPool: true}, b.request.Sandbox.Redact, nil, started)
 }

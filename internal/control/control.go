@@ -63,6 +63,7 @@ type Control struct {
 
 	starting       keyedMutex
 	templates      templateState
+	snapshots      snapshotState
 	builds         buildState
 	visits         visitSet
 	rates, guesses rateLimits
@@ -86,14 +87,14 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 			return nil, err
 		}
 		for _, sandbox := range page {
-			before, recorded[sandbox.ID] = sandbox.ID, node.Record{Runtime: sandbox.Runtime, Policy: sandbox.Policy()}
+			before, recorded[sandbox.ID] = sandbox.ID, node.Record{Runtime: sandbox.Runtime, Size: sandbox.Size, Policy: sandbox.Policy()}
 			e := c.track(sandbox)
 			e.orphaned, e.mask = sandbox.Lifetime.Ephemeral, c.recoverMask(sandbox.ProjectID, sandbox.ID, sandbox.Marked)
 		}
 		more = len(page) == loadBatch
 	}
 	host.ServeGateways(c.secretValue, c.recordDecision)
-	if err := host.Recover(ctx, recorded); err != nil {
+	if err := errors.Join(host.Recover(ctx, recorded), c.openSnapshots(ctx)); err != nil {
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())
@@ -106,6 +107,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		c.kick(id)
 	}
 	c.chores.Go(c.doChores)
+	c.chores.Go(c.collectSnapshotsInTime)
 	return c, nil
 }
 

@@ -67,7 +67,8 @@ func (c *Control) findSandboxes(ctx context.Context, project string, filter Filt
 // Stats are the guest's figures, and its gateway's.
 type Stats struct {
 	wire.Stats
-	Network gateway.Stats
+	Network         gateway.Stats
+	HostMemoryBytes int64
 }
 
 // Stats returns a running sandbox's. That does not count as using it.
@@ -81,7 +82,7 @@ func (c *Control) Stats(ctx context.Context, id string) (Sandbox, Stats, error) 
 		return Sandbox{}, Stats{}, err
 	}
 	own, err := agent.Stats(ctx)
-	return sandbox, Stats{own, c.node.NetworkStats(id)}, err
+	return sandbox, Stats{own, c.node.NetworkStats(id), c.node.MemoryBytes(id)}, err
 }
 
 func (c *Control) describe(record store.Sandbox) Sandbox {

@@ -7,6 +7,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
 // maxSleep makes a timer heed the wall clock, which goes on while a laptop sleeps.
@@ -30,8 +31,9 @@ type entry struct {
 	orphaned    bool
 	// boots counts the agents that have begun afresh, knowing nothing of what the last was told.
 	boots int
-	// started frees its place in the node's queue. It may be repeated.
+	// started and watch are what a request hands to its create: its place in the node's queue, and its stages so far.
 	started func()
+	watch   *timing.Watch
 	// wanted ends once a delete is queued, which must not wait behind a wake that has no room.
 	wanted context.Context
 	unwant context.CancelCauseFunc
@@ -51,7 +53,6 @@ func (c *Control) track(sandbox store.Sandbox) *entry {
 	e := &entry{
 		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size,
 		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), commands: map[string]*started{},
-		started: func() {},
 	}
 	e.wanted, e.unwant = context.WithCancelCause(context.Background())
 	e.touch()
@@ -70,6 +71,9 @@ func (c *Control) withEntry(id string, f func(*entry)) {
 
 // forget needs the lock.
 func (c *Control) forget(e *entry) {
+	if e.started != nil {
+		go e.started() // its create never ran
+	}
 	e.disarm()
 	e.notify()
 	delete(c.entries, e.id)

@@ -94,7 +94,7 @@ func (c *Control) startedIn(sandbox string) (commands []*started) {
 // lookBefore catches the exits that an action would hide.
 func (c *Control) lookBefore(ctx context.Context, op store.Operation) {
 	commands := c.startedIn(op.SandboxID)
-	hides := slices.Contains([]store.Action{store.Pause, store.Suspend, store.Stop, store.Kill, store.Delete}, op.Action)
+	hides := slices.Contains([]store.Action{store.Pause, store.Suspend, store.Stop, store.Kill, store.Rollback, store.Delete}, op.Action)
 	if len(commands) == 0 || !hides || c.node.Status(op.SandboxID).State != node.Running {
 		return
 	}

@@ -14,6 +14,7 @@ type idKind string
 const (
 	sandboxID   idKind = "sbx_"
 	operationID idKind = "op_"
+	snapshotID  idKind = "snap_"
 	processID   idKind = "proc_"
 	terminalID  idKind = "term_"
 	portID      idKind = "port_"

@@ -98,11 +98,17 @@ func (c *Control) markSandbox(project string, s *store.Settings, values []string
 	return err
 }
 
+// unmark undoes markSandbox.
+func (c *Control) unmark(project string, s *store.Settings) (values []string, err error) {
+	m, err := c.unseal(project, s.Marked)
+	s.Env, s.Marked = overlay(s.Env, m.Env), ""
+	return m.Values, err
+}
+
 // launchFor gives what the agent is to start, and the sandbox's marked values with the command's.
 func (c *Control) launchFor(sandbox store.Sandbox, r CommandRequest) (launch wire.Command, values []string, err error) {
-	m, err := c.unseal(sandbox.ProjectID, sandbox.Marked)
-	sandbox.Env = overlay(sandbox.Env, m.Env)
-	return r.launchIn(sandbox), slices.Concat(m.Values, r.Redact), err
+	values, err = c.unmark(sandbox.ProjectID, &sandbox.Settings)
+	return r.launchIn(sandbox), slices.Concat(values, r.Redact), err
 }
 
 // pendingCommand gives the record of one that is yet to start.

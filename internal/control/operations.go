@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"slices"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -22,7 +23,7 @@ func (c *Control) Change(
 	who, err := permit(ctx, apiv1.ScopeManage)
 	if err != nil {
 		return store.Operation{}, err
-	} else if action == store.Create || action == store.Update {
+	} else if slices.Contains([]store.Action{store.Create, store.Update, store.Checkpoint, store.Fork, store.Rollback}, action) {
 		return store.Operation{}, errs.Field("action", "%s has a call of its own, which checks its settings", action)
 	}
 	return c.enqueue(ctx, who, key, id, options, action, options)
@@ -31,6 +32,17 @@ func (c *Control) Change(
 // enqueue knows a repeat by its request, from which the options may follow differently each time.
 func (c *Control) enqueue(
 	ctx context.Context, who *caller, key, id string, request any, action store.Action, options store.OperationOptions,
+) (store.Operation, error) {
+	return c.operateOn(ctx, who, key, id, action, request, func(sandbox store.Sandbox, claim *store.Key) (string, error) {
+		options.By = authorOf(ctx)
+		op := newOperation(sandbox, action, options)
+		return op.ID, c.queue(ctx, op, claim)
+	})
+}
+
+// operateOn returns the operation that record adds to a sandbox, or that it added when the same request came before.
+func (c *Control) operateOn(
+	ctx context.Context, who *caller, key, id string, action store.Action, request any, record func(store.Sandbox, *store.Key) (string, error),
 ) (store.Operation, error) {
 	if err := who.mayName(id); err != nil {
 		return store.Operation{}, err
@@ -41,14 +53,20 @@ func (c *Control) enqueue(
 		if err != nil {
 			return "", err
 		}
-		options.By = authorOf(ctx)
-		op := newOperation(sandbox, action, options)
-		return op.ID, c.queue(ctx, op, claim)
+		return record(sandbox, claim)
 	})
 	if err != nil {
 		return store.Operation{}, err
 	}
-	return c.store.Operation(context.WithoutCancel(ctx), opID)
+	return c.operation(context.WithoutCancel(ctx), opID)
+}
+
+func (c *Control) operation(ctx context.Context, id string) (store.Operation, error) {
+	op, err := c.store.Operation(ctx, id)
+	if err != nil {
+		return op, err
+	}
+	return c.withParts(ctx, op)
 }
 
 func (c *Control) queue(ctx context.Context, op store.Operation, claim *store.Key) error {
@@ -68,7 +86,7 @@ func (c *Control) Operation(ctx context.Context, id string) (store.Operation, er
 	if err := firstError(err, operationID.check("operation_id", id)); err != nil {
 		return store.Operation{}, err
 	}
-	op, err := c.store.Operation(ctx, id)
+	op, err := c.operation(ctx, id)
 	if err == nil && !who.sees(op.ProjectID, op.SandboxID) {
 		return store.Operation{}, hidden("operation", id)
 	}
@@ -77,6 +95,23 @@ func (c *Control) Operation(ctx context.Context, id string) (store.Operation, er
 
 // Await returns an operation, which another call has given, once it has ended. If ctx ends first, it returns the latest that it saw, with an error.
 func (c *Control) Await(ctx context.Context, op store.Operation) (store.Operation, error) {
+	if op.Done() || len(op.Parts) == 0 {
+		return c.awaitOwnEnd(ctx, op)
+	}
+	var err error
+	for _, part := range append(slices.Clone(op.Parts), op) {
+		if _, err = c.awaitOwnEnd(ctx, part); err != nil {
+			break
+		}
+	}
+	latest, readErr := c.operation(context.WithoutCancel(ctx), op.ID)
+	if readErr != nil {
+		return op, readErr
+	}
+	return latest, err
+}
+
+func (c *Control) awaitOwnEnd(ctx context.Context, op store.Operation) (store.Operation, error) {
 	for !op.Done() {
 		changed, _, closing := c.watch(op.SandboxID)
 		latest, err := c.store.Operation(context.WithoutCancel(ctx), op.ID)

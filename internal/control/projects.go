@@ -24,9 +24,10 @@ type Project struct {
 }
 
 // ProjectUsage adds up a project's sandboxes. Those that are not in memory count too, so that a wake is never refused for a quota.
+// A snapshot counts with the disk of its sandbox.
 type ProjectUsage struct {
-	Sandboxes int
-	Size      runtime.Size
+	Sandboxes, Snapshots int
+	Size                 runtime.Size
 }
 
 func checkProjectName(field, name string) error {
@@ -46,7 +47,7 @@ func checkProjectReference(field, nameOrID string) error {
 func checkQuota(q store.Quota) error {
 	check := func(name string, value int) error { return checkRange("quota."+name, &value, 0, math.MaxInt32) }
 	return firstError(check("sandboxes", q.Sandboxes), check("vcpu", q.VCPU), check("memory_mib", q.MemoryMiB), check("disk_mib", q.DiskMiB),
-		check("requests_per_second", q.RequestsPerSecond))
+		check("snapshots", q.Snapshots), check("requests_per_second", q.RequestsPerSecond))
 }
 
 // CreateProject makes one, with no tokens yet.
@@ -97,7 +98,7 @@ func (c *Control) SetQuota(ctx context.Context, nameOrID string, quota store.Quo
 	return project, err
 }
 
-// RemoveProject deletes one that has no sandboxes, with its tokens, secrets, templates and build cache.
+// RemoveProject deletes one that has no sandboxes or snapshots, with its tokens, secrets, templates and build cache.
 func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, error) {
 	project, err := c.Project(ctx, nameOrID)
 	if err != nil {
@@ -130,36 +131,53 @@ func (c *Control) usageOf(project string) (used ProjectUsage) {
 			}
 		}
 	}
+	for _, share := range c.snapshots.shares {
+		if share.project == project {
+			used.Snapshots, used.Size.DiskMiB = used.Snapshots+1, used.Size.DiskMiB+share.diskMiB
+		}
+	}
 	return used
 }
 
+func usageOfSandboxes(count int, each runtime.Size) ProjectUsage {
+	for _, d := range dimensions {
+		*d.of(&each) *= count
+	}
+	return ProjectUsage{Sandboxes: count, Size: each}
+}
+
 // trackWithin counts and tracks under one lock, so that two creates cannot both take the last place.
-func (c *Control) trackWithin(quota store.Quota, sandbox store.Sandbox, hide *mask.Mask) error {
+func (c *Control) trackWithin(quota store.Quota, all []store.NewSandbox, hide *mask.Mask, prepare func(*entry)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.checkWithin(quota, sandbox.ProjectID, sandbox.Size)
-	if err == nil {
-		c.track(sandbox).mask = hide
+	if err := c.checkWithin(quota, all[0].ProjectID, usageOfSandboxes(len(all), all[0].Size)); err != nil {
+		return err
 	}
-	return err
+	for _, s := range all {
+		e := c.track(s.Sandbox)
+		if e.mask = hide; prepare != nil {
+			prepare(e)
+		}
+	}
+	return nil
 }
 
 // checkWithin needs the lock.
-func (c *Control) checkWithin(quota store.Quota, project string, size runtime.Size) error {
+func (c *Control) checkWithin(quota store.Quota, project string, needs ProjectUsage) error {
 	var used ProjectUsage
 	if quota != (store.Quota{}) {
 		used = c.usageOf(project)
 	}
 	check := func(name string, has, needs, most int) error {
-		if most == 0 || has+needs <= most {
+		if most == 0 || needs == 0 || has+needs <= most {
 			return nil
 		}
-		return errs.New(errs.OverQuota, "the project's quota of %s is %d, with %d in use, and this needs %d: delete a sandbox, or have the quota raised",
+		return errs.New(errs.OverQuota, "the project's quota of %s is %d, with %d in use, and this needs %d: delete some, or have the quota raised",
 			name, most, has, needs).With("quota", name)
 	}
 	return firstError(
-		check("sandboxes", used.Sandboxes, 1, quota.Sandboxes), check("vcpu", used.Size.VCPU, size.VCPU, quota.VCPU),
-		check("memory_mib", used.Size.MemoryMiB, size.MemoryMiB, quota.MemoryMiB),
-		check("disk_mib", used.Size.DiskMiB, size.DiskMiB, quota.DiskMiB),
+		check("sandboxes", used.Sandboxes, needs.Sandboxes, quota.Sandboxes), check("snapshots", used.Snapshots, needs.Snapshots, quota.Snapshots),
+		check("vcpu", used.Size.VCPU, needs.Size.VCPU, quota.VCPU), check("memory_mib", used.Size.MemoryMiB, needs.Size.MemoryMiB, quota.MemoryMiB),
+		check("disk_mib", used.Size.DiskMiB, needs.Size.DiskMiB, quota.DiskMiB),
 	)
 }

@@ -34,6 +34,7 @@ func authorOf(ctx context.Context) store.Author {
 // ownFacts are the details that hutch makes up itself. They are not masked, or a caller could hide them by marking them.
 var ownFacts = []string{
 	"address", "bytes", "call", "exit_code", "ip", "operation", "port", "reason", "secret", "session", "status", "template_digest", "token",
+	"snapshot", "parent",
 }
 
 // compose leaves a failure's message out, since that may quote a request or name the host's files.
@@ -106,10 +107,11 @@ func (c *Control) recordRefusal(ctx context.Context, project, tokenID string, ou
 }
 
 func (c *Control) recordOperation(sandbox store.Sandbox, op store.Operation, failure error) {
-	facts := details{"operation": op.ID, "cause": op.Options.Cause}
+	facts := details{"operation": op.ID, "cause": op.Options.Cause, "snapshot": op.SnapshotID}
 	if op.Action == store.Create {
 		facts = overlay(facts, details{
 			"template": sandbox.Template, "template_digest": sandbox.TemplateDigest, "runtime": sandbox.Runtime.Name, "size": inJSON(sandbox.Size),
+			"parent": sandbox.ParentID,
 		})
 		if sandbox.Network != nil {
 			facts["network_policy"] = inJSON(sandbox.Network)

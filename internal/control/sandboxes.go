@@ -11,12 +11,17 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
-// SandboxRequest asks for a sandbox. Only Template is required.
+// SandboxRequest asks for a sandbox. Only Template is required, or else Snapshot.
 type SandboxRequest struct {
 	Template string
-	Runtime  string
+	Snapshot string `json:",omitempty"`
+	// DiscardMemory boots from the snapshot's files.
+	DiscardMemory bool `json:",omitempty"`
+	NoPool        bool `json:",omitempty"`
+	Runtime       string
 	// RequireIsolation refuses any weaker runtime.
 	RequireIsolation string
 	Name             string
@@ -43,8 +48,13 @@ type Sandbox struct {
 }
 
 func (r SandboxRequest) check() error {
-	if r.Template == "" {
+	switch {
+	case r.Template == "" && r.Snapshot == "":
 		return errs.Field("template", `is required: "base" is the one that hutch comes with`)
+	case r.Template != "" && r.Snapshot != "":
+		return errs.Field("template", "cannot be given with a snapshot, which has its own")
+	case r.DiscardMemory && r.Snapshot == "":
+		return errs.Field("discard_memory", "needs a snapshot")
 	}
 	return firstError(
 		checkText("name", r.Name, maxNameBytes),
@@ -76,39 +86,53 @@ func (c *Control) Create(ctx context.Context, key string, request SandboxRequest
 	return c.store.Operation(context.WithoutCancel(ctx), id)
 }
 
-// create reads the request twice: so that a bad one does not wait for memory, and so that one that waits holds no template.
+// create reads the request before it waits for memory, so that a bad one does not, and holds no template meanwhile.
 func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, ephemeral bool, claim *store.Key) (opID string, err error) {
-	settings, err := c.settingsFor(ctx, who, r)
+	ctx, collections := timing.With(ctx, timing.Start()), c.templates.collections.Load()
+	settings, redact, err := c.settingsFor(ctx, who, r)
 	if err != nil {
 		return "", err
 	}
-	started, err := c.roomForNew(ctx, who, settings.Size)
+	timing.End(ctx, "check")
+	started, err := c.roomForNew(ctx, who, settings)
 	if err != nil {
 		return "", err
 	}
+	timing.End(ctx, "queue")
 	defer c.holdTemplates()()
-	if settings, err = c.settingsFor(ctx, who, r); err != nil {
-		started()
-		return "", err
+	if c.templates.collections.Load() != collections {
+		if settings, redact, err = c.settingsFor(ctx, who, r); err != nil {
+			started()
+			return "", err
+		}
 	}
-	settings.Lifetime.Ephemeral = ephemeral
-	op, err := c.addSandbox(ctx, who, settings, r.Redact, claim, started)
+	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle), Ephemeral: ephemeral}
+	op, err := c.addSandbox(ctx, who, settings, store.OperationOptions{NoPool: r.NoPool, DiscardMemory: r.DiscardMemory}, redact, claim, started)
 	return op.ID, err
 }
 
-func (c *Control) settingsFor(ctx context.Context, who *caller, r SandboxRequest) (store.Settings, error) {
+// settingsFor gives all but the lifetime, and the values to mark.
+func (c *Control) settingsFor(ctx context.Context, who *caller, r SandboxRequest) (s store.Settings, redact []string, err error) {
 	if err := c.admitPolicy(ctx, who, r.Network, "network_policy"); err != nil {
-		return store.Settings{}, err
+		return s, nil, err
 	}
+	if redact = r.Redact; r.Snapshot != "" {
+		s, redact, err = c.settingsFromSnapshot(ctx, who, r)
+	} else {
+		s, err = c.settingsFromTemplate(ctx, who, r)
+	}
+	s.Name, s.Metadata, s.Network, s.NoNewPrivileges = r.Name, r.Metadata, r.Network, s.NoNewPrivileges || r.NoNewPrivileges
+	return s, redact, err
+}
+
+func (c *Control) settingsFromTemplate(ctx context.Context, who *caller, r SandboxRequest) (store.Settings, error) {
 	template, err := c.resolveTemplate(who, "template", r.Template)
 	if err != nil {
 		return store.Settings{}, err
 	}
 	settings, err := c.machineFor(ctx, who, r)
-	settings.Name, settings.Metadata, settings.NoNewPrivileges = r.Name, r.Metadata, r.NoNewPrivileges
 	settings.Template, settings.TemplateDigest = r.Template, template.Digest
 	settings.User, settings.WorkDir, settings.Env = template.Config.User, template.Config.WorkDir, overlay(template.Config.Env, r.Env)
-	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle)}
 	return settings, err
 }
 
@@ -126,34 +150,50 @@ func (r SandboxRequest) size() runtime.Size {
 	return runtime.Size{VCPU: orZero(r.VCPU), MemoryMiB: orZero(r.MemoryMiB), DiskMiB: orZero(r.DiskMiB)}
 }
 
-// addSandbox records one within its project's quota, and returns the operation that makes it. started is roomForNew's.
+// addSandbox records one, and returns the operation that makes it. started is roomForNew's; with nil, that operation waits for room.
 func (c *Control) addSandbox(
-	ctx context.Context, who *caller, settings store.Settings, redact []string, claim *store.Key, started func(),
+	ctx context.Context, who *caller, settings store.Settings, options store.OperationOptions, redact []string, claim *store.Key, started func(),
 ) (_ store.Operation, err error) {
 	defer func() {
-		if err != nil {
+		if err != nil && started != nil {
 			started()
 		}
 	}()
 	if err := c.markSandbox(who.project.ID, &settings, redact); err != nil {
 		return store.Operation{}, err
 	}
-	sandbox := store.Sandbox{ID: sandboxID.new(), ProjectID: who.project.ID, Settings: settings, Condition: store.Condition{State: store.Creating}}
-	op := newOperation(sandbox, store.Create, store.OperationOptions{By: authorOf(ctx)})
+	options.By = authorOf(ctx)
+	s := newSandbox(who.project.ID, settings, options)
+	prepare := func(e *entry) { e.started, e.watch = started, timing.Of(ctx) }
+	return s.Create, c.addSandboxes(who, []store.NewSandbox{s}, redact, prepare, func() error {
+		defer timing.End(ctx, "record")
+		return c.store.AddSandbox(ctx, s.Sandbox, s.Create, claim)
+	})
+}
+
+func newSandbox(project string, settings store.Settings, options store.OperationOptions) store.NewSandbox {
+	sandbox := store.Sandbox{ID: sandboxID.new(), ProjectID: project, Settings: settings, Condition: store.Condition{State: store.Creating}}
+	op := newOperation(sandbox, store.Create, options)
 	// Nothing can be ahead of it, which saves a write.
-	op.State, op.StartedAt = store.OperationRunning, op.CreatedAt
+	op.State, op.StartedAt, op.SnapshotID = store.OperationRunning, op.CreatedAt, settings.FromSnapshot
 	sandbox.CreatedAt, sandbox.UpdatedAt = op.CreatedAt, op.CreatedAt
-	// Tracked first, so that whoever finds the record can wait on it.
-	if err := c.trackWithin(who.project.Quota, sandbox, maskOf(redact)); err != nil {
-		return op, err
+	return store.NewSandbox{Sandbox: sandbox, Create: op}
+}
+
+// addSandboxes has record store some of one size, if all of them fit in the quota, and starts their workers. prepare may be nil.
+func (c *Control) addSandboxes(who *caller, all []store.NewSandbox, redact []string, prepare func(*entry), record func() error) error {
+	// Tracked first, so that whoever finds a record can wait on it.
+	if err := c.trackWithin(who.project.Quota, all, maskOf(redact), prepare); err != nil {
+		return err
 	}
-	c.withEntry(sandbox.ID, func(e *entry) { e.started = started })
-	if err := c.store.AddSandbox(ctx, sandbox, op, claim); err != nil {
-		c.withEntry(sandbox.ID, c.forget)
-		return op, err
+	err, next := record(), c.startWorker
+	if err != nil {
+		next = c.forget
 	}
-	c.kick(sandbox.ID)
-	return op, nil
+	for _, s := range all {
+		c.withEntry(s.ID, next)
+	}
+	return err
 }
 
 func deadlineAfter(lifetime time.Duration) time.Time {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -33,6 +34,8 @@ type templateState struct {
 	// holds is read-locked by each hold. A collection only ever tries to lock it: waiting would make every create wait
 	// for the longest build.
 	holds sync.RWMutex
+	// collections tells one who had no hold whether what it resolved may be gone.
+	collections atomic.Uint64
 
 	// mu is held through a collection, and guards what the next one has been asked for.
 	mu      sync.Mutex
@@ -189,6 +192,7 @@ func (c *Control) collectTemplates(removed []string, noGrace bool) (Cleanup, err
 		// Still under the lock, or this could take the first snapshot of a template that has come since.
 		err = c.node.TrimCache(garbage.Kept)
 	}
+	state.collections.Add(1)
 	state.holds.Unlock()
 	return Cleanup{Templates: garbage.Templates, Layers: garbage.Layers, FreedBytes: garbage.Bytes}, err
 }
@@ -199,7 +203,7 @@ func (c *Control) takeGarbage() (image.Garbage, error) {
 	if err != nil {
 		return image.Garbage{}, err
 	}
-	collection := image.Collection{Removed: c.templates.removed}
+	collection := image.Collection{Removed: c.templates.removed, InUse: c.snapshotTemplates()}
 	for digest := range users {
 		collection.InUse = append(collection.InUse, digest)
 	}

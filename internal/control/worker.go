@@ -1,12 +1,14 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
 // retryPause comes between attempts at something that keeps failing, such as a write to a full disk.
@@ -111,7 +113,10 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 		}
 	}
 	c.lookBefore(ctx, op)
-	failure := c.act(ctx, sandbox, op)
+	watch := timing.Start()
+	c.withEntry(sandbox.ID, func(e *entry) { watch, e.watch = cmp.Or(e.watch, watch), nil })
+	failure := c.act(timing.With(ctx, watch), sandbox, &op)
+	op.Outcome.Stages = watch.Stages()
 	// The application was promised that a deleted sandbox goes away, and it may not ask again.
 	if failure != nil && (ctx.Err() != nil || errors.Is(failure, ErrClosing) || op.Action == store.Delete) {
 		return failure
@@ -133,6 +138,9 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	c.recordOperation(sandbox, op, failure)
 	if err := c.store.Advance(ctx, op, condition); err != nil {
 		return err
+	}
+	if op.SnapshotID != "" || condition.State == store.Deleted {
+		c.collectSnapshotsSoon()
 	}
 	c.withEntry(sandbox.ID, func(e *entry) {
 		// A failed idle action counts as use too, so that it is not repeated at once.

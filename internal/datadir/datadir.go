@@ -77,7 +77,13 @@ func (d Dir) BootSnapshots() string { return d.join("boot") }
 // Sandboxes holds one folder for each sandbox.
 func (d Dir) Sandboxes() string { return d.join("sandboxes") }
 
-// Unclaimed holds the folders of sandboxes that the database does not know.
+// Snapshots holds one folder for each of users' snapshots.
+func (d Dir) Snapshots() string { return d.join("snapshots") }
+
+// Spares holds the machines that wait in warm pools.
+func (d Dir) Spares() string { return d.join("spares") }
+
+// Unclaimed holds the folders of sandboxes and snapshots that the database does not know.
 func (d Dir) Unclaimed() string { return d.join("unclaimed") }
 
 func (d Dir) join(name string) string { return filepath.Join(string(d), name) }

@@ -6,13 +6,23 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync"
 )
 
+// TempPrefix starts the name of what is not whole yet.
+const TempPrefix = ".tmp-"
+
 // WriteAtomic replaces path, durably, with what fill writes. A reader sees the old file or the whole new one.
-func WriteAtomic(path string, mode os.FileMode, fill func(io.Writer) error) (err error) {
-	file, err := os.CreateTemp(filepath.Dir(path), ".tmp-*")
+func WriteAtomic(path string, mode os.FileMode, fill func(io.Writer) error) error {
+	return replace(path, mode, func(file *os.File) error { return fill(file) })
+}
+
+func replace(path string, mode os.FileMode, fill func(*os.File) error) (err error) {
+	file, err := os.CreateTemp(filepath.Dir(path), TempPrefix+"*")
 	if err != nil {
 		return err
 	}
@@ -81,6 +91,23 @@ func Sync(paths ...string) error {
 	}
 	return nil
 }
+
+// SyncTree flushes a folder, all that is in it, and its own name.
+func SyncTree(dir string) error {
+	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() && !entry.Type().IsRegular() {
+			return err
+		}
+		return Sync(path)
+	})
+	return errors.Join(err, Sync(filepath.Dir(dir)))
+}
+
+// BootID changes whenever what was not synced may have been lost. It is empty if the host does not say.
+var BootID = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+})
 
 // Exists reports whether anything has that name.
 func Exists(path string) bool {

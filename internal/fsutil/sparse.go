@@ -52,10 +52,13 @@ func CloneInto(target, source *os.File) error {
 	if err := target.Truncate(info.Size()); err != nil {
 		return err
 	}
-	return copyExtents(target, source)
+	return EachExtent(source, func(offset int64, data []byte) error {
+		return writeRuns(target, data, offset, func(int64, int) error { return nil })
+	})
 }
 
-func copyExtents(target, source *os.File) error {
+// EachExtent gives all of a file but its holes.
+func EachExtent(source *os.File, sink PageSink) error {
 	buf := make([]byte, copyBufferBytes)
 	for end := int64(0); ; {
 		start, err := source.Seek(end, unix.SEEK_DATA)
@@ -72,7 +75,7 @@ func copyExtents(target, source *os.File) error {
 			if _, err := source.ReadAt(data, offset); err != nil {
 				return err
 			}
-			if err := writeRuns(target, data, offset, func(int64, int) error { return nil }); err != nil {
+			if err := sink(offset, data); err != nil {
 				return err
 			}
 		}
@@ -81,13 +84,19 @@ func copyExtents(target, source *os.File) error {
 
 // WriteSparse is WriteAt within the file's size, except that pages of zeros become holes.
 func WriteSparse(file *os.File, data []byte, offset int64) error {
-	return writeRuns(file, data, offset, func(at int64, length int) error {
-		err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, at, int64(length))
-		if errors.Is(err, unix.EOPNOTSUPP) {
-			_, err = file.WriteAt(make([]byte, length), at)
-		}
-		return err
-	})
+	return writeRuns(file, data, offset, func(at int64, length int) error { return punch(file, at, length) })
+}
+
+func punch(file *os.File, offset int64, length int) error {
+	// Most runs of zeros fall on a hole, which takes a file system far less to find than to make.
+	if next, err := file.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) || err == nil && next >= offset+int64(length) {
+		return nil
+	}
+	err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, int64(length))
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		_, err = file.WriteAt(make([]byte, length), offset)
+	}
+	return err
 }
 
 // writeRuns writes each run of pages that hold data, and passes each run of zero pages to zeros.

@@ -60,9 +60,9 @@ type Stats struct {
 func (h *Host) New(sandbox, dir string, policy egress.Policy) *Gateway {
 	g := &Gateway{
 		host: h, sandbox: sandbox, openPath: filepath.Join(dir, OpenFile),
-		names:      &recent[binding, resolved]{ledger: ledger[resolved]{filepath.Join(dir, "network-names"), 384}, capacity: maxBindings},
+		names:      &recent[binding, resolved]{ledger: ledger[resolved]{filepath.Join(dir, namesFile), 384}, capacity: maxBindings},
 		events:     newJournal(dir),
-		remembered: ledger[route]{filepath.Join(dir, "network-connections"), 160},
+		remembered: ledger[route]{filepath.Join(dir, connectionsFile), 160},
 		lookups:    rate.NewLimiter(rate.Inf, 0), upward: rate.NewLimiter(rate.Inf, 0), downward: rate.NewLimiter(rate.Inf, 0),
 	}
 	g.SetPolicy(policy)

@@ -40,7 +40,7 @@ func newJournal(dir string) *journal {
 	table := func(name string) *recent[egress.Decision, Event] {
 		return &recent[egress.Decision, Event]{ledger: ledger[Event]{filepath.Join(dir, name), 1024}, capacity: maxEvents}
 	}
-	return &journal{allowed: table("network-allowed"), others: table("network-denied")}
+	return &journal{allowed: table(allowedFile), others: table(deniedFile)}
 }
 
 func (j *journal) add(d egress.Decision) {

@@ -9,8 +9,13 @@ import (
 )
 
 // MarkRoot has the agent note the state of its root, for Changes.
-func (c *Client) MarkRoot(ctx context.Context) error {
-	return c.awaitWalk(ctx, wire.OpMarkRoot, func([]byte) error { return violation("data in answer to a mark") })
+func (c *Client) MarkRoot(ctx context.Context) error { return c.mark(ctx, wire.OpMarkRoot) }
+
+// MarkImage is MarkRoot, as if that had been called before the guest changed anything.
+func (c *Client) MarkImage(ctx context.Context) error { return c.mark(ctx, wire.OpMarkImage) }
+
+func (c *Client) mark(ctx context.Context, op wire.Op) error {
+	return c.awaitWalk(ctx, op, func([]byte) error { return violation("data in answer to a mark") })
 }
 
 // Changes copies to w what the agent says has changed in its root since the last mark or call of Changes, as a layer.

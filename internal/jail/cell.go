@@ -132,6 +132,9 @@ func Clear(folder string) error {
 	return os.RemoveAll(folder)
 }
 
+// Moved tells the cell where its folder now is.
+func (c *Cell) Moved(folder string) { c.folder = folder }
+
 // Remains names what the host still has of the cell, which after Clear is nothing.
 func (c *Cell) Remains() (left []string) {
 	if c.holdsClaim() {

@@ -19,11 +19,10 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
-	"github.com/hutch-sandbox/hutch/internal/wire"
+	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
 const (
-	stagingPrefix = ".tmp-"
 	warmUpTimeout = 30 * time.Second
 	// settleTime lets the guest's kernel finish the work that it puts off, which every sandbox would otherwise begin with.
 	settleTime = 500 * time.Millisecond
@@ -84,6 +83,7 @@ func (c *bootCache) clone(ctx context.Context, rt runtime.Runtime, spec Spec, di
 			return machine, fresh, err
 		}
 		err = c.await(ctx, rt, spec, source)
+		timing.End(ctx, "boot")
 	}
 	return nil, true, err
 }
@@ -131,7 +131,7 @@ func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 	if err != nil {
 		return err
 	}
-	staging, err := os.MkdirTemp(c.dir, stagingPrefix)
+	staging, err := os.MkdirTemp(c.dir, fsutil.TempPrefix)
 	if err != nil {
 		return err
 	}
@@ -170,23 +170,21 @@ func (c *bootCache) bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir 
 	if err := startTemplate(ctx, r.agent.Load(), config); err != nil {
 		return err
 	}
-	warm(ctx, r.agent.Load(), config)
+	runQuietly(ctx, r.agent.Load(), config, "warm-up", warmUp)
+	_ = sleep(ctx, settleTime) // the pause then fails too
 	if err := r.pause(ctx, true); err != nil {
 		return err
 	}
 	return machine.Suspend(ctx)
 }
 
-func warm(ctx context.Context, agent *guest.Client, config image.Config) {
+// runQuietly is for a command that only warms a guest up.
+func runQuietly(ctx context.Context, agent *guest.Client, config image.Config, id string, argv []string) {
 	ctx, cancel := context.WithTimeout(ctx, 2*warmUpTimeout)
 	defer cancel()
-	command := wire.Command{ID: "warm-up", Argv: warmUp, User: config.User, Dir: config.WorkDir, Env: config.Env, Timeout: warmUpTimeout}
+	command := starter{agent, config}.command(id, argv, warmUpTimeout)
 	if agent.Start(ctx, command) == nil {
 		_, _ = agent.Drain(ctx, command.ID, func(guest.Event) {}) // a cold template works too
-	}
-	select {
-	case <-time.After(settleTime):
-	case <-ctx.Done():
 	}
 }
 
@@ -200,7 +198,7 @@ func (c *bootCache) discard(rt runtime.Runtime, spec Spec) error {
 
 // remove renames first, so that a crash leaves no part of a snapshot under its name.
 func (c *bootCache) remove(path string) error {
-	bin, err := os.MkdirTemp(c.dir, stagingPrefix)
+	bin, err := os.MkdirTemp(c.dir, fsutil.TempPrefix)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/image"
 )
 
@@ -44,7 +45,7 @@ func filledCache(t *testing.T) (c *bootCache, left func() string) {
 		check(os.Link(imagePath(name[:1]), filepath.Join(c.dir, name, "root.img")))
 		age(filepath.Join(c.dir, name))
 	}
-	write(filepath.Join(c.dir, stagingPrefix+"building", "memory"))
+	write(filepath.Join(c.dir, fsutil.TempPrefix+"building", "memory"))
 	return c, func() string {
 		names := c.names()
 		images, err := c.templates.RootImages()

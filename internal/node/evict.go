@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 )
 
 // DefaultCacheMiB is the usual budget of root images and boot snapshots together.
@@ -34,6 +36,7 @@ func (n *Node) TrimCache(templateDigests map[string]bool) (err error) {
 	for digest := range templateDigests {
 		kept[shortDigest(digest)] = true
 	}
+	n.pools.drain(func(spec Spec) bool { return !templateDigests[spec.TemplateDigest] })
 	for _, name := range n.boots.names() {
 		if !kept[parseSnapshotName(name).template] {
 			err = errors.Join(err, n.boots.remove(filepath.Join(n.boots.dir, name)))
@@ -66,7 +69,7 @@ func parseSnapshotName(name string) BootSnapshot {
 func (c *bootCache) names() (names []string) {
 	entries, _ := os.ReadDir(c.dir) // a cache that cannot be read is empty
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), stagingPrefix) {
+		if !strings.HasPrefix(entry.Name(), fsutil.TempPrefix) {
 			names = append(names, entry.Name())
 		}
 	}

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -10,29 +9,47 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
 // ErrNotResident refuses a call that needs the sandbox to be in memory.
 var ErrNotResident = errors.New("the sandbox is not in memory")
 
-// Create starts a new sandbox from its template's boot snapshot. If it fails, nothing is left.
-func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy) error {
+// Create starts a new sandbox: from a warm pool if it may and that has a spare, or else from its template's boot snapshot. If it
+// fails, nothing is left.
+func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy, pooled bool) (fromPool bool, err error) {
+	defer n.pools.reviewSoon()
+	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
+		return false, err
+	}
+	if pooled {
+		if s := n.pools.take(spec); s != nil {
+			if err = n.claim(ctx, id, s, spec, policy); err == nil {
+				return true, nil
+			}
+			n.log.Warn("a spare did not start as a sandbox", "error", err)
+		}
+	}
+	if err := n.beforeSpares(func() error { return n.createAnew(ctx, id, spec, policy) }); err != nil {
+		return false, errors.Join(classify(err), n.Remove(context.WithoutCancel(ctx), id, spec.Runtime))
+	}
+	return false, nil
+}
+
+func (n *Node) createAnew(ctx context.Context, id string, spec Spec, policy egress.Policy) error {
 	rt, err := n.runtimes.Of(spec.Runtime)
-	if err = cmp.Or(err, spec.Limits.Check(spec.Runtime)); err != nil {
+	if err != nil {
 		return err
 	}
 	fresh, err := n.restore(ctx, id, rt, spec, policy)
-	if err != nil && !fresh && ctx.Err() == nil && !errors.Is(err, syscall.ENOSPC) {
+	if err != nil && !fresh && ctx.Err() == nil && !lacksRoom(err) {
 		// An upgrade of the host's kernel, say, is in no fingerprint.
 		n.log.Warn("a boot snapshot did not restore, and is made again", "error", err)
 		if err = n.boots.discard(rt, spec); err == nil {
 			_, err = n.restore(ctx, id, rt, spec, policy)
 		}
 	}
-	if err != nil {
-		return errors.Join(classify(err), n.Remove(context.WithoutCancel(ctx), id, spec.Runtime))
-	}
-	return nil
+	return err
 }
 
 // restore says whether the snapshot is beyond suspicion: made just now, or not at all.
@@ -44,8 +61,9 @@ func (n *Node) restore(ctx context.Context, id string, rt runtime.Runtime, spec 
 	if err != nil {
 		return fresh, err
 	}
+	timing.End(ctx, "restore")
 	n.network(id).SetPolicy(policy)
-	return fresh, n.run(ctx, id, machine, connectTimeout)
+	return fresh, n.run(ctx, id, machine, spec.Size, connectTimeout)
 }
 
 // Pause stops a sandbox's processors. Its memory stays in use.
@@ -70,7 +88,7 @@ func (n *Node) Suspend(ctx context.Context, id string) error {
 	if err := r.pause(ctx, true); err != nil {
 		return classify(err)
 	}
-	// gVisor would end them itself at the wake, but as if the other side had finished: a cut download would look whole.
+	// The other sides learn of it now, and so does a guest that an earlier hutch-runsc runs, which would take the cut for an end.
 	r.network.Reset()
 	err := r.machine.Suspend(ctx)
 	if err != nil && !wasPaused {
@@ -98,33 +116,45 @@ func (n *Node) Stop(ctx context.Context, id string, kind runtime.Kind, graceful 
 	return classify(r.machine.Stop(ctx))
 }
 
+// WakeOptions qualify Wake.
+type WakeOptions struct {
+	DiscardMemory bool
+	// Booting says that a machine which lives may be one whose boot an earlier server began.
+	Booting bool
+}
+
 // Wake makes a sandbox run: from where it was, or from its disk alone if it has no memory or that is to be discarded.
-func (n *Node) Wake(ctx context.Context, id string, kind runtime.Kind, discardMemory bool) error {
-	rt, err := n.runtimes.Of(kind)
+func (n *Node) Wake(ctx context.Context, id string, spec Spec, o WakeOptions) error {
+	rt, err := n.runtimes.Of(spec.Runtime)
 	if err != nil {
 		return err
 	}
-	if r := n.resident(id); r != nil {
+	if r := n.resident(id); r != nil && o.Booting {
+		return classify(r.resume(ctx, bootTimeout))
+	} else if r != nil {
 		return classify(r.resume(ctx, connectTimeout))
 	}
-	if discardMemory || !runtime.Suspended(n.dir(id)) {
-		return classify(n.boot(ctx, id, rt))
+	if o.DiscardMemory || !runtime.Suspended(n.dir(id)) {
+		return classify(n.beforeSpares(func() error { return n.boot(ctx, id, rt, spec.Size) }))
 	}
-	machine, err := rt.Wake(ctx, n.dir(id))
-	if err != nil {
-		return errs.New(errs.Precondition, "cannot restore the sandbox's memory (%w). Its files are kept: "+
-			"to start it from those alone, wake it with discard_memory (`hutch wake --discard-memory`)", err).
-			With("reason", "memory_not_restorable")
+	var machine runtime.Machine
+	if err := n.beforeSpares(func() (err error) {
+		machine, err = rt.Wake(ctx, n.dir(id))
+		return err
+	}); err != nil {
+		return classify(notRestorable(err, "the sandbox's", "wake it with discard_memory (`hutch wake --discard-memory`)"))
 	}
-	return classify(n.run(ctx, id, machine, connectTimeout))
+	timing.End(ctx, "restore")
+	return classify(n.run(ctx, id, machine, spec.Size, connectTimeout))
 }
 
-func (n *Node) boot(ctx context.Context, id string, rt runtime.Runtime) error {
+func (n *Node) boot(ctx context.Context, id string, rt runtime.Runtime, size runtime.Size) error {
 	machine, err := rt.Boot(ctx, n.dir(id))
 	if err != nil {
 		return err
 	}
-	if err := n.run(ctx, id, machine, bootTimeout); err != nil {
+	timing.End(ctx, "boot")
+	if err := n.run(ctx, id, machine, size, bootTimeout); err != nil {
 		machine.Kill()
 		return err
 	}
@@ -133,6 +163,19 @@ func (n *Node) boot(ctx context.Context, id string, rt runtime.Runtime) error {
 
 // Remove ends a sandbox and deletes its files.
 func (n *Node) Remove(ctx context.Context, id string, kind runtime.Kind) error {
+	n.evict(id)
+	if _, err := os.Lstat(n.dir(id)); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	rt, err := n.runtimes.Of(kind)
+	if err != nil {
+		return err
+	}
+	return runtime.Destroy(ctx, rt, n.dir(id))
+}
+
+// evict ends a sandbox's machine, and forgets all but its folder.
+func (n *Node) evict(id string) {
 	if r := n.resident(id); r != nil {
 		r.machine.Kill()
 	}
@@ -145,14 +188,10 @@ func (n *Node) Remove(ctx context.Context, id string, kind runtime.Kind) error {
 	if network != nil {
 		network.unplug()
 	}
-	if _, err := os.Lstat(n.dir(id)); errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	rt, err := n.runtimes.Of(kind)
-	if err != nil {
-		return err
-	}
-	return runtime.Destroy(ctx, rt, n.dir(id))
+}
+
+func lacksRoom(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, errs.Exhausted)
 }
 
 // classify gives users' words to the faults that are neither hutch's own nor classified yet.

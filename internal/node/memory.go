@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"maps"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -19,14 +20,43 @@ type footprint struct {
 	measuredAt           time.Time
 }
 
+// Origin is a snapshot that a machine is to start from, or else a sandbox that is not in memory, or else a template.
+type Origin struct{ SandboxID, SnapshotID string }
+
 // AwaitRoom returns once the host has memory for one more sandbox. Parties take turns. Call started once the sandbox runs, or
 // never will.
-func (n *Node) AwaitRoom(ctx context.Context, party string, size runtime.Size) (started func(), err error) {
-	return n.queue.Enter(ctx, party, int64(size.MemoryMiB)<<20)
+func (n *Node) AwaitRoom(ctx context.Context, party string, size runtime.Size, from Origin) (started func(), err error) {
+	defer n.pools.reviewIfShort()
+	return n.queue.Enter(ctx, party, int64(size.MemoryMiB)<<20, n.restoredBytes(from))
+}
+
+// restoredBytes is what a runtime reads in at once. One that maps saved memory, as a VMM does, lists no files.
+func (n *Node) restoredBytes(from Origin) (bytes int64) {
+	if from == (Origin{}) {
+		return 0
+	}
+	dir := n.dir(from.SandboxID)
+	if from.SnapshotID != "" {
+		dir = n.snapshots.path(from.SnapshotID)
+	}
+	manifest, _ := runtime.ReadManifest(filepath.Join(dir, runtime.SnapshotFolder)) // without one it will boot, or fail
+	for _, fileBytes := range manifest.FileBytes {
+		bytes += fileBytes
+	}
+	return bytes
+}
+
+// MemoryBytes is what a sandbox takes of the host's for itself alone.
+func (n *Node) MemoryBytes(id string) int64 {
+	if r := n.resident(id); r != nil {
+		return r.machine.MemoryBytes()
+	}
+	return 0
 }
 
 func (n *Node) usage() (usage admission.Usage) {
 	_, usage.SpareBytes, _ = admission.HostMemory() // Open has read it, and in doubt there is none
+	usage.SpareBytes += n.pools.heldBytes.Load()    // which gives way
 	n.mu.Lock()
 	residents := slices.Collect(maps.Values(n.residents))
 	n.mu.Unlock()

@@ -2,7 +2,9 @@
 //
 // The caller serializes the calls that change one sandbox. Each of them may be repeated, also after a crash in its midst.
 //
-// Lock order: resident.gate, or the queue's lock, then Node.mu. Only the gate is held across a call to a guest.
+// Lock order: a snapshot's, then resident.gate or the queue's lock, then Node.mu. pools.mu is held with no other.
+//
+//	Only the gate is held across a call to a guest.
 package node
 
 import (
@@ -22,6 +24,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
+	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
 // State is what a sandbox's machine is doing.
@@ -50,12 +53,21 @@ type Spec struct {
 	Limits         runtime.Limits
 }
 
+// Memory is the operator's settings for it.
+type Memory struct {
+	admission.Options
+	// PoolBytes is what warm pools may hold. Without it they have DefaultPoolShare.
+	PoolBytes *int64
+}
+
 // Node is safe for concurrent use.
 type Node struct {
 	data      datadir.Dir
 	runtimes  *catalog.Catalog
 	templates *image.Store
 	boots     *bootCache
+	snapshots *shelf
+	pools     *pools
 	gateways  *gateway.Host
 	queue     *admission.Queue
 	log       *slog.Logger
@@ -72,16 +84,20 @@ type Node struct {
 
 // Open clears away what an interrupted node left half made. Recover then takes over the sandboxes.
 func Open(
-	ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, gateways *gateway.Host, memory admission.Options, log *slog.Logger,
+	ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, gateways *gateway.Host, memory Memory, log *slog.Logger,
 ) (*Node, error) {
 	hostBytes, _, err := admission.HostMemory()
-	if err := errors.Join(err, os.MkdirAll(data.Sandboxes(), 0o700), os.MkdirAll(data.BootSnapshots(), 0o700)); err != nil {
+	for _, folder := range []string{data.Sandboxes(), data.BootSnapshots(), data.Snapshots(), data.Spares()} {
+		err = errors.Join(err, os.MkdirAll(folder, 0o700))
+	}
+	if err != nil {
 		return nil, err
 	}
 	templates := image.NewStore(data.Templates())
 	n := &Node{
 		data: data, runtimes: runtimes, templates: templates, gateways: gateways, log: log,
 		boots:     newBootCache(data.BootSnapshots(), templates, gateways, log),
+		snapshots: &shelf{dir: data.Snapshots(), locks: map[string]*shelfLock{}},
 		networks:  map[string]*network{},
 		endings:   make(chan string),
 		closing:   make(chan struct{}),
@@ -89,13 +105,15 @@ func Open(
 		ended:     map[string]runtime.Ending{},
 	}
 	memory.BudgetBytes = cmp.Or(memory.BudgetBytes, hostBytes)
-	n.queue = admission.New(memory, n.usage)
+	n.pools = newPools(n, *cmp.Or(memory.PoolBytes, new(int64(DefaultPoolShare*float64(memory.BudgetBytes)))))
+	n.queue = admission.New(memory.Options, n.usage)
 	return n, n.sweepCaches(ctx)
 }
 
 // Close lets go of the sandboxes, which run on. No call that changes one may be under way.
 func (n *Node) Close() {
 	close(n.closing)
+	n.pools.close()
 	n.boots.close()
 	n.watchers.Wait()
 	n.mu.Lock()
@@ -185,10 +203,9 @@ func (n *Node) resident(id string) *resident {
 }
 
 // admit watches a machine until it ends, even if that cannot be given its network.
-func (n *Node) admit(id string, machine runtime.Machine, paused bool) (*resident, error) {
+func (n *Node) admit(id string, machine runtime.Machine, size runtime.Size, paused bool) (*resident, error) {
 	r, err := newResident(machine, n.network(id), hostname(id), paused)
-	description, describeErr := runtime.Describe(n.dir(id))
-	r.footprint.sizeBytes = int64(description.Size.MemoryMiB) << 20
+	r.footprint.sizeBytes = int64(size.MemoryMiB) << 20
 	n.mu.Lock()
 	n.residents[id] = r
 	delete(n.ended, id)
@@ -210,15 +227,17 @@ func (n *Node) admit(id string, machine runtime.Machine, paused bool) (*resident
 			}
 		}
 	})
-	return r, errors.Join(err, describeErr)
+	return r, err
 }
 
 // run returns once a machine that has just been started is ready for commands.
-func (n *Node) run(ctx context.Context, id string, machine runtime.Machine, timeout time.Duration) error {
-	r, err := n.admit(id, machine, false)
+func (n *Node) run(ctx context.Context, id string, machine runtime.Machine, size runtime.Size, timeout time.Duration) error {
+	r, err := n.admit(id, machine, size, false)
 	if err != nil {
 		return err
 	}
+	timing.End(ctx, "network")
+	defer timing.End(ctx, "agent")
 	return r.resume(ctx, timeout)
 }
 

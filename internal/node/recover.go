@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
@@ -21,6 +22,7 @@ const (
 // Record is what the node has to be told again of a sandbox.
 type Record struct {
 	Runtime runtime.Kind
+	Size    runtime.Size
 	Policy  egress.Policy
 }
 
@@ -35,7 +37,7 @@ func (n *Node) Recover(ctx context.Context, recorded map[string]Record) error {
 		id := entry.Name()
 		if record, known := recorded[id]; known {
 			n.network(id).SetPolicy(record.Policy)
-			err = n.adopt(ctx, id, record.Runtime)
+			err = n.adopt(ctx, id, record)
 		} else {
 			err = n.setAside(ctx, id)
 		}
@@ -46,8 +48,8 @@ func (n *Node) Recover(ctx context.Context, recorded map[string]Record) error {
 	return ctx.Err()
 }
 
-func (n *Node) adopt(ctx context.Context, id string, kind runtime.Kind) error {
-	rt, err := n.runtimes.Of(kind)
+func (n *Node) adopt(ctx context.Context, id string, record Record) error {
+	rt, err := n.runtimes.Of(record.Runtime)
 	if err != nil {
 		return err
 	}
@@ -59,7 +61,7 @@ func (n *Node) adopt(ctx context.Context, id string, kind runtime.Kind) error {
 	}
 	// A machine that does not say counts as paused, which a wake puts right either way.
 	paused, err := machine.Paused(ctx)
-	_, networkErr := n.admit(id, machine, paused || err != nil)
+	_, networkErr := n.admit(id, machine, record.Size, paused || err != nil)
 	return errors.Join(err, networkErr)
 }
 
@@ -67,22 +69,42 @@ func (n *Node) setAside(ctx context.Context, id string) error {
 	if err := runtime.Stop(ctx, n.runtimes.Sweeper(n.dir(id)), n.dir(id)); err != nil {
 		return err
 	}
-	aside := filepath.Join(n.data.Unclaimed(), id)
-	if err := errors.Join(os.MkdirAll(n.data.Unclaimed(), 0o700), os.Rename(n.dir(id), aside)); err != nil {
+	return n.moveAside(n.dir(id), "a sandbox is not in the database: it was stopped and its files were moved")
+}
+
+// RecoverSnapshots sets aside those that are not recorded.
+func (n *Node) RecoverSnapshots(recorded func(id string) bool) error {
+	ids, err := n.snapshots.sweep()
+	for _, id := range ids {
+		if !recorded(id) {
+			err = errors.Join(err, n.moveAside(n.snapshots.path(id), "a snapshot is not in the database: its files were moved"))
+		}
+	}
+	return err
+}
+
+func (n *Node) moveAside(dir, warning string) error {
+	aside := filepath.Join(n.data.Unclaimed(), filepath.Base(dir))
+	if err := errors.Join(os.MkdirAll(n.data.Unclaimed(), 0o700), os.Rename(dir, aside)); err != nil {
 		return err
 	}
-	n.log.Warn("a sandbox is not in the database: it was stopped and its files were moved", "to", aside)
+	n.log.Warn(warning, "to", aside)
 	return nil
 }
 
-// sweepCaches removes abandoned probes, half-made boot snapshots, and old copies of runtimes. Machines keep their own links to those.
+// sweepCaches removes abandoned probes and spares, half-made boot snapshots, and old copies of runtimes. Machines keep their own links to those.
 func (n *Node) sweepCaches(ctx context.Context) error {
 	n.runtimes.SweepProbes(ctx)
 	boots, err := os.ReadDir(n.data.BootSnapshots())
 	for _, entry := range boots {
-		if dir := filepath.Join(n.data.BootSnapshots(), entry.Name()); strings.HasPrefix(entry.Name(), stagingPrefix) {
+		if dir := filepath.Join(n.data.BootSnapshots(), entry.Name()); strings.HasPrefix(entry.Name(), fsutil.TempPrefix) {
 			err = errors.Join(err, runtime.Destroy(ctx, n.runtimes.Sweeper(dir), dir))
 		}
+	}
+	spares, _ := os.ReadDir(n.data.Spares()) // Open has made it
+	for _, entry := range spares {
+		dir := filepath.Join(n.data.Spares(), entry.Name())
+		err = errors.Join(err, runtime.Destroy(ctx, n.runtimes.Sweeper(dir), dir))
 	}
 	copies, _ := os.ReadDir(n.data.Runtimes()) // missing until a runtime is used
 	for _, entry := range copies {

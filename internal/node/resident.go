@@ -82,15 +82,33 @@ func (r *resident) connect(ctx context.Context, timeout time.Duration) (*guest.C
 	if err != nil {
 		return nil, err
 	}
+	return agent, r.configure(ctx, agent)
+}
+
+// configure closes the session if it fails. The caller holds the gate.
+func (r *resident) configure(ctx context.Context, agent *guest.Client) (err error) {
 	if err = agent.Configure(ctx, r.hostname); err == nil {
 		err = r.network.earnTrust(ctx, agent)
 	}
 	if err != nil {
 		agent.Close()
-		return nil, err
+		return err
 	}
 	r.agent.Store(agent)
-	return agent, nil
+	return nil
+}
+
+// takeOver is resume, for a guest that runs and has a session already.
+func (r *resident) takeOver(ctx context.Context, agent *guest.Client) error {
+	leave, err := r.enter(ctx)
+	if err != nil {
+		agent.Close()
+		return err
+	}
+	defer leave()
+	ctx, cancel := context.WithTimeoutCause(ctx, connectTimeout, errSilent)
+	defer cancel()
+	return r.configure(ctx, agent)
 }
 
 func (r *resident) disconnect() {

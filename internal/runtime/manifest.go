@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/google/uuid"
+
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 )
@@ -55,8 +57,20 @@ type Manifest struct {
 	ID string `json:"id"`
 	// Parent is the snapshot that the machine last started from, if any.
 	Parent string `json:"parent,omitempty"`
-	// Diff says that the memory holds only what changed since Parent. This release writes and reads only whole memory.
+	// Diff says that the memory is kept as what changed since Parent.
 	Diff bool `json:"diff"`
+	// OnlyInBoot is the host's fsutil.BootID, if the snapshot was not synced.
+	OnlyInBoot string `json:"only_in_boot,omitempty"`
+	// FileBytes has the sizes of the files beside it, for a runtime that would not notice in time that one was cut short.
+	FileBytes map[string]int64 `json:"file_bytes,omitempty"`
+}
+
+// NewManifest is for a snapshot of the machine in dir, whose origin's manifest is in a folder if it has one.
+func NewManifest(dir, originFolder string) (Manifest, error) {
+	description, err := Describe(dir)
+	var origin Manifest
+	_ = fsutil.ReadJSON(filepath.Join(originFolder, ManifestFile), &origin) // a machine that was booted has none
+	return Manifest{Description: description, ID: uuid.NewString(), Parent: origin.ID}, err
 }
 
 // Describe reads the description of the machine in dir.
@@ -74,8 +88,8 @@ func ReadManifest(folder string) (Manifest, error) {
 	if err := fsutil.ReadJSON(filepath.Join(folder, ManifestFile), &m); err != nil {
 		return m, err
 	}
-	if m.Diff {
-		return m, errs.New(errs.Precondition, "the snapshot is a diff, which a newer hutch made: upgrade hutch")
+	if m.OnlyInBoot != "" && m.OnlyInBoot != fsutil.BootID() {
+		return m, errs.New(errs.Precondition, "the host restarted before the copy was made: fork again")
 	}
 	return m, checkFormat(m.Format)
 }

@@ -8,6 +8,8 @@
 //	         <----------  (a process)  <---------------
 //	         Kill, death                  Wake
 //
+// Snapshot makes a suspended copy of a live machine, and Copy a like one of any other.
+//
 // A live machine outlives the program that started it. The next one calls Adopt.
 package runtime
 
@@ -77,6 +79,9 @@ type Runtime interface {
 	// has those limits for life, whatever its source had.
 	Clone(ctx context.Context, dir, source string, limits Limits) (Machine, error)
 
+	// Copy makes an empty folder a copy of a machine that is not live, durably. The copy has no limits.
+	Copy(ctx context.Context, dir, source string) error
+
 	// HasFiles reports whether a machine that is not live still has them, for a Boot or a Wake.
 	HasFiles(dir string) bool
 
@@ -91,7 +96,7 @@ type Runtime interface {
 	Adopt(ctx context.Context, dir string) (Machine, error)
 }
 
-// Machine is a live machine. Its owner serializes Pause, Resume and Suspend; the rest may be called at any time.
+// Machine is a live machine. Its owner serializes Pause, Resume, Snapshot and Suspend; the rest may be called at any time.
 type Machine interface {
 	// Dial opens the channel to the agent, once any earlier connection is closed. It may fail while the guest boots.
 	Dial(ctx context.Context) (net.Conn, error)
@@ -113,6 +118,13 @@ type Machine interface {
 
 	// Suspend saves a paused machine to disk, durably, and ends its process. If it fails, the machine is still paused.
 	Suspend(ctx context.Context) error
+
+	// Snapshot makes an empty folder a suspended copy of a paused machine, which stays paused. The copy is whole once finish has
+	// returned, before which the machine may run on. A brief one is only to be cloned, and need not outlast the host's kernel.
+	Snapshot(ctx context.Context, dir string, brief bool) (finish func() error, err error)
+
+	// Claim moves the folder of a machine that was started as a spare, and ends its low priority. No other call may be under way.
+	Claim(dir string) error
 
 	// Stop ends a paused machine's process, and keeps its files, durably, for a later Boot. If it fails, the machine is still
 	// paused.
@@ -188,13 +200,18 @@ func Stop(ctx context.Context, r Runtime, dir string) error {
 	return err
 }
 
-// Destroy ends the machine in dir, if it is live and nobody watches it, and removes the folder.
-func Destroy(ctx context.Context, r Runtime, dir string) error {
+// End is Stop, at once and with no regard for the files.
+func End(ctx context.Context, r Runtime, dir string) error {
 	machine, err := r.Adopt(ctx, dir)
 	if machine != nil {
 		machine.Kill()
 	}
-	if err != nil {
+	return err
+}
+
+// Destroy is End, and removes the folder.
+func Destroy(ctx context.Context, r Runtime, dir string) error {
+	if err := End(ctx, r, dir); err != nil {
 		return err
 	}
 	return os.RemoveAll(dir)

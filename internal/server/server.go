@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hutch-sandbox/hutch/internal/admission"
 	"github.com/hutch-sandbox/hutch/internal/api"
 	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/control"
@@ -43,7 +42,7 @@ type Options struct {
 	Runtimes catalog.Options
 	Control  control.Options
 	Network  Network
-	Memory   admission.Options
+	Memory   node.Memory
 
 	// NetworkConfig and SecretsKey are files, in place of the data folder's.
 	NetworkConfig, SecretsKey string

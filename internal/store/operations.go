@@ -8,6 +8,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
 // Action is what an operation does to a sandbox.
@@ -26,6 +27,10 @@ const (
 	Kill    Action = "kill"
 	Update  Action = "update"
 	Delete  Action = "delete"
+
+	Checkpoint Action = "checkpoint" // takes a snapshot that is kept
+	Fork       Action = "fork"       // takes one for the creates in its Copies
+	Rollback   Action = "rollback"
 )
 
 // OperationState is how far an operation has come.
@@ -48,6 +53,10 @@ type Operation struct {
 	Options   OperationOptions
 	State     OperationState
 	Outcome   Outcome
+	// SnapshotID is the one that it takes or uses, if any.
+	SnapshotID string
+	// Parts are not stored. They are a fork's Copies.
+	Parts []Operation
 
 	CreatedAt, StartedAt, CompletedAt time.Time
 }
@@ -60,6 +69,15 @@ type OperationOptions struct {
 	By    Author `json:"by,omitzero"`
 	// Changes are an Update's.
 	Changes *Changes `json:"changes,omitempty"`
+
+	// NoPool, After and Idle are a Create's. After is the Fork that it waits for. An Idle one runs no start command.
+	NoPool bool   `json:"no_pool,omitempty"`
+	After  string `json:"after,omitempty"`
+	Idle   bool   `json:"idle,omitempty"`
+	// Copies are the IDs of a Fork's creates.
+	Copies []string `json:"copies,omitempty"`
+	// Restart has a Rollback end with a wake.
+	Restart bool `json:"restart,omitempty"`
 }
 
 // Author is who asked for something. The zero value is hutch itself. The JSON is a stored format.
@@ -85,26 +103,28 @@ type NetworkChange struct {
 
 // Outcome is how an operation ended. The JSON is a stored format.
 type Outcome struct {
-	SandboxState State       `json:"sandbox_state,omitempty"`
-	Failure      *errs.Error `json:"failure,omitempty"`
+	SandboxState State          `json:"sandbox_state,omitempty"`
+	Failure      *errs.Error    `json:"failure,omitempty"`
+	FromPool     bool           `json:"from_pool,omitempty"`
+	Stages       []timing.Stage `json:"stages,omitempty"`
 }
 
 // Done reports whether the operation has ended.
 func (o Operation) Done() bool { return !o.CompletedAt.IsZero() }
 
-const operationColumns = `id, sandbox_id, action, options, state, outcome, created_at, started_at, completed_at, project_id`
+const operationColumns = `id, sandbox_id, action, options, state, outcome, created_at, started_at, completed_at, project_id, snapshot_id`
 
 func (o *Operation) columns() []any {
 	return []any{
 		&o.ID, &o.SandboxID, &o.Action, document{&o.Options}, &o.State, document{&o.Outcome},
-		moment{&o.CreatedAt}, moment{&o.StartedAt}, moment{&o.CompletedAt}, &o.ProjectID,
+		moment{&o.CreatedAt}, moment{&o.StartedAt}, moment{&o.CompletedAt}, &o.ProjectID, &o.SnapshotID,
 	}
 }
 
 // AddOperation queues an operation on a sandbox that exists. It fails with ErrKeyTaken if key is.
 func (s *Store) AddOperation(ctx context.Context, op Operation, key *Key) error {
 	return s.write(ctx, func(tx transaction) error {
-		if err := errors.Join(tx.claim(key, op.ID), tx.requireSandbox(op.SandboxID)); err != nil {
+		if err := errors.Join(tx.claim(key, op.ID), tx.requireSandbox(op.SandboxID), tx.requireSnapshot(op.SnapshotID)); err != nil {
 			return err
 		}
 		return tx.addOperation(op)
@@ -112,7 +132,7 @@ func (s *Store) AddOperation(ctx context.Context, op Operation, key *Key) error 
 }
 
 func (tx transaction) addOperation(op Operation) error {
-	return tx.exec(`INSERT INTO operations (`+operationColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, op.columns()...)
+	return tx.exec(`INSERT INTO operations (`+operationColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`, op.columns()...)
 }
 
 // Operation returns one record.

@@ -25,6 +25,7 @@ type Quota struct {
 	VCPU      int `json:"vcpu,omitempty"`
 	MemoryMiB int `json:"memory_mib,omitempty"`
 	DiskMiB   int `json:"disk_mib,omitempty"`
+	Snapshots int `json:"snapshots,omitempty"`
 
 	RequestsPerSecond int `json:"requests_per_second,omitempty"`
 }
@@ -65,14 +66,16 @@ func (s *Store) SetQuota(ctx context.Context, id string, quota Quota) error {
 	})
 }
 
-// RemoveProject forgets one that has no sandbox, with its tokens and secrets.
+// RemoveProject forgets one that has no sandbox or snapshot, with its tokens and secrets.
 func (s *Store) RemoveProject(ctx context.Context, p Project) error {
 	return s.write(ctx, func(tx transaction) error {
-		var sandboxes int
-		if err := tx.QueryRowContext(tx.ctx, `SELECT COUNT(*) FROM sandboxes WHERE project_id = $1`, p.ID).Scan(&sandboxes); err != nil {
-			return err
-		} else if sandboxes > 0 {
-			return errs.New(errs.Conflict, "the project %s has sandboxes (%d): delete those first", p.Name, sandboxes).With("reason", "in_use")
+		for _, held := range [][2]string{{"sandboxes", "TRUE"}, {"snapshots", "kept"}} {
+			var count int
+			if err := tx.QueryRowContext(tx.ctx, `SELECT COUNT(*) FROM `+held[0]+` WHERE project_id = $1 AND `+held[1], p.ID).Scan(&count); err != nil {
+				return err
+			} else if count > 0 {
+				return errs.New(errs.Conflict, "the project %s has %s (%d): delete those first", p.Name, held[0], count).With("reason", "in_use")
+			}
 		}
 		return errors.Join(
 			tx.exec(`DELETE FROM project_tokens WHERE project_id = $1`, p.ID),

@@ -63,6 +63,10 @@ type Settings struct {
 	Requested runtime.Size   `json:"requested"`
 	Limits    runtime.Limits `json:"limits,omitzero"`
 
+	// ParentID is the sandbox that it is a copy of. FromSnapshot is by way of which snapshot, unless it was by a fork.
+	ParentID     string `json:"parent_id,omitempty"`
+	FromSnapshot string `json:"from_snapshot,omitempty"`
+
 	// User, WorkDir and Env are the template's, with the sandbox's own over them.
 	User            string            `json:"user,omitempty"`
 	WorkDir         string            `json:"workdir,omitempty"`
@@ -114,14 +118,18 @@ func (s *Sandbox) columns() []any {
 // AddSandbox records a sandbox with the operation that creates it. It fails with ErrKeyTaken if key is.
 func (s *Store) AddSandbox(ctx context.Context, sandbox Sandbox, create Operation, key *Key) error {
 	return s.write(ctx, func(tx transaction) error {
-		if err := errors.Join(tx.claim(key, create.ID), tx.requireProject(sandbox.ProjectID)); err != nil {
+		if err := errors.Join(tx.claim(key, create.ID), tx.requireProject(sandbox.ProjectID), tx.requireSnapshot(create.SnapshotID)); err != nil {
 			return err
 		}
-		return errors.Join(
-			tx.exec(`INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`, sandbox.columns()...),
-			tx.addOperation(create),
-		)
+		return tx.addSandbox(NewSandbox{sandbox, create})
 	})
+}
+
+func (tx transaction) addSandbox(s NewSandbox) error {
+	return errors.Join(
+		tx.exec(`INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`, s.columns()...),
+		tx.addOperation(s.Create),
+	)
 }
 
 // Sandbox returns one record.

@@ -33,7 +33,7 @@ var (
 	}
 	operation = Operation{
 		ID: "op_1", ProjectID: DefaultProject, SandboxID: "sbx_1", Action: Wake, Options: OperationOptions{DiscardMemory: true, Cause: "use"}, State: OperationFailed,
-		Outcome:   Outcome{Suspended, &errs.Error{Class: errs.Guest, Message: "no", Details: []errs.Detail{{Key: "reason", Value: "why"}}}},
+		Outcome:   Outcome{SandboxState: Suspended, Failure: &errs.Error{Class: errs.Guest, Message: "no", Details: []errs.Detail{{Key: "reason", Value: "why"}}}},
 		CreatedAt: then, CompletedAt: then,
 	}
 	command = Command{
@@ -118,7 +118,7 @@ func expectNetworkSamples(t *testing.T, s *Store) {
 
 // These are stored from version 6 on.
 var (
-	project = Project{ID: "prj_1", Name: "shop", Quota: Quota{1, 2, 3, 4, 5}, CreatedAt: then}
+	project = Project{ID: "prj_1", Name: "shop", Quota: Quota{Sandboxes: 1, VCPU: 2, MemoryMiB: 3, DiskMiB: 4, RequestsPerSecond: 5}, CreatedAt: then}
 	token   = Token{
 		ID: "tok_1", ProjectID: project.ID, Lineage: "tok_1/", Name: "agent", Hash: "new", OldHash: "old",
 		OverlapEndsAt: then, CreatedAt: then, ExpiresAt: then,
@@ -164,6 +164,8 @@ func TestRecordsComeBackWhole(t *testing.T) {
 	s := filled(t)
 	addNetworkSamples(t, s)
 	addAccessSamples(t, s)
+	addSnapshotSamples(t, s)
+	expectSnapshotSamples(t, s)
 	expectAccessSamples(t, s)
 	expectSamples(t, s)
 	expectNetworkSamples(t, s)
@@ -195,6 +197,9 @@ func TestEveryEarlierDatabaseOpens(t *testing.T) {
 		}
 		if strings.Contains(string(statements), "marked TEXT") {
 			expectAccessSamples(t, s)
+		}
+		if strings.Contains(string(statements), "CREATE TABLE snapshots") {
+			expectSnapshotSamples(t, s)
 		}
 	}
 }

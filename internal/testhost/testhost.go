@@ -74,7 +74,7 @@ func RemoveData(data datadir.Dir) error {
 	if err != nil {
 		return err
 	}
-	for _, folder := range []string{data.Sandboxes(), data.BootSnapshots(), data.Probes()} {
+	for _, folder := range []string{data.Sandboxes(), data.Spares(), data.BootSnapshots(), data.Probes()} {
 		entries, _ := os.ReadDir(folder)
 		for _, entry := range entries {
 			if dir := filepath.Join(folder, entry.Name()); entry.IsDir() {

@@ -1,8 +1,9 @@
 package wire
 
-// The calls of a build. While the agent works on the first two it sends heartbeats.
+// The calls of a build. While the agent works on all but the last it sends heartbeats.
 const (
 	OpMarkRoot   Op = "mark_root"   // notes the state of the root; then KindEnd
+	OpMarkImage  Op = "mark_image"  // likewise, but as the template has it
 	OpChanges    Op = "changes"     // then data from the guest: a layer of what changed since the mark, which moves on
 	OpApplyLayer Op = "apply_layer" // then data from the host, and a second Reply
 )

@@ -36,7 +36,7 @@ var layers = [][]string{
 	{"internal/jail"},
 	{"internal/cgroup"},
 	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission"},
-	{"internal/errs", "apiv1"},
+	{"internal/errs", "internal/timing", "apiv1"},
 }
 
 // onlyImports is for code that goes into guests, or into users' programs.

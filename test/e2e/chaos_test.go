@@ -72,7 +72,9 @@ func TestChaos(t *testing.T) {
 		check(t, h.api.Delete(bounded(t), h.on(t, name).id))
 	}
 	check(t, h.stop())
-	latest := h.again(t)
+	// The first server and the last have no pools, so that they can be compared.
+	noPools := []string{"--pool-mib", "0"}
+	latest := h.again(t, noPools...)
 	before := latest.footprint(t)
 
 	ctx, giveUp := context.WithCancel(t.Context())
@@ -100,8 +102,11 @@ func TestChaos(t *testing.T) {
 			continue
 		}
 		latest.kill()
-		check(t, latest.stop())
-		latest = h.again(t)
+		if check(t, latest.stop()); kill < *chaosKills-1 {
+			latest = h.again(t)
+		} else {
+			latest = h.again(t, noPools...)
+		}
 	}
 	clients.Wait()
 
@@ -236,7 +241,7 @@ func (s *subject) choose(ctx context.Context, random *rand.Rand, mark string, la
 		}
 	}
 	inMemory := s.state == apiv1.StateRunning || s.state == apiv1.StatePaused
-	switch pick := random.IntN(10); {
+	switch pick := random.IntN(12); {
 	case last:
 	case pick == 0:
 		return "update", func() error { s.name = mark; return s.api.Update(ctx, s.id, apiv1.UpdateSandboxRequest{Name: &mark}) }
@@ -246,6 +251,10 @@ func (s *subject) choose(ctx context.Context, random *rand.Rand, mark string, la
 		return "suspend", moveTo(apiv1.StateSuspended, s.api.Suspend)
 	case pick == 5 && (s.runtime == "gvisor" || *chaosSandboxes > 100): // an emulated boot takes seconds
 		return "stop", moveTo(apiv1.StateStopped, s.api.Stop)
+	case pick == 6 && s.state != apiv1.StateStopped:
+		return "fork", func() error { return s.fork(ctx, mark) }
+	case pick == 7 && s.state == apiv1.StateRunning:
+		return "rollback", func() error { return s.undoneMark(ctx, mark) }
 	}
 	wake := moveTo(apiv1.StateRunning, func(ctx context.Context, id string) error { return s.api.Wake(ctx, id, apiv1.WakeRequest{}) })
 	return "command", func() error {
@@ -273,6 +282,32 @@ func (s *subject) mark(ctx context.Context, mark string) error {
 	}
 	s.onDisk, s.inMemory = s.onDisk+mark+"\n", s.inMemory+mark+"\n"
 	return nil
+}
+
+// fork has a copy show the marks so far, and add one that the source must never see.
+func (s *subject) fork(ctx context.Context, mark string) error {
+	ids, err := s.api.Fork(ctx, s.id, apiv1.ForkRequest{})
+	if err != nil {
+		return err
+	}
+	copied := &subject{sandbox: sandbox{s.host, ids[0]}, onDisk: s.onDisk, inMemory: s.inMemory}
+	return errors.Join(again(ctx, func() error { return copied.mark(ctx, mark) }), again(ctx, func() error { return s.api.Delete(ctx, copied.id) }))
+}
+
+// undoneMark adds a mark between a snapshot and the rollback to it.
+func (s *subject) undoneMark(ctx context.Context, mark string) error {
+	snapshot, err := s.api.CreateSnapshot(ctx, s.id, apiv1.CreateSnapshotRequest{})
+	if err != nil {
+		return err
+	}
+	undone := &subject{sandbox: s.sandbox, onDisk: s.onDisk, inMemory: s.inMemory}
+	err = errors.Join(again(ctx, func() error { return undone.mark(ctx, mark) }), again(ctx, func() error {
+		return s.api.Rollback(ctx, s.id, apiv1.RollbackRequest{SnapshotName: snapshot.ID, AutoRestart: true})
+	}))
+	for ctx.Err() == nil && refusal(s.api.DeleteSnapshot(ctx, snapshot.ID)).Code != apiv1.CodeNotFound {
+		time.Sleep(20 * time.Millisecond)
+	}
+	return err
 }
 
 func (s *subject) expectRecord(ctx context.Context) error {

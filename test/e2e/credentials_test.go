@@ -28,6 +28,16 @@ var routeCases = map[string]routeCase{
 	"getNetworkPolicy":  {scope: apiv1.ScopeRead},
 	"listNetworkEvents": {scope: apiv1.ScopeRead},
 
+	"createSnapshot":         {scope: apiv1.ScopeManage},
+	"listSandboxSnapshots":   {scope: apiv1.ScopeRead},
+	"listSnapshots":          {scope: apiv1.ScopeRead},
+	"getSnapshot":            {scope: apiv1.ScopeRead},
+	"deleteSnapshot":         {scope: apiv1.ScopeManage},
+	"compressSnapshot":       {scope: apiv1.ScopeManage},
+	"saveSnapshotAsTemplate": {scope: apiv1.ScopeTemplatesWrite, body: `{"name":"saved"}`},
+	"rollbackSandbox":        {scope: apiv1.ScopeManage, body: `{"snapshot_name":"{snapshot_id}"}`},
+	"forkSandbox":            {scope: apiv1.ScopeCreate},
+
 	"deleteSandbox":     {scope: apiv1.ScopeManage},
 	"pauseSandbox":      {scope: apiv1.ScopeManage},
 	"suspendSandbox":    {scope: apiv1.ScopeManage},
@@ -142,10 +152,11 @@ func newCredentialBench(t *testing.T) *credentialBench {
 	b.theirs = placeholders{
 		"{sandbox_id}", b.victim.id, "{operation_id}", created.get("operation_id"), "{token_id}", owner.tokenID(t), "{name}", "private",
 		"{session_id}", session.get("session_id"), "{process_id}", session.get("session_id"), "{project}", "owner",
+		"{snapshot_id}", b.victim.snapshot(t, "").ID,
 	}
 	b.missing = placeholders{
 		"{sandbox_id}", "sbx_" + none, "{operation_id}", "op_" + none, "{token_id}", "tok_" + none, "{name}", "absent",
-		"{session_id}", "proc_" + none, "{process_id}", "proc_" + none, "{project}", "nobody",
+		"{session_id}", "proc_" + none, "{process_id}", "proc_" + none, "{project}", "nobody", "{snapshot_id}", "snap_" + none,
 	}
 
 	expiring := owner.minted(t, apiv1.CreateTokenRequest{ExpiresIn: apiv1.Duration(time.Millisecond)})
@@ -219,7 +230,7 @@ func (r routeTrial) tryManagement(t *testing.T) {
 		t.Errorf("its scope is not enough: %s", alone.text)
 	}
 	r.hides(t, "another project's token", r.stranger)
-	if !strings.Contains(r.path, "{sandbox_id}") && !strings.Contains(r.path, "{operation_id}") {
+	if !strings.Contains(r.path, "{sandbox_id}") && !strings.Contains(r.path, "{operation_id}") && !strings.Contains(r.path, "{snapshot_id}") {
 		return
 	}
 	r.hides(t, "another sandbox's token", r.forAnotherSandbox)

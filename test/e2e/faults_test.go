@@ -13,7 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
-func TestASuspendOnAFullDiskFailsAndLosesNothing(t *testing.T) {
+func TestSavingOnAFullDiskFailsAndLosesNothing(t *testing.T) {
 	eachRuntime(t, func(t *testing.T, runtimeName string) {
 		data := testhost.Data(t)
 		small := filepath.Join(t.TempDir(), "small")
@@ -25,12 +25,20 @@ func TestASuspendOnAFullDiskFailsAndLosesNothing(t *testing.T) {
 
 		onHost(t, fmt.Sprintf("mount -o remount,size=$(($(df -k --output=used %[1]s | tail -n 1) + 4096))k %[1]s", small))
 		equal(t, "why a suspend fails", refusal(h.api.Suspend(bounded(t), s.id)).Detail("reason"), "host_disk_full")
+		_, err := h.api.CreateSnapshot(bounded(t), s.id, apiv1.CreateSnapshotRequest{})
+		equal(t, "why a snapshot fails", refusal(err).Detail("reason"), "host_disk_full")
+		copies, err := h.api.Fork(bounded(t), s.id, apiv1.ForkRequest{Count: 2})
+		equal(t, "why a fork fails", fmt.Sprint(refusal(err).Detail("reason"), copies), "host_disk_full[]")
 		equal(t, "the state then", s.describe(t).State, apiv1.StateRunning)
+		equal(t, "the sandboxes then", h.cli(t, "ls", "-q"), s.id)
+		h.expectNoSnapshots(t)
+		s.sh(t, "cksum /dev/shm/held | cmp - sum")
 		h.cli(t, "pause", s.id)
 		equal(t, "why it fails for a paused one", refusal(h.api.Suspend(bounded(t), s.id)).Detail("reason"), "host_disk_full")
 		equal(t, "the state then", s.describe(t).State, apiv1.StatePaused)
 
 		onHost(t, "mount -o remount,size=8g "+small)
+		h.cli(t, "snapshot", s.id)
 		h.cli(t, "suspend", s.id)
 		h.cli(t, "wake", s.id)
 		s.sh(t, "cksum /dev/shm/held | cmp - sum")

@@ -271,21 +271,22 @@ func (s sandbox) awaitState(t testing.TB, want apiv1.SandboxState) (described ap
 	return described
 }
 
-// runFolder is how a machine's processes, which see no such path, name it: gVisor's in their arguments, a VMM by its console.
-var runFolder = regexp.MustCompile(`(?:^|--bundle[=\x00])(/[^\x00]*)/run(?:\x00|/console)`)
+// runFile is what a machine's processes, which see no such path, hold open among their first descriptors.
+var runFile = regexp.MustCompile(`^(/.*)/run/(console|config\.json)`)
 
-// machines counts the machines that have a process in a folder, or below it.
+// machines counts the machines that have a process in a folder, or below it. Spares count only in their own folder.
 func machines(folder string) int {
 	live := map[string]bool{}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		dir, _ := os.Readlink("/proc/" + entry.Name() + "/cwd")
-		output, _ := os.Readlink("/proc/" + entry.Name() + "/fd/1")
-		args, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-		if match := runFolder.FindStringSubmatch(output + "\x00" + string(args)); match != nil {
-			dir = match[1]
+		for _, fd := range []string{"1", "2", "3"} {
+			target, _ := os.Readlink("/proc/" + entry.Name() + "/fd/" + fd)
+			if match := runFile.FindStringSubmatch(target); match != nil {
+				dir = match[1]
+			}
 		}
-		if strings.HasPrefix(dir, folder) {
+		if below, within := strings.CutPrefix(dir, folder); within && !strings.HasPrefix(below, "/spares/") {
 			live[dir] = true
 		}
 	}

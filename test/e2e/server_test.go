@@ -22,9 +22,9 @@ import (
 )
 
 // again starts another server in place of one that has ended.
-func (h *host) again(t *testing.T) *host {
+func (h *host) again(t *testing.T, args ...string) *host {
 	t.Helper()
-	return ownHost(t, h.data, "--listen", strings.TrimPrefix(h.url, "http://"))
+	return ownHost(t, h.data, append(args, "--listen", strings.TrimPrefix(h.url, "http://"))...)
 }
 
 func TestSandboxesAndStreamsOutliveTheServer(t *testing.T) {

@@ -66,7 +66,15 @@ func Mounts() map[string]bool {
 func (t *Tracker) Mark() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.advance(nil)
+	return t.advance(t.root, nil)
+}
+
+// MarkAs notes the state of the folder's lower layer, whose files show in an overlay as they are until they are changed.
+func (t *Tracker) MarkAs(lower string) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.index = nil
+	return t.advance(lower, nil)
 }
 
 // Export writes what has changed since the mark as a tar with OCI whiteouts, and moves the mark.
@@ -77,14 +85,14 @@ func (t *Tracker) Export(w io.Writer) error {
 		return errors.New("changes were asked for before a mark")
 	}
 	out := newLayer(t.root, w)
-	if err := t.advance(out); err != nil {
+	if err := t.advance(t.root, out); err != nil {
 		return err
 	}
 	return out.archive.Close()
 }
 
-func (t *Tracker) advance(out *layer) (err error) {
-	w := walk{Tracker: t, mounts: t.mounts(), out: out}
+func (t *Tracker) advance(root string, out *layer) (err error) {
+	w := walk{Tracker: t, root: root, mounts: t.mounts(), out: out}
 	t.index, err = w.folder("/", t.index)
 	t.marked = err == nil
 	time.Sleep(clockTick)
@@ -94,6 +102,7 @@ func (t *Tracker) advance(out *layer) (err error) {
 // walk is one pass over the folder. With no layer it only makes the index.
 type walk struct {
 	*Tracker
+	root   string
 	mounts map[string]bool
 	out    *layer
 }

@@ -53,11 +53,6 @@ type memory struct {
 	MissedDeadline time.Duration `json:"missed_deadline_ns,omitempty"`
 }
 
-var bootID = sync.OnceValue(func() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, a verdict lasts until a part changes
-	return string(id)
-})
-
 func (c *Catalog) memoryPath(kind runtime.Kind) string {
 	return filepath.Join(c.options.Data.Probes(), kind.Name+"-"+string(kind.Isolation)+".json")
 }
@@ -94,7 +89,7 @@ func (c *Catalog) readMemory(parts runtime.Parts) (m memory, found bool) {
 	if m.MissedDeadline != 0 && parts.Runtime.Isolation == runtime.IsolationVM {
 		m.Parts.AgentDigest = parts.AgentDigest // a new agent does not mend KVM
 	}
-	return m, err == nil && m.Parts == parts && m.BootID == bootID()
+	return m, err == nil && m.Parts == parts && m.BootID == fsutil.BootID()
 }
 
 // probeUntilOneWorks runs the probes side by side, so that a host with a useless KVM waits out one deadline in all.
@@ -143,7 +138,7 @@ func (c *Catalog) probe(ctx context.Context, r runtime.Runtime) Verdict {
 	defer cancel()
 	start, quickBoots := time.Now(), c.quickBoots.Load()
 	flaws, err := c.bootProbe(probeCtx, r)
-	m := memory{Verdict: Verdict{Kind: r.Kind(), Parts: parts, Took: time.Since(start), Flaws: flaws}, BootID: bootID()}
+	m := memory{Verdict: Verdict{Kind: r.Kind(), Parts: parts, Took: time.Since(start), Flaws: flaws}, BootID: fsutil.BootID()}
 	_, guestDied := errors.AsType[runtime.Ending](err)
 	switch {
 	case err == nil:

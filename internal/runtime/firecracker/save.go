@@ -2,49 +2,52 @@ package firecracker
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"os"
+	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 )
 
-const (
-	// savedMemory is the guest's memory as of its last save. See Save.
-	savedMemory = microvm.RunFolder + "/" + microvm.MemoryFile
-	// copiedMarker says that savedMemory has all of the origin's.
-	copiedMarker = savedMemory + ".copied"
-)
+// savedMemory takes the pages that have changed since the last save. A full snapshot would write all, touched or not.
+const savedMemory = microvm.ScratchMemory
 
-// Save implements microvm.Driver. A full snapshot would write all of the guest's memory, touched or not, so Firecracker
-// writes only the pages that changed, over a copy of the origin. It then forgets that they changed, which is why that
-// copy outlasts a save that fails later.
-func (Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error {
-	if fsutil.Exists(vm.Path(microvm.OriginMemory)) && !fsutil.Exists(vm.Path(copiedMarker)) {
-		if err := copyOrigin(vm); err != nil {
+// Save implements microvm.Driver. A guest that was booted has all of its memory in savedMemory, which outlasts the call.
+func (Driver) Save(ctx context.Context, vm *microvm.VM, memory fsutil.PageSink) error {
+	if vm.Restored() {
+		if err := vm.Collect(func() error { return saveStateAlone(ctx, vm) }, savedMemory); err != nil {
 			return err
 		}
+		return vm.ReadWrittenPages(ctx, memory)
 	}
-	return vm.Collect(folder, func() error {
-		return call(ctx, vm, http.MethodPut, "/snapshot/create",
-			object{"snapshot_type": "Diff", "snapshot_path": microvm.SavedState, "mem_file_path": savedMemory}, nil)
-	}, savedMemory)
+	if err := vm.Collect(func() error { return createSnapshot(ctx, vm, savedMemory) }, savedMemory); err != nil {
+		return err
+	}
+	saved, err := os.Open(vm.Path(savedMemory))
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	return fsutil.EachExtent(saved, memory)
 }
 
-// copyOrigin fills savedMemory in place, since the jail shows that very file and not its name.
-func copyOrigin(vm *microvm.VM) error {
-	origin, err := os.Open(vm.Path(microvm.OriginMemory))
-	if err != nil {
+// saveStateAlone has no use for Firecracker's own diff, in which not every file system tells a page that became zeros from one that
+// was not written, and which it would sync while the guest waits. No call leaves the memory out, so this one gives it a path
+// that fails once the state is stored.
+func saveStateAlone(ctx context.Context, vm *microvm.VM) error {
+	if err := os.Truncate(vm.Path(microvm.SavedState), 0); err != nil {
 		return err
 	}
-	defer origin.Close()
-	saved, err := os.OpenFile(vm.Path(savedMemory), os.O_WRONLY|os.O_TRUNC, 0)
-	if err != nil {
-		return err
+	if err := createSnapshot(ctx, vm, "."); err != nil && strings.Contains(err.Error(), "open on the memory backing file") {
+		if state, err := os.Stat(vm.Path(microvm.SavedState)); err == nil && state.Size() > 0 {
+			return nil
+		}
 	}
-	if err := errors.Join(fsutil.CloneInto(saved, origin), saved.Close()); err != nil {
-		return err
-	}
-	return os.WriteFile(vm.Path(copiedMarker), nil, 0o600)
+	return createSnapshot(ctx, vm, savedMemory) // a release that goes about it otherwise
+}
+
+func createSnapshot(ctx context.Context, vm *microvm.VM, memoryFile string) error {
+	return call(ctx, vm, http.MethodPut, "/snapshot/create",
+		object{"snapshot_type": "Diff", "snapshot_path": microvm.SavedState, "mem_file_path": memoryFile}, nil)
 }

@@ -44,7 +44,7 @@ func (s *sandbox) runInCell(cmd *exec.Cmd) error {
 	if err := cmd.Start(); err != nil {
 		return errors.Join(err, leave())
 	}
-	return errors.Join(leave(), cmd.Wait())
+	return errors.Join(leave(), runtime.YieldIfSpare(s.dir, s.cell), cmd.Wait())
 }
 
 // withRoomForCheckpoint leaves some room afterwards too, since gVisor is slow to give memory back.

@@ -28,7 +28,7 @@ func (s *sandbox) transferTimeout() time.Duration {
 
 // Stop implements runtime.Machine.
 func (s *sandbox) Stop(ctx context.Context) error {
-	err := s.saveFiles(ctx)
+	err := s.saveFiles(ctx, s.path(savingFiles))
 	if err == nil {
 		err = errors.Join(fsutil.Rename(s.path(savingFiles), s.path(filesFile)), fsutil.Sync(filepath.Dir(s.dir)))
 	}
@@ -39,13 +39,13 @@ func (s *sandbox) Stop(ctx context.Context) error {
 	return nil
 }
 
-// saveFiles writes savingFiles, durably or not at all. It lets a paused guest run meanwhile, whose agent holds the commands
+// saveFiles writes them to path, durably or not at all. It lets a paused guest run meanwhile, whose agent holds the commands
 // still from then until it is next configured.
-func (s *sandbox) saveFiles(ctx context.Context) error {
+func (s *sandbox) saveFiles(ctx context.Context, path string) error {
 	if err := s.Resume(ctx); err != nil {
 		return err
 	}
-	err := fsutil.WriteAtomic(s.path(savingFiles), 0o600, func(w io.Writer) error { return s.receiveFiles(ctx, w) })
+	err := fsutil.WriteAtomic(path, 0o600, func(w io.Writer) error { return s.receiveFiles(ctx, w) })
 	return errors.Join(err, s.Pause(ctx))
 }
 

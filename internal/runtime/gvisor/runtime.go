@@ -165,15 +165,21 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string, limits runtime.
 	}
 	s := &sandbox{dir: dir, users: r.users, size: manifest.Size}
 	return s.launch(func() error {
-		if err := errors.Join(
-			fsutil.Share(filepath.Join(source, runtime.DescriptionFile), s.path(runtime.DescriptionFile)),
-			fsutil.Share(filepath.Join(source, rootFile), s.path(rootFile)),
-			microvm.ShareFolder(filepath.Join(source, vmmFolder), s.path(vmmFolder)),
-		); err != nil {
+		if err := microvm.ShareParts(dir, source); err != nil {
 			return err
 		}
 		return s.restore(ctx, snapshot)
 	})
+}
+
+// Copy implements runtime.Runtime.
+func (*Runtime) Copy(_ context.Context, dir, source string) (err error) {
+	if err = checkFiles(source); err == nil {
+		err = fsutil.Share(filepath.Join(source, filesFile), filepath.Join(dir, filesFile))
+	} else if runtime.Suspended(source) {
+		err = nil
+	}
+	return cmp.Or(err, microvm.ShareParts(dir, source), microvm.ShareSnapshot(dir, source), fsutil.SyncTree(dir))
 }
 
 // Forget implements runtime.Runtime.

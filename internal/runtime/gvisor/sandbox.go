@@ -91,6 +91,15 @@ func (s *sandbox) Paused(ctx context.Context) (bool, error) {
 	return state.Status != specs.StateRunning, s.explain(err)
 }
 
+// Claim implements runtime.Machine.
+func (s *sandbox) Claim(dir string) error {
+	err := runtime.ClaimSpare(s.dir, dir, s.cell)
+	if err == nil {
+		s.dir = dir
+	}
+	return err
+}
+
 // Kill implements runtime.Machine.
 func (s *sandbox) Kill() {
 	// Only once, since the folder may by now hold a later run of the machine.

@@ -11,6 +11,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/cgroup"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/jail"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
 const (
@@ -69,7 +70,7 @@ func (vm *VM) Start(l Launch) error {
 		Env:  append(l.Env, jail.LibraryPath), Root: root, Files: l.Files, OpenGivesStdin: l.Memory != nil,
 		InNetwork: func() ([]*os.File, error) { return createTap(vm.cell.User, l.Unaided) },
 	})
-	return err
+	return cmp.Or(err, runtime.YieldIfSpare(vm.dir, vm.cell))
 }
 
 func (vm *VM) root(l Launch) (root jail.Root, err error) {
@@ -128,8 +129,8 @@ func (vm *VM) hostLimits(extraMiB int) (jail.Limits, error) {
 	}}, nil
 }
 
-// Collect lets the VMM write SavedState and some of Launch.Saves while save runs, and then links them, sealed, into a folder.
-func (vm *VM) Collect(folder string, save func() error, saves ...string) (err error) {
+// Collect lets the VMM write SavedState and some of Launch.Saves while save runs.
+func (vm *VM) Collect(save func() error, saves ...string) (err error) {
 	saves = append(saves, SavedState)
 	for _, name := range saves {
 		err = errors.Join(err, vm.cell.Lend(vm.Path(name)))
@@ -139,9 +140,7 @@ func (vm *VM) Collect(folder string, save func() error, saves ...string) (err er
 		err = vm.cell.WithMemory(2*vm.cell.Limits.MemoryBytes, 0, save)
 	}
 	for _, name := range saves {
-		if err = errors.Join(err, jail.Seal(vm.Path(name))); err == nil {
-			err = os.Link(vm.Path(name), vm.Path(folder, filepath.Base(name)))
-		}
+		err = errors.Join(err, jail.Seal(vm.Path(name)))
 	}
 	return err
 }

@@ -11,6 +11,7 @@
 //	disk.img         the machine's own ext4 disk               /dev/vdb
 //	volume0-3.img    spare slots, each an empty placeholder    /dev/vdc to /dev/vdf
 //	snapshot/        manifest.json, state and memory, while the machine is suspended
+//	                 A diff has changes, a patch over the memory in base. Its memory is a cache, made when it is first used.
 //	origin/          the snapshot that a live machine started from, whose memory it maps privately
 //	run/             what lasts only as long as the process: its jail's record, sockets, the console, a snapshot in the making
 //

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
 
@@ -21,8 +22,9 @@ type Driver interface {
 	// Load calls vm.Start, and loads the snapshot in a folder of the machine's. It leaves the guest paused.
 	Load(ctx context.Context, vm *VM, folder string) error
 
-	// Save writes a paused guest's StateFile and MemoryFile into a folder of the machine's, sealed. It calls vm.Collect.
-	Save(ctx context.Context, vm *VM, folder string) error
+	// Save writes a paused guest's SavedState, within vm.Collect. It gives memory the pages that the guest has written since
+	// it was loaded, or booted.
+	Save(ctx context.Context, vm *VM, memory fsutil.PageSink) error
 
 	// Run starts a guest that Load has left paused.
 	Run(ctx context.Context, vm *VM) error

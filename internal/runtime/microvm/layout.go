@@ -20,15 +20,14 @@ const (
 	ControlSocket = "run/control.sock"
 	AgentSocket   = "run/agent.sock"
 
-	// OriginMemory is missing when the machine was booted rather than restored.
-	OriginMemory = originFolder + "/" + MemoryFile
-
 	// StateFile and MemoryFile are in a snapshot's folder.
 	StateFile  = "state"
 	MemoryFile = "memory"
 
 	// SavedState is where the VMM writes its StateFile.
 	SavedState = RunFolder + "/" + StateFile
+	// ScratchMemory is the Driver's to use.
+	ScratchMemory = RunFolder + "/" + MemoryFile
 
 	TapName = "tap0"
 	// DiskID is the Drive that the guest writes its files to.
@@ -72,17 +71,39 @@ func createVolumeSlots(dir string) error {
 	return nil
 }
 
+// ShareParts gives a new machine the files of another that neither will change, and that all runtimes have.
+func ShareParts(dir, source string) error {
+	return errors.Join(
+		fsutil.Share(filepath.Join(source, runtime.DescriptionFile), filepath.Join(dir, runtime.DescriptionFile)),
+		fsutil.Share(filepath.Join(source, rootFile), filepath.Join(dir, rootFile)),
+		ShareFolder(filepath.Join(source, VMMFolder), filepath.Join(dir, VMMFolder)),
+	)
+}
+
+// copyDrives gives a new machine all of another but its memory.
+func copyDrives(dir, source string) error {
+	return errors.Join(ShareParts(dir, source), fsutil.Clone(filepath.Join(source, diskFile), filepath.Join(dir, diskFile)), createVolumeSlots(dir))
+}
+
 // ShareFolder makes a new folder of links to the files of another.
 func ShareFolder(from, to string) error {
 	entries, err := os.ReadDir(from)
 	if err != nil {
 		return err
 	}
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return shareFiles(from, to, names...)
+}
+
+func shareFiles(from, to string, names ...string) error {
 	if err := os.Mkdir(to, 0o700); err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		if err := fsutil.Share(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())); err != nil {
+	for _, name := range names {
+		if err := fsutil.Share(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
 			return err
 		}
 	}

@@ -67,6 +67,14 @@ func (r *Runtime) inspect() (installation, error) {
 	}}, nil
 }
 
+// CheckProcessor refuses memory that was saved on another kind of host.
+func CheckProcessor(manifest runtime.Manifest) error {
+	if manifest.Parts.CPU != HostCPU() {
+		return errs.New(errs.Precondition, "it was saved on another processor (%s; this is %s)", manifest.Parts.CPU, HostCPU())
+	}
+	return nil
+}
+
 // HostCPU names the processor, and what a guest can come to depend on: its features.
 var HostCPU = sync.OnceValue(func() string {
 	info := readCPUInfo()

@@ -1,6 +1,7 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"path/filepath"
 
 	"github.com/hutch-sandbox/hutch/internal/datadir"
-	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/kernel"
@@ -125,16 +125,12 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string, limits runtime.
 	if err != nil {
 		return nil, err
 	}
+	if err := cmp.Or(r.checkProcessor(manifest), makeWhole(snapshot, manifest)); err != nil {
+		return nil, err
+	}
 	vm := r.newVM(dir, manifest.Size)
 	return launch(vm, func() error {
-		if err := errors.Join(
-			fsutil.Share(filepath.Join(source, runtime.DescriptionFile), vm.Path(runtime.DescriptionFile)),
-			fsutil.Share(filepath.Join(source, rootFile), vm.Path(rootFile)),
-			ShareFolder(filepath.Join(source, VMMFolder), vm.Path(VMMFolder)),
-			ShareFolder(snapshot, vm.Path(originFolder)),
-			fsutil.Clone(filepath.Join(source, diskFile), vm.Path(diskFile)),
-			createVolumeSlots(dir),
-		); err != nil {
+		if err := errors.Join(copyDrives(dir, source), shareFiles(snapshot, vm.Path(originFolder), originFiles...)); err != nil {
 			return err
 		}
 		if err := r.load(ctx, vm, originFolder); err != nil {
@@ -142,6 +138,11 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string, limits runtime.
 		}
 		return r.driver.Run(ctx, vm)
 	})
+}
+
+// Copy implements runtime.Runtime.
+func (*Runtime) Copy(_ context.Context, dir, source string) error {
+	return cmp.Or(copyDrives(dir, source), ShareSnapshot(dir, source), fsutil.SyncTree(dir))
 }
 
 // HasFiles implements runtime.Runtime.
@@ -158,10 +159,8 @@ func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error)
 	if err != nil {
 		return nil, err
 	}
-	// An emulated processor is the same on every host.
-	if r.Kind().Isolation != runtime.IsolationEmulatedVM && manifest.Parts.CPU != HostCPU() {
-		return nil, errs.New(errs.Precondition, "it was saved on another processor (%s; this is %s)",
-			manifest.Parts.CPU, HostCPU())
+	if err := cmp.Or(r.checkProcessor(manifest), makeWhole(filepath.Join(dir, runtime.SnapshotFolder), manifest)); err != nil {
+		return nil, err
 	}
 	machine, err := r.wake(ctx, r.newVM(dir, manifest.Size))
 	if err == nil || !runtime.Suspended(dir) {
@@ -178,6 +177,13 @@ func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error)
 	return nil, err
 }
 
+func (r *Runtime) checkProcessor(manifest runtime.Manifest) error {
+	if r.Kind().Isolation == runtime.IsolationEmulatedVM {
+		return nil // which is the same on every host
+	}
+	return CheckProcessor(manifest)
+}
+
 func (r *Runtime) wake(ctx context.Context, vm *VM) (runtime.Machine, error) {
 	return launch(vm, func() error {
 		if err := r.load(ctx, vm, runtime.SnapshotFolder); err != nil {
@@ -187,6 +193,7 @@ func (r *Runtime) wake(ctx context.Context, vm *VM) (runtime.Machine, error) {
 		if err := fsutil.Rename(vm.Path(runtime.SnapshotFolder), vm.Path(originFolder)); err != nil {
 			return err
 		}
+		_ = removeAll(vm.Path(originFolder), changesFile, baseFile) // they would only take room until the machine ends
 		// From here on a failure costs the memory, so the caller's patience must not cause one.
 		return r.driver.Run(context.WithoutCancel(ctx), vm)
 	})
@@ -198,10 +205,13 @@ func (r *Runtime) load(ctx context.Context, vm *VM, folder string) error {
 	if err != nil {
 		return err
 	}
-	if want := int64(vm.Size.MemoryMiB) << 20; info.Size() != want {
+	if want := memoryBytes(vm.Size); info.Size() != want {
 		return fmt.Errorf("the saved memory has %d bytes, not %d", info.Size(), want)
 	}
-	return r.driver.Load(ctx, vm, folder)
+	if err := r.driver.Load(ctx, vm, folder); err != nil {
+		return err
+	}
+	return vm.noteMappings(vm.Path(folder, MemoryFile))
 }
 
 // Adopt implements runtime.Runtime.

@@ -2,14 +2,10 @@ package microvm
 
 import (
 	"context"
-	"errors"
 	"net"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/jail"
@@ -80,42 +76,13 @@ func (vm *VM) Paused(ctx context.Context) (bool, error) {
 	return paused, vm.explain(err)
 }
 
-// Suspend implements runtime.Machine.
-func (vm *VM) Suspend(ctx context.Context) error {
-	if err := vm.save(ctx); err != nil {
-		// The guest may run on, which a snapshot must not outlast.
-		return errors.Join(vm.explain(err), removeAll(vm.dir, savingFolder), DiscardSnapshot(vm.dir))
+// Claim implements runtime.Machine.
+func (vm *VM) Claim(dir string) error {
+	err := runtime.ClaimSpare(vm.dir, dir, vm.cell)
+	if err == nil {
+		vm.dir = dir
 	}
-	vm.Kill()
-	return nil
-}
-
-func (vm *VM) save(ctx context.Context) error {
-	description, err := runtime.Describe(vm.dir)
-	if err != nil {
-		return err
-	}
-	manifest := runtime.Manifest{Description: description, ID: uuid.NewString()}
-	if origin, err := runtime.ReadManifest(vm.Path(originFolder)); err == nil {
-		manifest.Parent = origin.ID
-	}
-	if err := errors.Join(removeAll(vm.dir, savingFolder), os.Mkdir(vm.Path(savingFolder), 0o700)); err != nil {
-		return err
-	}
-	if err := vm.driver.Save(ctx, vm, savingFolder); err != nil {
-		return err
-	}
-	written := []string{vm.Path(savingFolder, StateFile), vm.Path(savingFolder, MemoryFile), vm.Path(VMMFolder)}
-	for _, drive := range vm.Drives {
-		written = append(written, vm.Path(drive.File))
-	}
-	if err := fsutil.Sync(append(written, filepath.Dir(vm.dir))...); err != nil {
-		return err
-	}
-	if err := fsutil.WriteJSON(vm.Path(savingFolder, runtime.ManifestFile), manifest); err != nil {
-		return err
-	}
-	return fsutil.Rename(vm.Path(savingFolder), vm.Path(runtime.SnapshotFolder))
+	return err
 }
 
 // Stop implements runtime.Machine.
@@ -169,16 +136,4 @@ func tidy(dir string) error {
 		return err
 	}
 	return removeAll(dir, originFolder)
-}
-
-// DiscardSnapshot removes the snapshot in one step, so that a crash cannot leave a part of it.
-func DiscardSnapshot(dir string) error {
-	if !runtime.Suspended(dir) {
-		return nil
-	}
-	discarded := filepath.Join(RunFolder, "discarded")
-	if err := os.Rename(filepath.Join(dir, runtime.SnapshotFolder), filepath.Join(dir, discarded)); err != nil {
-		return err
-	}
-	return errors.Join(fsutil.Sync(dir), removeAll(dir, discarded))
 }

@@ -2,7 +2,6 @@
 package qemu
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -14,7 +13,6 @@ import (
 	"sync"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
-	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 	"github.com/hutch-sandbox/hutch/internal/wire"
@@ -24,7 +22,7 @@ import (
 const Name = "qemu"
 
 // blankMemory is what a booted guest maps, so that it is saved just as a restored one is.
-const blankMemory = microvm.RunFolder + "/" + microvm.MemoryFile
+const blankMemory = microvm.ScratchMemory
 
 // Driver is a microvm.Driver.
 type Driver struct {
@@ -128,20 +126,15 @@ func (d *Driver) start(vm *microvm.VM, memoryFile string, launch microvm.Launch)
 
 // Save implements microvm.Driver. A plain migration would read all of the guest's memory, touched or not. Xen's call
 // saves the devices alone, and the memory that changed is then read from outside.
-func (d *Driver) Save(ctx context.Context, vm *microvm.VM, folder string) error {
-	base := vm.Path(microvm.OriginMemory)
-	if !fsutil.Exists(base) {
-		base = vm.Path(blankMemory)
-	}
-	if err := vm.Collect(folder, func() error {
+func (d *Driver) Save(ctx context.Context, vm *microvm.VM, memory fsutil.PageSink) error {
+	if err := vm.Collect(func() error {
 		return withMonitor(ctx, vm, func(m *monitor) error {
 			return m.call("xen-save-devices-state", map[string]any{"filename": microvm.SavedState, "live": false}, nil)
 		})
 	}); err != nil {
 		return err
 	}
-	memory := vm.Path(folder, microvm.MemoryFile)
-	return cmp.Or(saveMemory(ctx, vm.PID(), base, memory), jail.Seal(memory))
+	return vm.ReadWrittenPages(ctx, memory)
 }
 
 // Run implements microvm.Driver.

@@ -22,6 +22,8 @@ var cases = []struct {
 	{"clones are fresh and apart", freshClones},
 	{"pause and resume may be repeated", pauseAndResume},
 	{"wake brings back files and processes", suspendAndWake},
+	{"a snapshot holds memory and files, while its source runs on", liveSnapshots},
+	{"a spare gives way until it is claimed, and moves while it runs", claimedSpare},
 	{"a suspended machine can be moved, and outlives its source", moved},
 	{"damaged memory is refused, and the disk still boots", damagedMemory},
 	{"a stop keeps every kind of file, and no process", stopAndBoot},
