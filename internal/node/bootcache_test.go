@@ -75,7 +75,7 @@ func TestEvictionTakesTheReplacedAndTheLeastUsed(t *testing.T) {
 
 func TestSnapshotsGoWithTheirTemplate(t *testing.T) {
 	c, left := filledCache(t)
-	n := &Node{boots: c}
+	n := &Node{pools: newPools(nil, 0), boots: c}
 	if got := n.BootSnapshots()("sha256:b"); len(got) != 3 || got[0].VCPU != 1 {
 		t.Errorf("got %+v", got)
 	}

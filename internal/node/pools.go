@@ -70,7 +70,8 @@ func (p *pools) take(spec Spec) (taken *spare) {
 	pool.claimedAt = time.Now()
 	pool.note(pool.claimedAt)
 	if at := slices.IndexFunc(pool.ready, func(s *spare) bool { return !s.ended() }); at >= 0 {
-		taken, pool.ready = pool.ready[at], slices.Delete(pool.ready, at, at+1)
+		taken = pool.ready[at]
+		pool.ready = slices.Delete(pool.ready, at, at+1)
 		p.heldBytes.Add(-taken.bytes)
 	}
 	return taken
