@@ -47,6 +47,11 @@ type pool struct {
 	filling    int
 	spareBytes int64
 	claimedAt  time.Time
+
+	// ctx ends the making of its spares, and working waits for that and for their removal.
+	ctx     context.Context
+	end     context.CancelFunc
+	working sync.WaitGroup
 }
 
 func newPools(n *Node, budgetBytes int64) *pools {
@@ -63,10 +68,8 @@ func (p *pools) take(spec Spec) (taken *spare) {
 	defer p.mu.Unlock()
 	if p.budgetBytes == 0 {
 		return nil
-	} else if p.bySpec[spec] == nil {
-		p.bySpec[spec] = &pool{spareBytes: guessedSpareBytes}
 	}
-	pool := p.bySpec[spec]
+	pool := p.poolOf(spec)
 	pool.claimedAt = time.Now()
 	pool.note(pool.claimedAt)
 	if at := slices.IndexFunc(pool.ready, func(s *spare) bool { return !s.ended() }); at >= 0 {
@@ -75,6 +78,25 @@ func (p *pools) take(spec Spec) (taken *spare) {
 		p.heldBytes.Add(-taken.bytes)
 	}
 	return taken
+}
+
+// poolOf needs the lock.
+func (p *pools) poolOf(spec Spec) *pool {
+	if p.bySpec[spec] == nil {
+		made := &pool{spareBytes: guessedSpareBytes}
+		made.ctx, made.end = context.WithCancel(p.ctx)
+		p.bySpec[spec] = made
+	}
+	return p.bySpec[spec]
+}
+
+// spawn needs the lock.
+func (p *pools) spawn(pool *pool, work func()) {
+	pool.working.Add(1)
+	p.working.Go(func() {
+		defer pool.working.Done()
+		work()
+	})
 }
 
 // reviewSoon is for when a sandbox has started.
@@ -114,9 +136,11 @@ func (p *pools) balance() {
 		for len(pool.ready) > pool.wanted(now) {
 			p.shedOne(pool)
 		}
-		if specs = append(specs, spec); pool.wanted(now)+pool.filling == 0 {
+		if pool.wanted(now)+pool.filling > 0 {
+			specs = append(specs, spec)
+		} else {
+			pool.end()
 			delete(p.bySpec, spec)
-			specs = specs[:len(specs)-1]
 		}
 	}
 	// The pool with the fewest goes first, so that one burst does not take the whole budget.
@@ -170,12 +194,12 @@ func (p *pools) refill(spec Spec, largest *pool, allowedBytes int64, now time.Ti
 		}
 		p.filling, pool.filling = p.filling+1, pool.filling+1
 		p.heldBytes.Add(bytes)
-		p.working.Go(func() { p.fill(spec, pool, bytes) })
+		p.spawn(pool, func() { p.fill(spec, pool, bytes) })
 	}
 }
 
 func (p *pools) fill(spec Spec, pool *pool, reservedBytes int64) {
-	s, err := p.node.makeSpare(p.ctx, spec)
+	s, err := p.node.makeSpare(pool.ctx, spec)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.filling, pool.filling = p.filling-1, pool.filling-1
@@ -183,7 +207,7 @@ func (p *pools) fill(spec Spec, pool *pool, reservedBytes int64) {
 	p.reviewWithin(0)
 	if err != nil {
 		pool.demand = demand{} // the next create tries again
-		if p.ctx.Err() == nil && !errors.Is(err, errNoBootSnapshot) {
+		if pool.ctx.Err() == nil && !errors.Is(err, errNoBootSnapshot) {
 			p.node.log.Warn("cannot make a spare for a warm pool", "template", spec.TemplateDigest, "error", err)
 		}
 		return
@@ -199,7 +223,7 @@ func (p *pools) shed(pool *pool, unwanted func(*spare) bool) {
 			return false
 		}
 		p.heldBytes.Add(-s.bytes)
-		p.working.Go(func() { p.discard(s) })
+		p.spawn(pool, func() { p.discard(s) })
 		return true
 	})
 }
@@ -215,23 +239,28 @@ func (p *pools) discard(s *spare) {
 	}
 }
 
-// drain forgets the demand for some pools, and reports whether they had spares. Those are gone when it returns.
+// drain forgets some pools, and reports whether there were any. Their spares are gone when it returns.
 func (p *pools) drain(which func(Spec) bool) bool {
-	var spares []*spare
+	var drained []*pool
 	p.mu.Lock()
 	for spec, pool := range p.bySpec {
 		if which(spec) {
-			spares, pool.ready, pool.demand = append(spares, pool.ready...), nil, demand{}
+			pool.end()
+			drained = append(drained, pool)
+			delete(p.bySpec, spec)
 		}
 	}
 	p.mu.Unlock()
 	var discarding sync.WaitGroup
-	for _, s := range spares {
-		p.heldBytes.Add(-s.bytes)
-		discarding.Go(func() { p.discard(s) })
+	for _, pool := range drained {
+		pool.working.Wait()
+		for _, s := range pool.ready {
+			p.heldBytes.Add(-s.bytes)
+			discarding.Go(func() { p.discard(s) })
+		}
 	}
 	discarding.Wait()
-	return len(spares) > 0
+	return len(drained) > 0
 }
 
 func everyPool(Spec) bool { return true }

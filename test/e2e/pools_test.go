@@ -68,7 +68,7 @@ func TestAPooledSandboxIsLikeAnyOther(t *testing.T) {
 			equal(t, "whether two sandboxes had "+value, value == drawn[i], false)
 		}
 		s.expectHostsTime(t)
-		equal(t, "its network", s.sh(t, "curl -s http://web.test/; curl -s http://six.test/ || echo ' and no more'"), "hello web.test and no more")
+		equal(t, "its network", s.sh(t, "curl -s http://web.test/; curl -s http://six.test/ || echo no more"), "hello web.test\nno more")
 		equal(t, "whether it still gives way", cellOf(t, s.folder()).Group.Yields(), false)
 
 		eventually(t, "the next spare", func() bool { return machines(h.data.Spares()) > 0 })

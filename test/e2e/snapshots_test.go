@@ -199,13 +199,13 @@ func TestACopyHasThePolicyButNotTheConnections(t *testing.T) {
 	eachRuntime(t, func(t *testing.T, runtimeName string) {
 		n := connect(t)
 		h := n.host(t, "")
-		s := n.guest(t, h, runtimeName, "--allow echo.test")
-		s.sh(t, `getent ahostsv4 echo.test | awk '{ print $1; exit }' >/tmp/address; mkfifo /tmp/more
+		s := n.guest(t, h, runtimeName, "--allow echo.test:7")
+		s.sh(t, `mkfifo /tmp/more
 			bash -c 'exec 3<>/dev/tcp/echo.test/7; echo ping >&3; cat /tmp/more >&3 & exec cat <&3' >/tmp/held 2>&1 &
 			until [ -s /tmp/held ]; do sleep .1; done`)
 		snapshot := s.snapshot(t, "")
 		awaitWords := func(words string) attempt {
-			return attempt{"timeout 60 sh -c 'until grep " + words + " /tmp/held; do sleep .1; done'", words, ""}
+			return attempt{"timeout 30 sh -c 'until grep " + words + " /tmp/held; do sleep .1; done'", words, ""}
 		}
 		h.made(t, "fork", s.id)[0].try(t, awaitWords("reset"), attempt{"tcp echo.test 7", "ping", ""})
 		s.sh(t, "echo still >/tmp/more")
