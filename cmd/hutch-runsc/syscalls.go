@@ -16,6 +16,9 @@ func amendSyscalls() {
 		unix.SYS_SETFSUID: setFileID(linux.Setresuid),
 		unix.SYS_SETFSGID: setFileID(linux.Setresgid),
 		unix.SYS_KILL:     kill,
+		unix.SYS_OPEN:     restarting(linux.Open),
+		unix.SYS_OPENAT:   restarting(linux.Openat),
+		unix.SYS_CREAT:    restarting(linux.Creat),
 		unix.SYS_READ:     reportingCuts(linux.Read),
 		unix.SYS_READV:    reportingCuts(linux.Readv),
 		unix.SYS_RECVFROM: reportingCuts(linux.RecvFrom),
@@ -39,6 +42,17 @@ func setFileID(setIDs kernel.SyscallFn) kernel.SyscallFn {
 		}
 		unchanged := arch.SyscallArgument{Value: math.MaxUint32}
 		return setIDs(t, number, arch.SyscallArguments{unchanged, args[0], unchanged})
+	}
+}
+
+// restarting amends a call that may wait for the other end of a FIFO. In gVisor's own, a pause or a snapshot makes that fail.
+func restarting(open kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		fd, control, err := open(t, number, args)
+		if linuxerr.Equals(linuxerr.EINTR, err) {
+			err = linuxerr.ERESTARTSYS
+		}
+		return fd, control, err
 	}
 }
 

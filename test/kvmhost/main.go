@@ -31,6 +31,8 @@ var suites = [][2]string{
 	{"gvisor.test", "^TestConformance$/^the_host_counts"},
 	{"firecracker.test", "^TestConformance$"},
 	{"e2e.test", "^(TestLifecycle|TestAProjectFromImageToResults|TestEgress|TestConnectionsEndWithTheirPolicyOrGateway|TestSecretsStayOutside)$"},
+	{"e2e.test", "^(TestForksAreLiveAndApart|TestSnapshotsOutlastTheirSandboxAndTheServer|TestACopyHasThePolicyButNotTheConnections|" +
+		"TestAPooledSandboxIsLikeAnyOther)$"},
 	{"e2e.test", "^(TestVerifyPasses|TestACommandsLimitsEachHaveAVerdict|TestTheSmallestSandboxOutlivesItsLimits)$"},
 }
 
