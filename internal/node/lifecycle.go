@@ -85,7 +85,9 @@ func (n *Node) Suspend(ctx context.Context, id string) error {
 		return ErrNotResident
 	}
 	wasPaused := r.paused.Load()
-	if err := r.pause(ctx, true); err != nil {
+	if err := n.checkRoomToSave(r); err != nil {
+		return classify(err)
+	} else if err := r.pause(ctx, true); err != nil {
 		return classify(err)
 	}
 	// The other sides learn of it now, and so does a guest that an earlier hutch-runsc runs, which would take the cut for an end.

@@ -34,15 +34,10 @@ func (n *Node) Snapshot(ctx context.Context, id, snapshotID string, kind runtime
 		if r == nil {
 			return cmp.Or(gateway.CopyGuestRecords(n.dir(id), dir), rt.Copy(ctx, dir, n.dir(id)))
 		}
-		if err := r.pause(ctx, true); err != nil {
-			return err
-		}
-		timing.End(ctx, "pause")
-		finish, err := r.machine.Snapshot(ctx, dir, o.Brief)
-		if err = cmp.Or(err, gateway.CopyGuestRecords(n.dir(id), dir)); err != nil {
+		finish, err := n.capture(ctx, id, r, dir, o.Brief)
+		if err != nil {
 			_ = os.RemoveAll(dir) // first, since the guest may need the room
 		}
-		timing.End(ctx, "save")
 		if o.RunOn {
 			err = errors.Join(err, r.resume(ctx, connectTimeout))
 			timing.End(ctx, "resume")
@@ -53,6 +48,18 @@ func (n *Node) Snapshot(ctx context.Context, id, snapshotID string, kind runtime
 		defer timing.End(ctx, "store")
 		return finish()
 	}))
+}
+
+func (n *Node) capture(ctx context.Context, id string, r *resident, dir string, brief bool) (finish func() error, err error) {
+	if err := n.checkRoomToSave(r); err != nil {
+		return nil, err
+	} else if err := r.pause(ctx, true); err != nil {
+		return nil, err
+	}
+	timing.End(ctx, "pause")
+	defer timing.End(ctx, "save")
+	finish, err = r.machine.Snapshot(ctx, dir, brief)
+	return finish, cmp.Or(err, gateway.CopyGuestRecords(n.dir(id), dir))
 }
 
 // CreateFrom starts a new sandbox from a snapshot. It boots if that has no memory, or that is to be discarded. If it fails,

@@ -17,27 +17,45 @@ func TestSavingOnAFullDiskFailsAndLosesNothing(t *testing.T) {
 	eachRuntime(t, func(t *testing.T, runtimeName string) {
 		data := testhost.Data(t)
 		small := filepath.Join(t.TempDir(), "small")
-		onHost(t, fmt.Sprintf("mkdir %[1]s; mount -t tmpfs -o size=8g none %[1]s; cp -a --sparse=always %[2]s/. %[1]s", small, data))
+		onHost(t, fmt.Sprintf("mkdir %[1]s; truncate -s 8G %[1]s.img; mkfs.ext4 -q -m 0 %[1]s.img; mount -o loop,nobarrier %[1]s.img %[1]s; "+
+			"cp -a --sparse=always %[2]s/. %[1]s", small, data))
 		t.Cleanup(func() { _, _ = testhost.RemoveData(datadir.Dir(small)), syscall.Unmount(small, syscall.MNT_DETACH) })
-		h := ownHost(t, datadir.Dir(small))
+		h := ownHost(t, datadir.Dir(small), "--pool-mib", "0")
 		s := h.on(t, runtimeName)
 		s.sh(t, "head -c 16M /dev/urandom >/dev/shm/held; cksum /dev/shm/held >sum")
+		leaveFree := func(mib int64) {
+			onHost(t, fmt.Sprintf("cd %s; rm -f filler; sync -f .; fallocate -l $(($(df -m --output=avail . | tail -n 1) - %d))M filler", small, mib))
+		}
+		expectNoCopy := func() {
+			t.Helper()
+			_, err := h.api.CreateSnapshot(bounded(t), s.id, apiv1.CreateSnapshotRequest{})
+			equal(t, "why a snapshot fails", refusal(err).Detail("reason"), "host_disk_full")
+			copies, err := h.api.Fork(bounded(t), s.id, apiv1.ForkRequest{Count: 2})
+			equal(t, "why a fork fails", fmt.Sprint(refusal(err).Detail("reason"), copies), "host_disk_full[]")
+			equal(t, "the state then", s.describe(t).State, apiv1.StateRunning)
+			equal(t, "the sandboxes then", h.cli(t, "ls", "-q"), s.id)
+			h.expectNoSnapshots(t)
+			s.sh(t, "cksum /dev/shm/held | cmp - sum")
+		}
 
-		onHost(t, fmt.Sprintf("mount -o remount,size=$(($(df -k --output=used %[1]s | tail -n 1) + 4096))k %[1]s", small))
+		leaveFree(4)
 		equal(t, "why a suspend fails", refusal(h.api.Suspend(bounded(t), s.id)).Detail("reason"), "host_disk_full")
-		_, err := h.api.CreateSnapshot(bounded(t), s.id, apiv1.CreateSnapshotRequest{})
-		equal(t, "why a snapshot fails", refusal(err).Detail("reason"), "host_disk_full")
-		copies, err := h.api.Fork(bounded(t), s.id, apiv1.ForkRequest{Count: 2})
-		equal(t, "why a fork fails", fmt.Sprint(refusal(err).Detail("reason"), copies), "host_disk_full[]")
-		equal(t, "the state then", s.describe(t).State, apiv1.StateRunning)
-		equal(t, "the sandboxes then", h.cli(t, "ls", "-q"), s.id)
-		h.expectNoSnapshots(t)
-		s.sh(t, "cksum /dev/shm/held | cmp - sum")
+		expectNoCopy()
+
+		// With room for its memory, the server finds out only midway that there is none for its files.
+		h.excused = "cannot write the audit record"
+		leaveFree(1024)
+		s.sh(t, "tr '\\0' x </dev/zero | head -c 1M >mib; for i in $(seq 16); do cat mib; done >16; cat 16 16 16 16 16 16 16 16 16 16 16 16 >large; sync")
+		stats, err := h.api.Stats(bounded(t), s.id)
+		check(t, err)
+		leaveFree(stats.HostMemoryBytes>>20 + 80)
+		expectNoCopy()
+		leaveFree(4)
 		h.cli(t, "pause", s.id)
 		equal(t, "why it fails for a paused one", refusal(h.api.Suspend(bounded(t), s.id)).Detail("reason"), "host_disk_full")
 		equal(t, "the state then", s.describe(t).State, apiv1.StatePaused)
 
-		onHost(t, "mount -o remount,size=8g "+small)
+		leaveFree(4096)
 		h.cli(t, "snapshot", s.id)
 		h.cli(t, "suspend", s.id)
 		h.cli(t, "wake", s.id)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,6 +74,8 @@ type host struct {
 	process *exec.Cmd
 	log     *transcript
 	exited  chan error
+	// excused is the start of an error in the log that the test brings about.
+	excused string
 }
 
 // sharedHost is for tests that leave the server as they found it.
@@ -149,7 +152,9 @@ func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 func (h *host) stop() error {
 	_ = h.process.Process.Signal(syscall.SIGTERM) // it may have been killed
 	err := <-h.exited
-	if log := h.log.String(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "level=ERROR") {
+	log := h.log.String()
+	excused := strings.Count(log, `level=ERROR msg="`+cmp.Or(h.excused, `"`))
+	if err != nil || strings.Contains(log, "DATA RACE") || strings.Count(log, "level=ERROR") > excused {
 		return fmt.Errorf("the server ended with %v:\n%s", err, log) //nolint:errorlint // it may be nil
 	}
 	return nil
