@@ -1,8 +1,8 @@
 // Package store keeps the records of projects, sandboxes, operations, commands, tokens and secrets, and the audit record.
 // It holds no rules.
 //
-// Its SQL is what SQLite and PostgreSQL share, so only Open knows which one it speaks to. Each method is one
-// transaction, which is on disk when the method returns.
+// Its SQL is what SQLite and PostgreSQL share, so only Open knows which one it speaks to. Each method is
+// atomic, and its change is on disk when it returns.
 package store
 
 import (
@@ -30,9 +30,12 @@ var migrations embed.FS
 
 // Store is safe for concurrent use.
 type Store struct {
-	db *sql.DB
-	// writing queues SQLite's writers, which would otherwise poll for its one lock.
-	writing sync.Mutex
+	db *database
+	// writing holds a value while a commit is under way. SQLite's writers would otherwise poll for its one lock.
+	writing chan struct{}
+
+	mu    sync.Mutex
+	queue []*queuedWrite
 }
 
 // Open opens the SQLite database at path, making or migrating it as needed.
@@ -56,7 +59,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if err := migrate(ctx, db, goose.DialectSQLite3); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the database %s: %w", path, err), db.Close())
 	}
-	return &Store{db: db}, nil
+	return &Store{db: &database{DB: db, statements: map[string]*sql.Stmt{}}, writing: make(chan struct{}, 1)}, nil
 }
 
 func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect) error {
@@ -95,42 +98,6 @@ func (s *Store) Prune(ctx context.Context, before time.Time) error {
 			tx.exec(`DELETE FROM idempotency_keys WHERE created_at < $1`, moment{&before}),
 		)
 	})
-}
-
-type transaction struct {
-	*sql.Tx
-	ctx context.Context
-}
-
-func (tx transaction) exec(query string, args ...any) error {
-	_, err := tx.ExecContext(tx.ctx, query, args...)
-	return err
-}
-
-// changes is exec, and reports whether any row changed.
-func (tx transaction) changes(query string, args ...any) (bool, error) {
-	result, err := tx.ExecContext(tx.ctx, query, args...)
-	if err != nil {
-		return false, err
-	}
-	rows, err := result.RowsAffected()
-	return rows > 0, err
-}
-
-// write does not heed cancellation, which could leave a caller unsure whether its change was made.
-func (s *Store) write(ctx context.Context, change func(transaction) error) error {
-	ctx = context.WithoutCancel(ctx)
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	if err := change(transaction{tx, ctx}); err != nil {
-		_ = tx.Rollback() // a connection that cannot is dropped
-		return err
-	}
-	return tx.Commit()
 }
 
 func query[Record any](ctx context.Context, s *Store, columns func(*Record) []any, statement string, args ...any) ([]Record, error) {
