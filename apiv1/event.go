@@ -8,6 +8,7 @@ type Event struct {
 	SessionID       string   `json:"session_id,omitempty"`       // EventAttached
 	RouteGeneration int      `json:"route_generation,omitempty"` // EventAttached, EventReconnecting, EventReconnected
 	CurrentNodeID   string   `json:"current_node_id,omitempty"`  // EventAttached, EventReconnected
+	Binary          bool     `json:"binary,omitempty"`           // EventAttached: the WebSocket takes input in binary messages
 	ProcessID       string   `json:"process_id,omitempty"`       // EventStarted, EventExited
 	PID             *uint32  `json:"pid,omitempty"`              // EventStarted
 	Seq             *uint64  `json:"seq,omitempty"`              // EventStdout, EventStderr, EventResync, and the acknowledgements

@@ -52,6 +52,8 @@ type Frame struct {
 	LastEventID uint64 `json:"last_event_id,omitempty"` // FrameAttach
 	// Writer names a client that numbers its input, in rising order, across connections. What it sends again is dropped.
 	Writer string `json:"writer,omitempty"` // FrameAttach
+	// Binary asks for output in binary messages.
+	Binary bool `json:"binary,omitempty"` // FrameAttach
 
 	Data   []byte `json:"data_base64,omitempty"` // FrameInput
 	Signal int    `json:"signal,omitempty"`      // FrameSignal

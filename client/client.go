@@ -17,6 +17,7 @@ import (
 	"net/http/httptrace"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,8 @@ const (
 	firstRetryWait = 20 * time.Millisecond
 	maxRetryWait   = time.Second
 	maxErrorBytes  = 1 << 20
+
+	maxIdleConnections = 256
 )
 
 // Client is safe for concurrent use.
@@ -45,15 +48,33 @@ type Option func(*Client)
 // WithHTTPClient sends requests through another client, which must have no Timeout, since streams last.
 func WithHTTPClient(through *http.Client) Option { return func(c *Client) { c.http = through } }
 
+// NewHTTPClient returns one like the default, for WithHTTPClient. It follows no redirect, and keeps enough connections for
+// many callers at once. With dial it connects through that, and uses no proxy.
+func NewHTTPClient(dial func(ctx context.Context, network, address string) (net.Conn, error)) *http.Client {
+	through := &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	transport := &http.Transport{}
+	if usual, ok := http.DefaultTransport.(*http.Transport); ok {
+		transport = usual.Clone()
+	} else if dial == nil {
+		return through // the program has put its own in place
+	}
+	if dial != nil {
+		transport.DialContext, transport.Proxy = dial, nil
+	}
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = maxIdleConnections, maxIdleConnections
+	through.Transport = transport
+	return through
+}
+
+var defaultHTTPClient = sync.OnceValue(func() *http.Client { return NewHTTPClient(nil) })
+
 // New returns a client of the server at an address such as http://127.0.0.1:8080.
 func New(address, token string, options ...Option) (*Client, error) {
 	base, err := url.Parse(strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1"))
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" {
 		return nil, fmt.Errorf("%q is not a server's address, such as http://127.0.0.1:8080", address)
 	}
-	c := &Client{base: base, token: token, http: &http.Client{
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	c := &Client{base: base, token: token, http: defaultHTTPClient()}
 	for _, option := range options {
 		option(c)
 	}
@@ -65,7 +86,7 @@ type request struct {
 	method, path string
 	query        url.Values
 	body         any
-	key          string
+	key, accept  string
 	wait         bool
 	// expected says that the server has answered before, and so is worth waiting for.
 	expected bool
@@ -74,10 +95,16 @@ type request struct {
 func newKey() string { return rand.Text() }
 
 func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, err error) {
+	err = c.repeat(ctx, r, func(in *http.Response) error { return c.decodeReply(in, &reply) })
+	return reply, err
+}
+
+// repeat makes a call until receive, which must see to closing the body, has taken a reply.
+func (c *Client) repeat(ctx context.Context, r request, receive func(*http.Response) error) (err error) {
 	var body []byte
 	if r.body != nil {
 		if body, err = encode(r.body); err != nil {
-			return reply, err
+			return err
 		}
 	}
 	var retries backoff
@@ -85,17 +112,17 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	for {
-		err = c.exchange(ctx, r, body, &reply)
+		err = c.exchange(ctx, r, body, receive)
 		refusal, refused := errors.AsType[*apiv1.Error](err)
 		safe := r.method == http.MethodGet || r.key != "" || refused && refusal.Code == apiv1.CodeRateLimited
 		// A server that was never there is a mistake to report at once.
 		if err == nil || !safe || !r.expected && !connected.Load() && unreachable(err) || !retries.again(ctx, err) {
-			return reply, err
+			return err
 		}
 	}
 }
 
-func (c *Client) exchange(ctx context.Context, r request, body []byte, reply any) error {
+func (c *Client) exchange(ctx context.Context, r request, body []byte, receive func(*http.Response) error) error {
 	address := c.base.String() + "/v1" + r.path
 	if len(r.query) > 0 {
 		address += "?" + r.query.Encode()
@@ -111,10 +138,17 @@ func (c *Client) exchange(ctx context.Context, r request, body []byte, reply any
 	if r.wait {
 		out.Header.Set("Prefer", "wait=30")
 	}
-	in, err := c.send(out, c.token)
+	if r.accept != "" {
+		out.Header.Set("Accept", r.accept)
+	}
+	in, err := c.send(out, c.token) //nolint:bodyclose // receive does
 	if err != nil {
 		return err
 	}
+	return receive(in)
+}
+
+func (c *Client) decodeReply(in *http.Response, reply any) error {
 	defer in.Body.Close()
 	text, err := io.ReadAll(in.Body)
 	if err != nil {

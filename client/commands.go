@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io"
 	"iter"
 	"net/http"
@@ -18,12 +19,14 @@ type Command struct {
 	session
 	lastSeq   uint64
 	truncated bool
+	// opened is the stream that answered its creation, until that is followed.
+	opened *eventStream
 }
 
 // Exec runs a command to its end, and copies its output to the writers, which may be nil. An exit code other than 0 is not
 // an error. If ctx ends first, the command runs on.
 func (c *Client) Exec(ctx context.Context, sandboxID string, r apiv1.CreateCommandRequest, stdout, stderr io.Writer) (apiv1.Exit, error) {
-	command, err := c.CreateCommand(ctx, sandboxID, r)
+	command, err := c.StartCommand(ctx, sandboxID, r)
 	if err != nil {
 		return apiv1.Exit{}, err
 	}
@@ -32,10 +35,57 @@ func (c *Client) Exec(ctx context.Context, sandboxID string, r apiv1.CreateComma
 
 // CreateCommand creates a command. Unless it is detached, that does not start it.
 func (c *Client) CreateCommand(ctx context.Context, sandboxID string, r apiv1.CreateCommandRequest) (*Command, error) {
-	handle, err := call[apiv1.Command](ctx, c, request{method: http.MethodPost, path: sandboxPath(sandboxID) + "/commands", body: r, key: newKey()})
+	handle, err := call[apiv1.Command](ctx, c, commandCreation(sandboxID, r))
 	if err != nil {
 		return nil, err
 	}
+	return c.newCommand(sandboxID, handle)
+}
+
+// StartCommand is CreateCommand for one that is followed at once: the same request starts it and opens its stream, which
+// stays open until it has been followed or ctx ends. One that takes input is only created, since Interact starts it.
+func (c *Client) StartCommand(ctx context.Context, sandboxID string, r apiv1.CreateCommandRequest) (command *Command, err error) {
+	if r.Stdin || r.PTY != nil || r.Detach {
+		return c.CreateCommand(ctx, sandboxID, r)
+	}
+	creation := commandCreation(sandboxID, r)
+	creation.accept = acceptEvents
+	err = c.repeat(ctx, creation, func(in *http.Response) (err error) {
+		if isEventStream(in) {
+			command, err = c.commandIn(newEventStream(in), sandboxID)
+			return err
+		}
+		// Streams have an origin of their own.
+		var handle apiv1.Command
+		if err = c.decodeReply(in, &handle); err == nil {
+			command, err = c.newCommand(sandboxID, handle)
+		}
+		return err
+	})
+	return command, err
+}
+
+func commandCreation(sandboxID string, r apiv1.CreateCommandRequest) request {
+	return request{method: http.MethodPost, path: sandboxPath(sandboxID) + "/commands", body: r, key: newKey()}
+}
+
+// commandIn reads the first event of a stream that answers a creation.
+func (c *Client) commandIn(stream *eventStream, sandboxID string) (command *Command, err error) {
+	first, err := stream.next()
+	if err == nil && first.Command == nil {
+		err = errors.New("the stream does not begin with its command")
+	} else if err == nil {
+		command, err = c.newCommand(sandboxID, *first.Command)
+	}
+	if err != nil {
+		stream.close()
+		return nil, err
+	}
+	command.opened = stream
+	return command, nil
+}
+
+func (c *Client) newCommand(sandboxID string, handle apiv1.Command) (*Command, error) {
 	command := &Command{ID: handle.ProcessID, session: session{client: c, path: sessionPath(sandboxID, handle.ProcessID)}}
 	return command, command.take(handle.Attach)
 }
@@ -49,7 +99,7 @@ func (c *Client) Command(ctx context.Context, sandboxID, id string) (*Command, e
 
 // Copy follows the command to its end, and copies its output to the writers, which may be nil.
 func (c *Command) Copy(ctx context.Context, stdout, stderr io.Writer) (apiv1.Exit, error) {
-	return c.Follow(ctx, copyOutput(stdout, stderr))
+	return c.follow(ctx, c.readEvents, copyOutput(stdout, stderr))
 }
 
 func copyOutput(stdout, stderr io.Writer) func(apiv1.Event) error {

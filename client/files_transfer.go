@@ -20,9 +20,18 @@ func (f Files) newTransfer(ctx context.Context, method, verb string, query url.V
 	return http.NewRequestWithContext(ctx, method, f.client.base.String()+"/v1"+f.path(verb)+"?"+query.Encode(), body)
 }
 
+const uploadChunkBytes = 256 << 10
+
+// uploadBody keeps the transport from closing a reader that is the caller's, and from sending it in small chunks.
+type uploadBody struct{ io.Reader }
+
+func (b uploadBody) WriteTo(w io.Writer) (int64, error) {
+	// The wrappers hide the methods that would take over the copy.
+	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{b.Reader}, make([]byte, uploadChunkBytes))
+}
+
 func upload[Reply any](ctx context.Context, f Files, verb, mediaType string, query url.Values, content io.Reader) (reply Reply, err error) {
-	// The transport would close a reader that is the caller's.
-	out, err := f.newTransfer(ctx, http.MethodPut, verb, query, io.NopCloser(content))
+	out, err := f.newTransfer(ctx, http.MethodPut, verb, query, uploadBody{content})
 	if err != nil {
 		return reply, err
 	}

@@ -4,19 +4,16 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"sync"
 
-	"github.com/coder/websocket"
-
 	"github.com/hutch-sandbox/hutch/apiv1"
 )
 
 const (
-	inputPieceBytes = 256 << 10
+	inputPieceBytes = 512 << 10
 	// maxUnacknowledged is less than the server queues, so that a new size always gets through.
 	maxUnacknowledged = 8
 )
@@ -35,7 +32,10 @@ type Streams struct {
 func (c *Command) Interact(ctx context.Context, streams Streams) (apiv1.Exit, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	i := &interaction{Command: c, writer: rand.Text(), sizes: streams.Sizes, input: make(chan apiv1.Frame), room: make(chan struct{}, 1)}
+	i := &interaction{
+		Command: c, writer: rand.Text(), sizes: streams.Sizes,
+		input: make(chan apiv1.Frame), room: make(chan struct{}, 1), spare: make(chan []byte, maxUnacknowledged),
+	}
 	if streams.Stdin != nil {
 		go func() {
 			if err := i.readInput(ctx, streams.Stdin); err != nil {
@@ -53,6 +53,7 @@ type interaction struct {
 	sizes  <-chan apiv1.TerminalSize
 	size   []apiv1.Frame // the last, if any
 	room   chan struct{}
+	spare  chan []byte // pieces that have been acknowledged
 
 	mu             sync.Mutex
 	unacknowledged []apiv1.Frame
@@ -70,7 +71,10 @@ func (i *interaction) readInput(ctx context.Context, stdin io.Reader) error {
 	}
 	for piece := make([]byte, inputPieceBytes); ctx.Err() == nil; {
 		n, err := stdin.Read(piece)
-		if n > 0 {
+		if n > inputPieceBytes/2 {
+			offer(apiv1.Frame{Type: apiv1.FrameInput, Data: piece[:n]})
+			piece = i.freshPiece()
+		} else if n > 0 {
 			offer(apiv1.Frame{Type: apiv1.FrameInput, Data: bytes.Clone(piece[:n])})
 		}
 		if err == io.EOF {
@@ -83,25 +87,31 @@ func (i *interaction) readInput(ctx context.Context, stdin io.Reader) error {
 	return nil
 }
 
+func (i *interaction) freshPiece() []byte {
+	select {
+	case piece := <-i.spare:
+		return piece[:inputPieceBytes]
+	default:
+		return make([]byte, inputPieceBytes)
+	}
+}
+
 func (i *interaction) connect(ctx context.Context, yield func(apiv1.Event) bool) error {
-	conn, err := i.client.dial(ctx, i.attach.URL, nil)
+	conn, err := i.client.openSocket(ctx, i.attach.URL)
 	if err != nil {
 		return err
 	}
-	conn.SetReadLimit(maxEventBytes)
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	defer conn.CloseNow() //nolint:errcheck // nothing more is wanted of it
-	attach := apiv1.Frame{Type: apiv1.FrameAttach, Token: i.attach.Token, LastEventID: i.lastSeq, Writer: i.writer}
+	attach := apiv1.Frame{Type: apiv1.FrameAttach, Token: i.attach.Token, LastEventID: i.lastSeq, Writer: i.writer, Binary: true}
 	sending.Go(func() { i.sendFrames(ctx, conn, attach) })
 	for {
-		var event apiv1.Event
-		if _, text, err := conn.Read(ctx); err != nil {
-			return brokenError{fmt.Errorf("the stream ended before the command did: %w", err)}
-		} else if err := json.Unmarshal(text, &event); err != nil {
-			return fmt.Errorf("the stream has an event that cannot be read: %w", err)
+		event, err := conn.next(ctx)
+		if err != nil {
+			return err
 		}
 		if (event.Type == apiv1.EventInputAccepted || event.Type == apiv1.EventControlAccepted) && event.Seq != nil {
 			i.acknowledge(*event.Seq)
@@ -115,7 +125,13 @@ func (i *interaction) connect(ctx context.Context, yield func(apiv1.Event) bool)
 func (i *interaction) acknowledge(seq uint64) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.unacknowledged = slices.DeleteFunc(i.unacknowledged, func(frame apiv1.Frame) bool { return frame.Seq <= seq })
+	for len(i.unacknowledged) > 0 && i.unacknowledged[0].Seq <= seq {
+		// The server has read all of it, so nothing here still does.
+		if piece := i.unacknowledged[0].Data; cap(piece) >= inputPieceBytes && len(i.spare) < cap(i.spare) {
+			i.spare <- piece
+		}
+		i.unacknowledged = slices.Delete(i.unacknowledged, 0, 1)
+	}
 	select {
 	case i.room <- struct{}{}:
 	default:
@@ -123,13 +139,13 @@ func (i *interaction) acknowledge(seq uint64) {
 }
 
 // sendFrames leaves it to the reader to report a broken connection.
-func (i *interaction) sendFrames(ctx context.Context, conn *websocket.Conn, attach apiv1.Frame) {
+func (i *interaction) sendFrames(ctx context.Context, conn *socket, attach apiv1.Frame) {
 	i.mu.Lock()
 	frames := slices.Concat([]apiv1.Frame{attach}, i.size, i.unacknowledged)
 	i.mu.Unlock()
 	for ; ctx.Err() == nil; frames = i.nextFrames(ctx) {
 		for _, frame := range frames {
-			if text, _ := json.Marshal(frame); conn.Write(ctx, websocket.MessageText, text) != nil {
+			if conn.send(ctx, frame) != nil {
 				return
 			}
 		}

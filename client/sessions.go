@@ -43,13 +43,19 @@ func (s *session) renew(ctx context.Context) error {
 	return s.take(renewed.Attach)
 }
 
-func expired(err error) bool {
+func expired(err error) bool { return hasReason(err, apiv1.ReasonTokenExpired) }
+
+func hasReason(err error, reason string) bool {
 	refusal, refused := errors.AsType[*apiv1.Error](err)
-	return refused && refusal.Detail("reason") == apiv1.ReasonTokenExpired
+	return refused && refusal.Detail("reason") == reason
 }
 
 func (c *Client) dial(ctx context.Context, address string, header http.Header) (*websocket.Conn, error) {
-	conn, in, err := websocket.Dial(ctx, c.resolve(address), &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: header}) //nolint:bodyclose // Dial does
+	return dialThrough(ctx, c.http, c.resolve(address), header)
+}
+
+func dialThrough(ctx context.Context, through *http.Client, address string, header http.Header) (*websocket.Conn, error) {
+	conn, in, err := websocket.Dial(ctx, address, &websocket.DialOptions{HTTPClient: through, HTTPHeader: header}) //nolint:bodyclose // Dial does
 	if err != nil && in != nil && in.StatusCode != http.StatusSwitchingProtocols {
 		return nil, refusalIn(in)
 	} else if err != nil {

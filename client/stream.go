@@ -1,37 +1,27 @@
 package client
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 )
 
-const (
-	maxEventBytes = 4 << 20
-	// silenceLimit is several of the server's keep-alives.
-	silenceLimit = time.Minute
-)
-
-var errSilent = errors.New("the stream went silent")
-
 // Follow passes each event to handle, up to the command's exit or handle's first error. The command is held back while
 // handle is busy. Each piece of output comes once, also across broken connections and calls of Follow.
 func (c *Command) Follow(ctx context.Context, handle func(apiv1.Event) error) (apiv1.Exit, error) {
-	return c.follow(ctx, c.readEvents, handle)
+	return c.follow(ctx, c.readEvents, func(event apiv1.Event) error {
+		event.Data = bytes.Clone(event.Data)
+		return handle(event)
+	})
 }
 
-// connection reads one connection's events, until yield returns false or there is an error.
+// connection reads one connection's events, until yield returns false or there is an error. An event's Data is only lent.
 type connection func(ctx context.Context, yield func(apiv1.Event) bool) error
 
 func (c *Command) follow(ctx context.Context, connect connection, handle func(apiv1.Event) error) (apiv1.Exit, error) {
@@ -91,74 +81,48 @@ func (c *Command) note(event *apiv1.Event) {
 	}
 }
 
-func (c *Command) readEvents(ctx context.Context, yield func(apiv1.Event) bool) error {
-	if c.attach.EventsURL == nil {
-		return errors.New("a command with a terminal is followed with Interact")
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	out, err := http.NewRequestWithContext(ctx, http.MethodGet, c.client.resolve(*c.attach.EventsURL), nil)
-	if err != nil {
-		return err
-	}
-	if c.lastSeq != 0 {
-		out.Header.Set("Last-Event-ID", strconv.FormatUint(c.lastSeq, 10))
-	}
-	in, err := c.client.send(out, c.attach.Token)
-	if err != nil {
-		return err
-	}
-	defer in.Body.Close()
-	for events := newEventReader(impatientReader{in.Body, func() { cancel(errSilent) }}); ; {
-		id, event, err := events.next()
-		if seq, notNumbered := strconv.ParseUint(id, 10, 64); notNumbered == nil {
-			event.Seq = &seq
-		}
-		if err != nil || !yield(event) {
+func (c *Command) readEvents(ctx context.Context, yield func(apiv1.Event) bool) (err error) {
+	stream, byCreation := c.opened, c.opened != nil
+	if c.opened = nil; !byCreation {
+		if stream, err = c.openEvents(ctx); err != nil {
 			return err
 		}
 	}
-}
-
-// impatientReader gives up on a connection that died without a word.
-type impatientReader struct {
-	io.Reader
-	giveUp func()
-}
-
-func (r impatientReader) Read(p []byte) (int, error) {
-	defer time.AfterFunc(silenceLimit, r.giveUp).Stop()
-	return r.Reader.Read(p)
-}
-
-// eventReader reads server-sent events whose data is one line of JSON.
-type eventReader struct{ lines *bufio.Scanner }
-
-func newEventReader(r io.Reader) eventReader {
-	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, maxEventBytes)
-	return eventReader{lines}
-}
-
-// next never returns an event that was cut short, since only a blank line ends one.
-func (r eventReader) next() (id string, event apiv1.Event, err error) {
-	var data []byte
-	for r.lines.Scan() {
-		field, value, _ := bytes.Cut(r.lines.Bytes(), []byte(":"))
-		switch value = bytes.TrimPrefix(value, []byte(" ")); {
-		case string(field) == "id":
-			id = string(value)
-		case string(field) == "data":
-			data = append(data[:0], value...)
-		case len(r.lines.Bytes()) == 0 && data != nil:
-			if err := json.Unmarshal(data, &event); err != nil {
-				return "", apiv1.Event{}, fmt.Errorf("the stream has an event that cannot be read: %w", err)
-			}
-			return id, event, nil
+	defer stream.close()
+	defer context.AfterFunc(ctx, stream.close)()
+	for {
+		event, err := stream.next()
+		switch {
+		case err != nil:
+			return err
+		case byCreation && hasReason(errorIn(event), apiv1.ReasonTokenRotated):
+			// The session's own token outlasts a rotation of the one that made it.
+			return brokenError{errorIn(event)}
+		case yield(event):
+		case event.Type == apiv1.EventExited:
+			stream.finish()
+			return nil
+		default:
+			return nil
 		}
 	}
-	if err := r.lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return "", event, fmt.Errorf("the stream has an event of over %d bytes", maxEventBytes)
+}
+
+func (c *Command) openEvents(ctx context.Context) (*eventStream, error) {
+	if c.attach.EventsURL == nil {
+		return nil, errors.New("a command with a terminal is followed with Interact")
 	}
-	return "", event, brokenError{fmt.Errorf("the stream ended before the command did: %w", cmp.Or(r.lines.Err(), io.EOF))}
+	out, err := http.NewRequestWithContext(ctx, http.MethodGet, c.client.resolve(*c.attach.EventsURL), nil)
+	if err != nil {
+		return nil, err
+	}
+	out.Header.Set("Accept", acceptEvents)
+	if c.lastSeq != 0 {
+		out.Header.Set("Last-Event-ID", strconv.FormatUint(c.lastSeq, 10))
+	}
+	in, err := c.client.send(out, c.attach.Token) //nolint:bodyclose // the stream does
+	if err != nil {
+		return nil, err
+	}
+	return newEventStream(in), nil
 }

@@ -146,13 +146,13 @@ func (f *fileCall) hostPresent() context.Context {
 
 // receive accepts the call, and returns the data that follows. That gives io.EOF only if all of it arrived.
 func (f *fileCall) receive() (io.Reader, error) {
-	return &incoming{stream: f.stream}, wire.WriteMessage(f, wire.KindReply, done)
+	return &incoming{frames: wire.NewFrameReader(f.stream)}, wire.WriteMessage(f, wire.KindReply, done)
 }
 
 var errCutShort = errors.New("the data was cut short")
 
 type incoming struct {
-	stream io.Reader
+	frames *wire.FrameReader
 	rest   []byte
 	err    error
 }
@@ -162,7 +162,7 @@ func (in *incoming) Read(p []byte) (int, error) {
 		if in.err != nil {
 			return 0, in.err
 		}
-		switch frame, err := wire.ReadFrame(in.stream); {
+		switch frame, err := in.frames.Next(); {
 		case err == nil && frame.Kind == wire.KindData:
 			in.rest = frame.Payload
 		case err == nil && frame.Kind == wire.KindEnd:

@@ -13,6 +13,8 @@ const endOfTransmission = 4
 
 var errNoInput = fail(wire.ReasonUnsupported, "the process was started without standard input")
 
+var pieces = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // inputCursor is the last piece that a command was given.
 type inputCursor struct {
 	mu   sync.Mutex
@@ -24,8 +26,10 @@ func (s *stdio) feedPiece(piece wire.Input, receive func(io.Writer) error) error
 	if s.agent[0] == nil {
 		return errNoInput
 	}
-	var data bytes.Buffer
-	if err := receive(&data); err != nil {
+	data := pieces.Get().(*bytes.Buffer)
+	defer pieces.Put(data)
+	data.Reset()
+	if err := receive(data); err != nil {
 		return err
 	}
 	s.input.mu.Lock()
@@ -34,6 +38,7 @@ func (s *stdio) feedPiece(piece wire.Input, receive func(io.Writer) error) error
 		return nil
 	}
 	s.input.last = &piece
+	s.widths[0].suit(s.agent[0], data.Len())
 	_, _ = data.WriteTo(unheeded{s.agent[0]})
 	if piece.Last {
 		s.endInput()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/hutch-sandbox/hutch/internal/agent/output"
 	"github.com/hutch-sandbox/hutch/internal/agent/trust"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -82,6 +83,9 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 	case r.Op == wire.OpStart && r.Command != nil:
 		r.Command.Env = s.trust.Under(r.Command.Env)
 		started, err := s.processes.start(*r.Command)
+		if err == nil && r.Attach {
+			return nil, s.attach(stream, started.ID, 0)
+		}
 		return &wire.Reply{Processes: []wire.Process{started}}, err
 	case r.Op == wire.OpAttach:
 		return nil, s.attach(stream, r.ProcessID, r.AfterSeq)
@@ -121,7 +125,7 @@ func (s *server) attach(stream *wire.Stream, id string, afterSeq uint64) error {
 	reader, from := p.output.Follow(afterSeq)
 	defer reader.Close()
 	// Only the PID is sent, as the host knows the rest and an argv can be large.
-	if err := wire.WriteMessage(stream, wire.KindReply, wire.Reply{Processes: []wire.Process{{ID: id, PID: p.PID}}}); err != nil {
+	if err := wire.WriteMessage(stream, wire.KindReply, wire.Reply{Processes: []wire.Process{{ID: id, PID: p.PID}}, Attached: true}); err != nil {
 		return err
 	}
 	if from != afterSeq {
@@ -139,7 +143,7 @@ func (s *server) attach(stream *wire.Stream, id string, afterSeq uint64) error {
 		quiet, cancel := context.WithTimeout(hostPresent, wire.HeartbeatInterval)
 		chunk, err := reader.Next(quiet)
 		cancel()
-		frame := wire.Frame{Kind: wire.KindStdout, Seq: chunk.Seq, Payload: chunk.Data}
+		frame := outputFrame(chunk)
 		switch {
 		case errors.Is(err, io.EOF):
 			// The log closes after the exit is recorded, which then never changes.
@@ -148,13 +152,37 @@ func (s *server) attach(stream *wire.Stream, id string, afterSeq uint64) error {
 			frame.Kind = wire.KindHeartbeat
 		case err != nil:
 			return err
-		case chunk.Stderr:
-			frame.Kind = wire.KindStderr
 		}
-		if err := wire.WriteFrame(stream, frame); err != nil {
+		if err := sendOutput(stream, frame, reader); err != nil {
 			return err
 		}
 	}
+}
+
+func outputFrame(chunk output.Chunk) wire.Frame {
+	if chunk.Stderr {
+		return wire.Frame{Kind: wire.KindStderr, Seq: chunk.Seq, Payload: chunk.Data}
+	}
+	return wire.Frame{Kind: wire.KindStdout, Seq: chunk.Seq, Payload: chunk.Data}
+}
+
+// sendOutput sends a frame, and in the same write the chunks that are waiting behind it.
+func sendOutput(stream io.Writer, first wire.Frame, reader *output.Reader) error {
+	if !reader.Ready() {
+		return wire.WriteFrame(stream, first)
+	}
+	bulk := wire.BorrowBulk()
+	defer bulk.Return()
+	frames := first.Append(bulk[:0])
+	for len(frames) < wire.BatchBytes-wire.MaxDataBytes+wire.SmallBytes && reader.Ready() {
+		chunk, err := reader.Next(context.Background())
+		if err != nil {
+			return err
+		}
+		frames = outputFrame(chunk).Append(frames)
+	}
+	_, err := stream.Write(frames)
+	return err
 }
 
 func (s *server) withStdio(id string, use func(*stdio) error) error {

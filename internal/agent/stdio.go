@@ -1,10 +1,11 @@
 package agent
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"os"
+	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,7 @@ type stdio struct {
 	child, agent [3]*os.File
 	isTerminal   bool
 	input        inputCursor
+	widths       [3]pipeWidth
 }
 
 // openStdio makes pipes that belong to user, who could not otherwise open /dev/stdout and its kin.
@@ -63,25 +65,31 @@ func closeAll(files [3]*os.File) {
 // end tells the collectors that the command has exited.
 func (s *stdio) end() {
 	_ = s.agent[0].Close()
+	s.widths[0].release()
 	deadline := time.Now().Add(lateOutputWait)
 	_ = s.agent[1].SetReadDeadline(deadline) // fails on a pipe that has ended already
 	_ = s.agent[2].SetReadDeadline(deadline)
 }
 
-// collect reads one pipe, up to its end or to the deadline that end sets.
+// collect reads one pipe, up to its end or to the deadline that end sets. It only lends keep the data.
 func (s *stdio) collect(fd int, keep func(stderr bool, data []byte)) {
 	pipe := s.agent[fd]
 	if pipe == nil {
 		return
 	}
-	buf := make([]byte, wire.MaxDataBytes)
+	var in wire.Intake
+	defer in.Close()
+	defer s.widths[fd].release()
 	copyAll := func(r io.Reader) error {
 		for {
-			n, err := r.Read(buf)
+			data, err := in.Read(r)
 			if err != nil {
 				return err
 			}
-			keep(fd == 2, bytes.Clone(buf[:n]))
+			s.widths[fd].suit(pipe, len(data))
+			for chunk := range slices.Chunk(data, wire.MaxDataBytes) {
+				keep(fd == 2, chunk)
+			}
 		}
 	}
 	if err := copyAll(pipe); !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -106,4 +114,44 @@ func bufferedBytes(pipe *os.File) int64 {
 		_ = raw.Control(func(fd uintptr) { count, _ = unix.IoctlGetUint32(int(fd), unix.TIOCINQ) })
 	}
 	return int64(count)
+}
+
+// A wide pipe lets the agent and a command that moves much data take turns less often. Few are, as each is the guest's memory.
+const (
+	widePipeBytes = 1 << 20
+	maxWidePipes  = 4
+)
+
+var widePipes = make(chan struct{}, maxWidePipes)
+
+// pipeWidth's zero value is a pipe as the kernel made it.
+type pipeWidth struct {
+	mu          sync.Mutex
+	wide, ended bool
+}
+
+// suit widens the pipe if that many bytes at a time would fill it.
+func (w *pipeWidth) suit(pipe *os.File, bytes int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.wide || w.ended || bytes < wire.MaxDataBytes/2 {
+		return
+	}
+	select {
+	case widePipes <- struct{}{}:
+		w.wide = true
+		if raw, err := pipe.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, widePipeBytes) }) // a terminal refuses
+		}
+	default:
+	}
+}
+
+func (w *pipeWidth) release() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.wide && !w.ended {
+		<-widePipes
+	}
+	w.ended = true
 }

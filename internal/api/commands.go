@@ -3,11 +3,11 @@ package api
 import (
 	"encoding/json"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/packed"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -16,16 +16,27 @@ func createCommand(c *call, r apiv1.CreateCommandRequest) (apiv1.Command, error)
 	if err := c.checkLimitNames(); err != nil {
 		return apiv1.Command{}, err
 	}
+	// Where streams have their own origin, the handle is the answer.
+	if c.Planes&Streams != 0 && (c.accepts(eventStream) || c.accepts(packed.MediaType)) {
+		return apiv1.Command{}, c.streamNewCommand(commandRequest(r))
+	}
 	command, token, err := c.Control.CreateCommand(c.ctx, c.key(), c.parameters["sandbox_id"], commandRequest(r))
 	if err != nil {
 		return apiv1.Command{}, err
 	}
-	shown := c.presentCommand(command, token)
-	// Where streams have their own origin, the handle is the answer.
-	if c.Planes&Streams != 0 && strings.Contains(c.r.Header.Get("Accept"), eventStream) {
-		err = c.stream(http.StatusCreated, command, apiv1.Event{Type: apiv1.EventCommand, Command: &shown})
+	return c.presentCommand(command, token), nil
+}
+
+func (c *call) streamNewCommand(request control.CommandRequest) error {
+	afterSeq, err := c.lastEventID()
+	if err != nil {
+		return err
 	}
-	return shown, err
+	command, token, stream, err := c.Control.StreamCommand(c.ctx, c.key(), c.parameters["sandbox_id"], request, afterSeq)
+	if err == nil {
+		c.sendStream(http.StatusCreated, stream, command.ID, apiv1.Event{Type: apiv1.EventCommand, Command: new(c.presentCommand(command, token))})
+	}
+	return err
 }
 
 // checkLimitNames refuses an unknown one, since a mistyped limit would be none.

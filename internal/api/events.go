@@ -6,11 +6,12 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
-	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/packed"
 )
 
 // SPACE's events name the node that serves them, and count its changes. Here there is one.
@@ -24,25 +25,35 @@ func streamEvents(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.stream(http.StatusOK, command)
-}
-
-// stream returns an error only if it has sent nothing. Later ones are events.
-func (c *call) stream(status int, command store.Command, opening ...apiv1.Event) error {
 	afterSeq, err := c.lastEventID()
 	if err != nil {
 		return err
 	}
 	stream, err := c.Control.OpenStream(c.ctx, command, afterSeq, false)
-	if err != nil {
-		return err
+	if err == nil {
+		c.sendStream(http.StatusOK, stream, command.ID)
 	}
+	return err
+}
+
+func (c *call) accepts(mediaType string) bool {
+	return strings.Contains(c.r.Header.Get("Accept"), mediaType)
+}
+
+// sendStream answers with a stream, and closes that. Its errors are events.
+func (c *call) sendStream(status int, stream *control.Stream, id string, opening ...apiv1.Event) {
 	defer stream.Close()
 	c.streamed = true
-	out := openEventWriter(c.w, status)
+	form := serverSent
+	if c.accepts(packed.MediaType) {
+		form = binaryRecords
+	}
+	out := openStreamWriter(c.w, status, form)
 	defer out.close()
-	c.relay(stream, command.ID, opening, out.send)
-	return nil
+	c.relay(stream, id, opening, func(events ...apiv1.Event) bool {
+		out.add(events...)
+		return stream.Ready() && events[0].Data != nil && out.hasRoom() || out.flush()
+	})
 }
 
 func (c *call) lastEventID() (uint64, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -38,6 +39,9 @@ type socket struct {
 	stream *control.Stream
 	quiet  *time.Timer
 	input  inputQueue
+	// binary says that the client has asked for data in binary messages.
+	binary bool
+	output []byte // the last such message
 }
 
 func attachSocket(c *call) error {
@@ -123,9 +127,16 @@ func (s *socket) awaitAttach() (session store.Command, attach apiv1.Frame, err e
 }
 
 func (s *socket) read() (frame apiv1.Frame, err error) {
-	kind, text, err := s.conn.Read(s.ctx)
+	kind, message, err := s.conn.Reader(s.ctx)
+	if err == nil && kind == websocket.MessageBinary && s.binary {
+		return readInputRecord(message)
+	}
+	var text []byte
+	if err == nil {
+		text, err = io.ReadAll(message)
+	}
 	if err != nil {
-		return frame, errs.New(errs.Unavailable, "the connection has ended: %w", err)
+		return frame, connectionEnded(err)
 	} else if kind != websocket.MessageText {
 		return frame, withEventCode("binary_client_frames_not_supported", errs.New(errs.Invalid, "frames must be text"))
 	}
@@ -133,16 +144,29 @@ func (s *socket) read() (frame apiv1.Frame, err error) {
 	return frame, err
 }
 
+func connectionEnded(cause error) error {
+	return errs.New(errs.Unavailable, "the connection has ended: %w", cause)
+}
+
 // send reports whether the client is still there.
 func (s *socket) send(events ...apiv1.Event) bool {
 	for _, event := range events {
-		text, _ := json.Marshal(event) // plain data
-		if s.conn.Write(s.ctx, websocket.MessageText, text) != nil {
+		if s.write(event) != nil {
 			return false
 		}
 	}
 	s.quiet.Reset(keepAliveInterval)
 	return true
+}
+
+func (s *socket) write(event apiv1.Event) error {
+	if record, isOutput := outputRecord(event); isOutput && s.binary {
+		s.output = record.Append(s.output[:0])
+		return s.conn.Write(s.ctx, websocket.MessageBinary, s.output)
+	}
+	event.Binary = event.Type == apiv1.EventAttached && s.binary
+	text, _ := json.Marshal(event) // plain data
+	return s.conn.Write(s.ctx, websocket.MessageText, text)
 }
 
 // keepAlive is for proxies. It needs no answer, which a client that is behind would give late.
@@ -160,6 +184,7 @@ func (s *socket) serve(session store.Command, attach apiv1.Frame, hangUp func())
 		return err
 	}
 	s.conn.SetReadLimit(maxFrameBytes)
+	s.binary = attach.Binary
 	s.input = inputQueue{frames: make(chan apiv1.Frame, maxQueuedFrames), writer: attach.Writer}
 	var helpers sync.WaitGroup
 	begin := sync.OnceFunc(func() {

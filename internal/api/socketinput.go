@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
+	"io"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/packed"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -40,6 +43,26 @@ func (q *inputQueue) settle() {
 			return
 		}
 	}
+}
+
+// inputBuffers have held large input that is now in the guest.
+var inputBuffers sync.Pool
+
+func readInputRecord(message io.Reader) (apiv1.Frame, error) {
+	var buffer []byte
+	if used, ok := inputBuffers.Get().(*[]byte); ok {
+		buffer = *used
+	}
+	record, err := packed.ReadOnly(message, buffer, maxFrameBytes-packed.HeaderBytes)
+	switch {
+	case errors.Is(err, packed.ErrMalformed):
+		return apiv1.Frame{}, errs.New(errs.Invalid, "a binary message holds %v", err)
+	case err != nil:
+		return apiv1.Frame{}, connectionEnded(err)
+	case record.Kind != packed.Input:
+		return apiv1.Frame{}, errs.New(errs.Invalid, "a binary message must hold input, and not a record of kind %d", record.Kind)
+	}
+	return apiv1.Frame{Type: apiv1.FrameInput, Seq: record.Seq, Data: record.Data}, nil
 }
 
 // readFrames acts on signals and sizes at once, so that they pass input that the command does not read.
@@ -93,7 +116,9 @@ func (s *socket) deliverInput() {
 			s.stream.Abort(err)
 			return
 		}
-		s.acknowledge(frame, "input_not_supported", err)
+		if s.acknowledge(frame, "input_not_supported", err); cap(frame.Data) > wire.SmallBytes {
+			inputBuffers.Put(&frame.Data)
+		}
 	}
 }
 

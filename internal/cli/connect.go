@@ -51,23 +51,20 @@ func (g *globals) findServer(ctx context.Context) (endpoint, error) {
 		if token == "" && isLoopback(g.url) {
 			token, _ = server.ReadAdminToken(data) // without one, the client says what to do
 		}
-		noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-		return endpoint{g.url, strings.TrimSpace(token), &http.Client{CheckRedirect: noRedirects}}, nil
+		return endpoint{g.url, strings.TrimSpace(token), client.NewHTTPClient(nil)}, nil
 	}
 	if err := g.ensureServer(ctx, data); err != nil {
 		return endpoint{}, err
 	}
 	token, err = server.ReadAdminToken(data)
-	return endpoint{"http://local", token, &http.Client{Transport: &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			conn, err := fsutil.DialUnix(ctx, data.Socket())
-			// The server has exited, or died, since the last call.
-			if err != nil && g.ensureServer(ctx, data) == nil {
-				return fsutil.DialUnix(ctx, data.Socket())
-			}
-			return conn, err
-		},
-	}}}, err
+	return endpoint{"http://local", token, client.NewHTTPClient(func(ctx context.Context, _, _ string) (net.Conn, error) {
+		conn, err := fsutil.DialUnix(ctx, data.Socket())
+		// The server has exited, or died, since the last call.
+		if err != nil && g.ensureServer(ctx, data) == nil {
+			return fsutil.DialUnix(ctx, data.Socket())
+		}
+		return conn, err
+	})}, err
 }
 
 func isLoopback(address string) bool {

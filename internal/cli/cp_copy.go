@@ -67,7 +67,7 @@ func ownName(source string) string {
 
 func (c copier) in(ctx context.Context, from, to string) error {
 	if from == standardStream {
-		return untilDone(ctx, func() error { return c.upload(ctx, to, 0, os.Stdin, 0) })
+		return untilDone(ctx, func() error { return c.upload(ctx, to, 0, &bulkFile{file: os.Stdin}, 0) })
 	}
 	info, err := os.Stat(from)
 	if err != nil {

@@ -20,6 +20,9 @@ import (
 // abandonedAfter deletes the sandbox of a `hutch run` that was killed outright.
 const abandonedAfter = time.Minute
 
+// startGrace is how long an interrupted exec waits to learn the ID of the command that it has to end.
+const startGrace = 2 * time.Second
+
 // commandFlags are what run and exec share.
 type commandFlags struct {
 	user, cwd       string
@@ -93,7 +96,7 @@ func runCommand(g *globals, hasDash bool) *cobra.Command {
 		if err := copies.copyIn(ctx, api, sandbox.ID, launch); err != nil {
 			return outcome(ctx, apiv1.Exit{}, err)
 		}
-		started, err := api.CreateCommand(ctx, sandbox.ID, launch)
+		started, err := api.StartCommand(ctx, sandbox.ID, launch)
 		if err != nil {
 			return outcome(ctx, apiv1.Exit{}, err)
 		}
@@ -139,15 +142,18 @@ func (g *globals) execute(ctx context.Context, sandbox string, request apiv1.Cre
 	if err != nil {
 		return err
 	}
-	started, err := waking(ctx, api, sandbox, func() (*client.Command, error) { return api.CreateCommand(ctx, sandbox, request) })
+	starting, abandon := context.WithCancel(ctx)
+	defer abandon()
+	ctx, interrupts := listenForSignals(ctx)
+	defer interrupts.stop()
+	context.AfterFunc(ctx, func() { time.AfterFunc(startGrace, abandon) })
+	started, err := waking(ctx, api, sandbox, func() (*client.Command, error) { return api.StartCommand(starting, sandbox, request) })
 	if err != nil {
 		return outcome(ctx, apiv1.Exit{}, err)
 	} else if request.Detach {
 		_, err = fmt.Println(started.ID)
 		return err
 	}
-	ctx, interrupts := listenForSignals(ctx)
-	defer interrupts.stop()
 	ending := passThrough(ctx, started, request)
 	// Nobody is left to read its output, or to end it.
 	if ctx.Err() != nil || errors.Is(ending, killedBy(syscall.SIGPIPE)) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 )
 
 // addTerminal gives a command a terminal like this program's, if that has one.
@@ -60,9 +61,9 @@ func passThrough(ctx context.Context, command *client.Command, request apiv1.Cre
 			say("%s", line)
 		}
 	}()
-	streams := client.Streams{Stdout: os.Stdout, Stderr: os.Stderr}
+	streams := client.Streams{Stdout: &bulkFile{file: os.Stdout}, Stderr: os.Stderr}
 	if request.Stdin {
-		streams.Stdin = os.Stdin
+		streams.Stdin = &bulkFile{file: os.Stdin}
 	}
 	if request.PTY != nil {
 		streams.Sizes = followSize(ctx)
@@ -88,6 +89,26 @@ func passThrough(ctx context.Context, command *client.Command, request apiv1.Cre
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// bulkBytes at a time show that a pipe of the usual size is filling up.
+const bulkBytes = 32 << 10
+
+// bulkFile widens its pipe once much data flows.
+type bulkFile struct {
+	file    *os.File
+	widened bool
+}
+
+func (f *bulkFile) Read(p []byte) (int, error)  { return f.moved(f.file.Read(p)) }
+func (f *bulkFile) Write(p []byte) (int, error) { return f.moved(f.file.Write(p)) }
+
+func (f *bulkFile) moved(n int, err error) (int, error) {
+	if n >= bulkBytes && !f.widened {
+		f.widened = true
+		fsutil.WidenPipe(f.file)
+	}
+	return n, err
 }
 
 func outcome(ctx context.Context, exit apiv1.Exit, err error) error {

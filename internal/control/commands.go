@@ -3,20 +3,13 @@ package control
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
-	"github.com/hutch-sandbox/hutch/internal/errs"
-	"github.com/hutch-sandbox/hutch/internal/guest"
-	"github.com/hutch-sandbox/hutch/internal/mask"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
-
-// startTimeout is longer than an agent may stay silent.
-const startTimeout = 2 * time.Minute
 
 // CommandRequest asks for a command. Only Argv is required.
 type CommandRequest struct {
@@ -83,6 +76,24 @@ func (r CommandRequest) launchIn(sandbox store.Sandbox) wire.Command {
 func (c *Control) CreateCommand(
 	ctx context.Context, key, sandbox string, request CommandRequest,
 ) (command store.Command, token string, err error) {
+	return c.createCommand(ctx, key, sandbox, request, &starter{withInput: request.Detach})
+}
+
+// StreamCommand is CreateCommand, and OpenStream without input.
+func (c *Control) StreamCommand(
+	ctx context.Context, key, sandbox string, request CommandRequest, afterSeq uint64,
+) (command store.Command, token string, stream *Stream, err error) {
+	by := &starter{withInput: request.Detach, follows: true}
+	defer by.close()
+	if command, token, err = c.createCommand(ctx, key, sandbox, request, by); err == nil {
+		stream, err = c.openStream(ctx, command, afterSeq, by)
+	}
+	return command, token, stream, err
+}
+
+func (c *Control) createCommand(
+	ctx context.Context, key, sandbox string, request CommandRequest, by *starter,
+) (command store.Command, token string, err error) {
 	who, err := permit(ctx, apiv1.ScopeExec)
 	if err := firstError(err, request.check()); err != nil {
 		return command, "", err
@@ -91,85 +102,27 @@ func (c *Control) CreateCommand(
 	if _, err := c.usable(ctx, who, sandbox); err == nil {
 		defer c.useForCommand(sandbox)()
 	}
+	var opened *opening
+	unlock := func() {}
+	defer func() { unlock() }()
 	command, token, err = c.createSession(ctx, who, "command", key, sandbox, request, streamTokenLifetime,
-		func(s store.Sandbox) (store.Command, error) { return c.pendingCommand(s, request) })
-	if err == nil && request.Detach {
-		command, err = c.startOnce(ctx, command.ID, true)
-	}
-	return command, token, err
-}
-
-// startOnce records a start before it makes it, so that no crash or race runs a command twice.
-func (c *Control) startOnce(ctx context.Context, id string, withInput bool) (store.Command, error) {
-	unlock, err := c.starting.lock(ctx, id)
-	if err != nil {
-		return store.Command{}, err
-	}
-	defer unlock()
-	command, err := c.store.Command(ctx, id)
+		func(s store.Sandbox) (store.Command, error) {
+			command, err := c.pendingCommand(s, request)
+			if err != nil || !request.Detach && (!by.follows || command.Traits.Terminal) {
+				return command, err
+			}
+			// One commit then records both the command and its start. Nobody else has the ID yet, so the lock is free.
+			unlock, _ = c.starting.lock(ctx, command.ID)
+			command.ProjectID, command.SandboxID = s.ProjectID, s.ID
+			opened, err = c.open(ctx, &command, by)
+			return command, err
+		})
 	switch {
 	case err != nil:
-		return command, err
-	case command.State == store.CommandFailed:
-		return command, command.Progress.Failure
-	case command.State == store.CommandRevoked:
-		return command, errRevoked
-	case command.State != store.CommandPending:
-		return command, nil
-	case command.Traits.Terminal && !withInput:
-		return command, errs.Field("pty", "a terminal needs input, so it starts only over the WebSocket at attach.url")
+	case opened != nil && opened.launch.ID == command.ID:
+		err = c.launch(ctx, opened, by)
+	case request.Detach:
+		command, err = c.startOnce(ctx, command.ID, by)
 	}
-	launch, hide, err := c.openLaunch(command)
-	if err != nil {
-		return command, err
-	}
-	launch.Stdin = launch.Stdin && withInput
-	if _, err := c.reach(ctx, command.SandboxID, wakeForCommand); err != nil {
-		return command, err
-	}
-	opened := command.Progress
-	opened.StartedAt, opened.NoInput = store.Now(), !withInput
-	if err := c.store.AdvanceCommand(ctx, id, store.CommandPending, store.CommandOpen, opened); err != nil {
-		return command, err
-	}
-	// A client that hangs up now must still find the command started when it comes back.
-	starting, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), startTimeout,
-		errs.New(errs.Unavailable, "the sandbox was paused while the command was starting"))
-	defer cancel()
-	err = c.start(starting, command.SandboxID, launch, hide)
-	switch {
-	case err == nil:
-		command.State, command.Progress = store.CommandOpen, opened
-	case errors.Is(err, errs.Exhausted):
-		err = errors.Join(err, c.store.AdvanceCommand(ctx, id, store.CommandOpen, store.CommandPending, command.Progress))
-	case !mayHaveStarted(err):
-		refusal := store.Progress{Failure: errs.From(err)}
-		err = errors.Join(err, c.store.AdvanceCommand(ctx, id, store.CommandOpen, store.CommandFailed, refusal))
-	}
-	return command, err
-}
-
-// start may tell one agent twice, which starts the command once. It never tells a second.
-func (c *Control) start(ctx context.Context, sandbox string, launch wire.Command, hide *mask.Mask) error {
-	told := map[int]bool{}
-	err := c.persist(ctx, sandbox, keepWaiting, func(agent *guest.Client) error {
-		if c.withEntry(sandbox, func(e *entry) { told[e.boots] = true }); len(told) > 1 {
-			return errs.New(errs.Guest, "the sandbox was restarted while the command was starting")
-		}
-		return agent.Start(ctx, launch)
-	})
-	if c.recordStart(ctx, sandbox, launch, hide, err); mayHaveStarted(err) {
-		c.watchExit(&started{id: launch.ID, sandbox: sandbox, actor: authorOf(ctx).Actor, mask: hide})
-	}
-	return append(c.masksIn(sandbox), hide).failure(err)
-}
-
-func (c *Control) recordStart(ctx context.Context, sandbox string, launch wire.Command, hide *mask.Mask, failure error) {
-	all := append(c.masksIn(sandbox), hide)
-	facts := details{"session": launch.ID, "argv": inJSON(all.texts(launch.Argv)), "user": all.text(launch.User), "cwd": all.text(launch.Dir)}
-	c.record(ctx, sandbox, "command.start", failure, facts)
-}
-
-func mayHaveStarted(err error) bool {
-	return err == nil || errors.Is(err, errs.Unavailable) || errors.Is(err, errs.Guest)
+	return command, token, err
 }

@@ -179,10 +179,12 @@ func (c *Control) execute(ctx context.Context, launch wire.Command, hide *mask.M
 	stream := c.newStream(ctx, result.Sandbox.ID, launch.ID, 0)
 	defer stream.Close()
 	stream.redact(hide, false)
-	if err := c.start(ctx, stream.sandbox, launch, hide); err != nil {
+	by := &starter{follows: true}
+	defer by.close()
+	if err := c.start(ctx, stream.sandbox, launch, hide, by); err != nil {
 		return err
 	}
-	if err := stream.attach(keepWaiting); err != nil {
+	if err := stream.begin(by, keepWaiting); err != nil {
 		return err
 	}
 	if launch.Stdin {

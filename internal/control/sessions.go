@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -34,7 +35,8 @@ func (c *Control) createSession(
 		if session, err = describe(record); err != nil {
 			return "", err
 		}
-		session.SandboxID, session.State, session.CreatedAt = sandbox, store.CommandPending, store.Now()
+		session.SandboxID, session.State = sandbox, cmp.Or(session.State, store.CommandPending)
+		session.CreatedAt = cmp.Or(session.Progress.StartedAt, store.Now())
 		session.TokenHash, session.TokenExpiresAt, session.UpdatedAt = hash(token), who.expiryAfter(tokenLifetime), session.CreatedAt
 		session.ProjectID, session.IssuerID = record.ProjectID, who.token.ID
 		return session.ID, c.store.AddCommand(ctx, session, claim)

@@ -64,7 +64,13 @@ type Stream struct {
 // OpenStream starts a command if this is its first stream, and follows its output after afterSeq. It ends any earlier
 // stream, whose client may be gone without a word and would hold the command back. A command that is started by a stream
 // without input has none. The command is one that AuthorizeSession or CreateCommand gave.
-func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSeq uint64, withInput bool) (_ *Stream, err error) {
+func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSeq uint64, withInput bool) (*Stream, error) {
+	by := &starter{withInput: withInput, follows: true}
+	defer by.close()
+	return c.openStream(ctx, command, afterSeq, by)
+}
+
+func (c *Control) openStream(ctx context.Context, command store.Command, afterSeq uint64, by *starter) (_ *Stream, err error) {
 	if command.Traits.Port != 0 {
 		return nil, errs.New(errs.Invalid, "a port's session has no stream: use its attach.url")
 	}
@@ -79,7 +85,7 @@ func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSe
 			s.Close()
 		}
 	}()
-	if command, err = c.startOnce(s.ctx, command.ID, withInput); err != nil {
+	if command, err = c.startOnce(s.ctx, command.ID, by); err != nil {
 		return nil, err
 	}
 	hide, err := c.unsealMask(command.ProjectID, command.Marked)
@@ -90,7 +96,7 @@ func (c *Control) OpenStream(ctx context.Context, command store.Command, afterSe
 	if s.began = command.Progress.StartedAt; command.State == store.CommandClosed {
 		s.ended = command.UpdatedAt
 	}
-	err = s.attach(wakeForCommand)
+	err = s.begin(by, wakeForCommand)
 	if exit := command.Progress.Exit; exit != nil && errors.Is(err, errForgotten) {
 		s.queued = []Event{{Kind: EventGap, Seq: afterSeq + 1}, s.exited(*exit, true)}
 	} else if err != nil {
@@ -119,6 +125,16 @@ func (s *Stream) redact(hide *mask.Mask, terminal bool) {
 var errForgotten = errs.New(errs.NotFound, "the sandbox no longer has this command: it ended over 15 minutes ago, "+
 	"or the sandbox or the server was restarted under it").With("reason", "session_ended")
 
+// begin takes the output that came with the start, or else asks for it.
+func (s *Stream) begin(by *starter, policy ifAsleep) error {
+	if by.output == nil || s.seq != 0 {
+		return s.attach(policy)
+	}
+	s.output, s.PID, by.output = by.output, by.output.PID, nil
+	s.output.EndWith(s.ctx)
+	return nil
+}
+
 func (s *Stream) attach(policy ifAsleep) error {
 	return s.control.persist(s.ctx, s.sandbox, policy, func(agent *guest.Client) (err error) {
 		if s.output, err = agent.Attach(s.ctx, s.command, s.seq); err == nil {
@@ -130,7 +146,7 @@ func (s *Stream) attach(policy ifAsleep) error {
 	})
 }
 
-// Next waits for the next event. After an error or EventExit there is none.
+// Next waits for the next event, whose Data lasts until the next call. After an error or EventExit there is none.
 func (s *Stream) Next() (Event, error) {
 	for len(s.queued) == 0 {
 		event, err := s.read()
@@ -143,6 +159,9 @@ func (s *Stream) Next() (Event, error) {
 	s.queued = s.queued[1:]
 	return event, nil
 }
+
+// Ready reports whether Next has output to give without waiting.
+func (s *Stream) Ready() bool { return s.redaction == nil && s.output != nil && s.output.Ready() }
 
 func (s *Stream) read() (Event, error) {
 	if s.output == nil {

@@ -49,10 +49,12 @@ type call struct {
 	ctx    context.Context
 	client *Client
 	stream *wire.Stream
+	frames *wire.FrameReader
 	// patient lets the agent take any time over the data that it is sent.
 	patient bool
 	// end may be repeated.
-	end func()
+	end     func()
+	unwatch func() bool
 }
 
 // begin sends a request and reads its reply. Unless it fails, the caller must end the call.
@@ -87,14 +89,20 @@ func (c *Client) newCall(ctx context.Context) (*call, error) {
 		c.calls.Add(-1)
 		return nil, k.explain(err)
 	}
-	// Reset rather than close: a closed stream is kept until the agent closes it too.
-	unwatch := context.AfterFunc(ctx, func() { _ = k.stream.Reset() })
+	k.frames = wire.NewFrameReader(k)
+	k.watch(ctx)
 	k.end = sync.OnceFunc(func() {
-		unwatch()
+		k.unwatch()
 		_ = k.stream.Reset()
 		c.calls.Add(-1)
 	})
 	return k, nil
+}
+
+// watch makes ctx the call's. No other goroutine may be using the call.
+func (k *call) watch(ctx context.Context) {
+	// Reset rather than close: a closed stream is kept until the agent closes it too.
+	k.ctx, k.unwatch = ctx, context.AfterFunc(ctx, func() { _ = k.stream.Reset() })
 }
 
 // Read drops an error that comes with data. Once the agent has closed its side, yamux no longer moves the read
@@ -116,9 +124,12 @@ func (k *call) Write(p []byte) (int, error) {
 	return k.stream.Write(p)
 }
 
+// readFrame gives a frame whose payload lasts until the next.
 func (k *call) readFrame() (wire.Frame, error) {
-	_ = k.stream.SetReadDeadline(time.Now().Add(k.client.silence))
-	frame, err := wire.ReadFrame(k)
+	if !k.frames.Ready() {
+		_ = k.stream.SetReadDeadline(time.Now().Add(k.client.silence))
+	}
+	frame, err := k.frames.Next()
 	return frame, k.explain(err)
 }
 
@@ -186,7 +197,7 @@ func (k *call) send(data io.Reader) error {
 		}
 		sent <- err
 	}()
-	frame, err := wire.ReadFrame(k)
+	frame, err := k.frames.Next()
 	err = k.explain(err)
 	k.end()
 	sendErr := <-sent

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"time"
@@ -49,15 +50,42 @@ func (c *Client) Attach(ctx context.Context, id string, afterSeq uint64) (*Outpu
 	if err != nil {
 		return nil, err
 	}
+	return newOutput(k, reply, id, afterSeq)
+}
+
+// StartAndAttach is Start, and Attach from the beginning in the same round trip. The output outlasts ctx. It is nil if the
+// command has started and must be attached to apart, as with an agent of an earlier release.
+func (c *Client) StartAndAttach(ctx context.Context, command wire.Command) (*Output, error) {
+	k, reply, err := c.begin(ctx, wire.Request{Op: wire.OpStart, Command: &command, Attach: true})
+	if err != nil {
+		return nil, err
+	} else if !reply.Attached || !k.unwatch() {
+		k.end()
+		return nil, nil
+	}
+	k.watch(context.WithoutCancel(ctx))
+	return newOutput(k, reply, command.ID, 0)
+}
+
+// EndWith gives what StartAndAttach returned a context.
+func (o *Output) EndWith(ctx context.Context) { o.call.watch(ctx) }
+
+func newOutput(k *call, reply wire.Reply, id string, afterSeq uint64) (*Output, error) {
 	process, err := onlyProcess(reply, id)
 	if err != nil {
 		k.end()
 		return nil, err
 	}
+	k.frames.ReadsAhead = true
 	return &Output{PID: process.PID, call: k, seq: afterSeq, attachedAt: time.Now()}, nil
 }
 
-// Next waits for the next event.
+// Ready reports whether the next event has arrived, and is output.
+func (o *Output) Ready() bool {
+	return o.call.frames.Ready() && (o.call.frames.NextKind() == wire.KindStdout || o.call.frames.NextKind() == wire.KindStderr)
+}
+
+// Next waits for the next event, whose Data lasts until the next call.
 func (o *Output) Next() (Event, error) {
 	for {
 		frame, err := o.call.readFrame()
@@ -110,6 +138,7 @@ func (c *Client) Drain(ctx context.Context, id string, write func(Event)) (wire.
 		} else if event.Exit != nil {
 			return *event.Exit, nil
 		}
+		event.Data = bytes.Clone(event.Data)
 		write(event)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
@@ -56,12 +57,29 @@ func WriteFrame(w io.Writer, f Frame) error {
 	if limit := int(f.Kind.maxPayload()); len(f.Payload) > limit {
 		return errs.New(errs.TooLarge, "a message of %d bytes is over the sandbox's limit of %d", len(f.Payload), limit)
 	}
-	buf := make([]byte, 0, headerLen+len(f.Payload))
-	buf = append(buf, byte(f.Kind))
-	buf = binary.BigEndian.AppendUint64(buf, f.Seq)
-	buf = binary.BigEndian.AppendUint32(buf, uint32(len(f.Payload)))
-	_, err := w.Write(append(buf, f.Payload...))
+	var buf []byte
+	if len(f.Payload) > SmallBytes {
+		bulk := BorrowBulk()
+		defer bulk.Return()
+		buf = bulk[:0]
+	}
+	_, err := w.Write(f.Append(slices.Grow(buf, headerLen+len(f.Payload))))
 	return err
+}
+
+// Append appends a frame whose payload is within its limit.
+func (f Frame) Append(to []byte) []byte {
+	to = binary.BigEndian.AppendUint64(append(to, byte(f.Kind)), f.Seq)
+	return append(binary.BigEndian.AppendUint32(to, uint32(len(f.Payload))), f.Payload...)
+}
+
+func parseHeader(header []byte) (f Frame, size int, err error) {
+	f = Frame{Kind: Kind(header[0]), Seq: binary.BigEndian.Uint64(header[1:])}
+	claimed := binary.BigEndian.Uint32(header[9:])
+	if claimed > f.Kind.maxPayload() {
+		return Frame{}, 0, fmt.Errorf("a frame of kind %d has %d bytes, over its limit", f.Kind, claimed)
+	}
+	return f, int(claimed), nil
 }
 
 // ReadFrame receives a frame, and refuses an oversized one before it allocates. It gives io.EOF only between frames.
@@ -70,10 +88,9 @@ func ReadFrame(r io.Reader) (Frame, error) {
 	if _, err := io.ReadFull(r, header[:]); err != nil {
 		return Frame{}, err
 	}
-	f := Frame{Kind: Kind(header[0]), Seq: binary.BigEndian.Uint64(header[1:])}
-	size := binary.BigEndian.Uint32(header[9:])
-	if size > f.Kind.maxPayload() {
-		return Frame{}, fmt.Errorf("a frame of kind %d has %d bytes, over its limit", f.Kind, size)
+	f, size, err := parseHeader(header[:])
+	if err != nil {
+		return Frame{}, err
 	}
 	f.Payload = make([]byte, size)
 	if _, err := io.ReadFull(r, f.Payload); err == io.EOF {
@@ -107,13 +124,12 @@ func ReadMessage(r io.Reader, kind Kind, message any) error {
 
 // SendData sends all of data as KindData frames, and then KindEnd.
 func SendData(w io.Writer, data io.Reader) error {
-	buf := make([]byte, MaxDataBytes)
+	var in Intake
+	defer in.Close()
 	for {
-		n, err := data.Read(buf)
-		if n > 0 {
-			if err := WriteFrame(w, Frame{Kind: KindData, Payload: buf[:n]}); err != nil {
-				return err
-			}
+		piece, err := in.Read(data)
+		if err := WriteData(w, piece); err != nil {
+			return err
 		}
 		if err == io.EOF {
 			return WriteFrame(w, Frame{Kind: KindEnd})
@@ -123,10 +139,31 @@ func SendData(w io.Writer, data io.Reader) error {
 	}
 }
 
+// WriteData sends data as KindData frames, several to a write.
+func WriteData(w io.Writer, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	} else if len(data) <= MaxDataBytes {
+		return WriteFrame(w, Frame{Kind: KindData, Payload: data})
+	}
+	bulk := BorrowBulk()
+	defer bulk.Return()
+	for batch := range slices.Chunk(data, BatchBytes) {
+		frames := bulk[:0]
+		for payload := range slices.Chunk(batch, MaxDataBytes) {
+			frames = Frame{Kind: KindData, Payload: payload}.Append(frames)
+		}
+		if _, err := w.Write(frames); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // ReceiveData copies what SendData sent to w. It succeeds only if all of it arrived.
 func ReceiveData(w io.Writer, r io.Reader) error {
-	for {
-		f, err := ReadFrame(r)
+	for frames := NewFrameReader(r); ; {
+		f, err := frames.Next()
 		switch {
 		case errors.Is(err, io.EOF):
 			return io.ErrUnexpectedEOF

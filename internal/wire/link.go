@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bufio"
 	"bytes"
 	"crypto/rand"
 	"encoding/hex"
@@ -40,56 +39,100 @@ func (h hello) encode() []byte {
 	return fmt.Appendf([]byte{escape, markHello}, "%s%04x", h.nonce, h.version)
 }
 
-// stuff escapes data. It returns data itself where there is nothing to escape.
-func stuff(data []byte) []byte {
-	if bytes.IndexByte(data, escape) < 0 {
-		return data
+// stuff appends data with its escapes marked.
+func stuff(to, data []byte) []byte {
+	for {
+		at := bytes.IndexByte(data, escape)
+		if at < 0 {
+			return append(to, data...)
+		}
+		to, data = append(append(to, data[:at+1]...), markLiteral), data[at+1:]
 	}
-	return bytes.ReplaceAll(data, []byte{escape}, []byte{escape, markLiteral})
+}
+
+// writeStuffed passes write all of data at once, and copies it only if there is something to escape.
+func writeStuffed(data []byte, write func([]byte) (int, error)) (n int, err error) {
+	switch {
+	case bytes.IndexByte(data, escape) < 0:
+		_, err = write(data)
+	case len(data) <= SmallBytes:
+		_, err = write(stuff(nil, data))
+	default:
+		bulk := BorrowBulk()
+		defer bulk.Return()
+		_, err = write(stuff(bulk[:0], data))
+	}
+	if err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
+
+// unstuff undoes stuff, until to is full or it meets an escape that is not known to be a literal. to may start where raw does.
+func unstuff(to, raw []byte) (n int, rest []byte) {
+	for {
+		part := raw[:min(len(raw), len(to)-n)]
+		at := bytes.IndexByte(part, escape)
+		if at < 0 {
+			return n + copy(to[n:], part), raw[len(part):]
+		} else if at+1 == len(raw) || raw[at+1] != markLiteral {
+			return n + copy(to[n:], part[:at]), raw[at:]
+		}
+		n, raw = n+copy(to[n:], part[:at+1]), raw[at+2:]
+	}
 }
 
 // decoder splits the link's bytes into sessions. Read gives io.EOF at a session's end; nextHello moves to the next.
-type decoder struct{ in *bufio.Reader }
+type decoder struct {
+	from    io.Reader
+	pending []byte // read, and not yet decoded
+	buffer  [SmallBytes]byte
+}
 
-func newDecoder(r io.Reader) decoder { return decoder{bufio.NewReaderSize(r, 32<<10)} }
+func newDecoder(from io.Reader) *decoder { return &decoder{from: from} }
 
-func (d decoder) Read(p []byte) (n int, err error) {
-	for n < len(p) {
-		// Wait for input only while there is nothing to return.
-		if n > 0 && d.in.Buffered() < 2 {
+func (d *decoder) Read(p []byte) (n int, err error) {
+	for len(p) > 0 {
+		if n, d.pending = unstuff(p, d.pending); n > 0 {
+			return n, nil
+		} else if len(d.pending) > 1 {
+			return 0, io.EOF
+		}
+		// A large read goes straight to the caller's buffer, and is decoded there.
+		inPlace, into := len(p) > len(d.buffer), d.buffer[:]
+		if inPlace {
+			into = p
+		}
+		if err = d.fill(into); inPlace {
+			n, d.pending = unstuff(p, d.pending)
+			d.pending = append(d.buffer[:0], d.pending...)
+		}
+		if n > 0 || err != nil {
 			break
 		}
-		if _, err := d.in.Peek(1); err != nil {
-			return n, err
-		}
-		data, _ := d.in.Peek(min(d.in.Buffered(), len(p)-n))
-		if plain, _, _ := bytes.Cut(data, []byte{escape}); len(plain) > 0 {
-			n += copy(p[n:], plain)
-			_, _ = d.in.Discard(len(plain))
-			continue
-		}
-		pair, err := d.in.Peek(2)
-		if err != nil {
-			return n, err
-		}
-		if pair[1] != markLiteral {
-			return n, io.EOF
-		}
-		p[n] = escape
-		n++
-		_, _ = d.in.Discard(2)
 	}
-	return n, nil
+	return n, err
+}
+
+// fill moves what is pending, which is a byte at most, into a buffer, and reads more after it.
+func (d *decoder) fill(into []byte) error {
+	kept := copy(into, d.pending)
+	n, err := io.ReadAtLeast(d.from, into[kept:], 1)
+	d.pending = into[:kept+n]
+	return err
 }
 
 // nextHello discards everything up to and including the next whole hello, and returns that.
-func (d decoder) nextHello() (hello, error) {
+func (d *decoder) nextHello() (hello, error) {
 	var sinceEscape []byte
 	for {
-		b, err := d.in.ReadByte()
-		switch {
-		case err != nil:
-			return hello{}, err
+		if len(d.pending) == 0 {
+			if err := d.fill(d.buffer[:]); err != nil {
+				return hello{}, err
+			}
+		}
+		b := d.pending[0]
+		switch d.pending = d.pending[1:]; {
 		case b == escape:
 			sinceEscape = make([]byte, 0, 1+helloLen)
 		case sinceEscape == nil:
@@ -111,7 +154,7 @@ func (d decoder) nextHello() (hello, error) {
 // hostLink is the host's end of one session.
 type hostLink struct {
 	net.Conn
-	in decoder
+	in *decoder
 }
 
 // openLink starts a session on conn, and returns the agent's version. The caller bounds the wait by closing conn.
@@ -140,9 +183,4 @@ func openLink(conn net.Conn) (*hostLink, int, error) {
 
 func (l *hostLink) Read(p []byte) (int, error) { return l.in.Read(p) }
 
-func (l *hostLink) Write(p []byte) (int, error) {
-	if _, err := l.Conn.Write(stuff(p)); err != nil {
-		return 0, err
-	}
-	return len(p), nil
-}
+func (l *hostLink) Write(p []byte) (int, error) { return writeStuffed(p, l.Conn.Write) }

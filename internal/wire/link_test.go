@@ -24,7 +24,7 @@ var trickyBytes = rapid.Map(
 func TestDecoderSplitsSessionsWhereverTheyAreCut(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		data := trickyBytes.Draw(t, "data")
-		stuffed := stuff(data)
+		stuffed := stuff(nil, data)
 		cut := stuffed[:rapid.IntRange(0, len(stuffed)).Draw(t, "cut")]
 		next := hello{"fedcba9876543210", rapid.IntRange(0, 0xffff).Draw(t, "version")}
 		var link io.Reader = bytes.NewReader(slices.Concat(cut, next.encode(), stuffed))
@@ -32,7 +32,7 @@ func TestDecoderSplitsSessionsWhereverTheyAreCut(t *testing.T) {
 			link = iotest.OneByteReader(link)
 		}
 		in := newDecoder(link)
-		if got, err := io.ReadAll(in); err != nil || !bytes.HasPrefix(data, got) || len(stuff(got)) < len(cut)-1 {
+		if got, err := io.ReadAll(in); err != nil || !bytes.HasPrefix(data, got) || len(stuff(nil, got)) < len(cut)-1 {
 			t.Fatalf("the cut session gave %q, %v", got, err)
 		}
 		if got, err := in.nextHello(); err != nil || got != next {
@@ -50,7 +50,7 @@ func FuzzHandshake(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, stale, data []byte) {
 		conn := greeter(t, func(w io.Writer, asked hello) {
-			_, _ = w.Write(slices.Concat(stale, asked.encode(), stuff(data), []byte{escape, markBye}))
+			_, _ = w.Write(slices.Concat(stale, asked.encode(), stuff(nil, data), []byte{escape, markBye}))
 		})
 		link, version, err := openLink(conn)
 		must(t, err)

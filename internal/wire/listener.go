@@ -24,8 +24,22 @@ func Serve(port io.ReadWriter, handle func(*Session)) error {
 		link := &guestLink{PipeReader: received, out: out}
 		out.begin(link, hello{greeting.nonce, Version})
 		go handle(newGuestSession(link))
-		_, _ = io.Copy(feed, in) // a broken port fails the next read too
-		_ = feed.Close()
+		pass(feed, in)
+	}
+}
+
+// pass copies one session's bytes. A broken port fails the next read too.
+func pass(to io.WriteCloser, from io.Reader) {
+	defer to.Close()
+	var in Intake
+	defer in.Close()
+	for {
+		data, err := in.Read(from)
+		if err != nil {
+			return
+		} else if _, err := to.Write(data); err != nil {
+			return
+		}
 	}
 }
 
@@ -44,14 +58,13 @@ func (s *sharedPort) begin(link *guestLink, answer hello) {
 	_, _ = s.port.Write(answer.encode()) // a host that gets no answer greets again
 }
 
-func (s *sharedPort) write(link *guestLink, data []byte) error {
+func (s *sharedPort) write(link *guestLink, data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current != link {
-		return net.ErrClosed
+		return 0, net.ErrClosed
 	}
-	_, err := s.port.Write(data)
-	return err
+	return s.port.Write(data)
 }
 
 // guestLink is the guest's end of one session. It has no addresses and ignores deadlines.
@@ -61,15 +74,13 @@ type guestLink struct {
 }
 
 func (l *guestLink) Write(p []byte) (int, error) {
-	if err := l.out.write(l, stuff(p)); err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	return writeStuffed(p, func(stuffed []byte) (int, error) { return l.out.write(l, stuffed) })
 }
 
 func (l *guestLink) Close() error {
 	_ = l.PipeReader.Close()
-	return l.out.write(l, []byte{escape, markBye})
+	_, err := l.out.write(l, []byte{escape, markBye})
+	return err
 }
 
 func (*guestLink) LocalAddr() net.Addr              { return nil }

@@ -47,6 +47,8 @@ type Request struct {
 	AfterSeq  uint64 `json:"after_seq,omitempty"`
 	Signal    int    `json:"signal,omitempty"`
 	ToGroup   bool   `json:"to_group,omitempty"`
+	// Attach makes OpStart go on as an OpAttach from the beginning, if its reply says Attached.
+	Attach bool `json:"attach,omitempty"`
 	// Flush makes OpFreeze write the guest's caches to its disk.
 	Flush bool `json:"flush,omitempty"`
 	// Authority is OpTrust's certificate, in PEM.
@@ -59,6 +61,7 @@ type Reply struct {
 	Processes []Process   `json:"processes,omitempty"`
 	Files     *FilesReply `json:"files,omitempty"`
 	Stats     *Stats      `json:"stats,omitempty"`
+	Attached  bool        `json:"attached,omitempty"`
 	// PortClosed says that OpConnect found nothing listening.
 	PortClosed bool `json:"port_closed,omitempty"`
 	// More says that OpProcesses left some out.

@@ -20,7 +20,8 @@ type Stream = yamux.Stream
 // ErrVersion means that the agent is from a later release.
 var ErrVersion = errors.New("the guest's agent has an unknown protocol")
 
-// MaxStreams is how many calls a guest serves at once. Each can make the host buffer one window of 256 KiB.
+// MaxStreams is how many calls a guest serves at once. Each can make the host buffer one window of 256 KiB, and all of
+// them together maxGrowthBytes more.
 const MaxStreams = 1024
 
 // libp2p's yamux, unlike the original, bounds what a hostile peer can start: streams, and answers to pings.
@@ -28,7 +29,9 @@ func muxConfig(maxIncoming uint32) *yamux.Config {
 	config := yamux.DefaultConfig()
 	config.MaxIncomingStreams = maxIncoming
 	config.AcceptBacklog = MaxStreams
-	config.MaxStreamWindowSize = config.InitialStreamWindowSize
+	config.MaxStreamWindowSize = maxWindowBytes
+	config.MaxMessageSize = BatchBytes + SmallBytes
+	config.ReadBufSize = 0 // the link has a buffer
 	config.ConnectionWriteTimeout = time.Minute
 	config.LogOutput = io.Discard
 	// An idle guest is left to sleep.
@@ -51,11 +54,11 @@ func Open(ctx context.Context, conn net.Conn) (*Session, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	return yamux.Client(link, muxConfig(0), nil)
+	return yamux.Client(link, muxConfig(0), newWindowBudget())
 }
 
 func newGuestSession(link net.Conn) *Session {
-	session, err := yamux.Server(link, muxConfig(MaxStreams), nil)
+	session, err := yamux.Server(link, muxConfig(MaxStreams), newWindowBudget())
 	if err != nil {
 		panic(err) // only a wrong muxConfig can cause this
 	}

@@ -36,13 +36,13 @@ var layers = [][]string{
 	{"internal/jail"},
 	{"internal/cgroup"},
 	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission"},
-	{"internal/errs", "apiv1"},
+	{"internal/errs", "internal/packed", "apiv1"},
 }
 
 // onlyImports is for code that goes into guests, or into users' programs.
 var onlyImports = map[string][]string{
 	"internal/agent": {"internal/wire", "internal/tree"},
-	"client":         {"apiv1", "internal/tunnel"},
+	"client":         {"apiv1", "internal/packed", "internal/tunnel"},
 }
 
 // place returns the most exact entry of layers that holds a package.

@@ -57,6 +57,7 @@ type Log struct {
 	lastSeq uint64
 	start   int64 // the cost of the dropped chunks
 	end     int64 // the cost of all chunks
+	spare   []byte
 	closed  bool
 	readers []*Reader
 	changed chan struct{}
@@ -73,7 +74,7 @@ func (p *Pool) NewLog() *Log {
 	return l
 }
 
-// Append adds data, which it keeps, once no reader is too far behind.
+// Append adds a copy of data, once no reader is too far behind.
 func (l *Log) Append(stderr bool, data []byte) {
 	l.pool.mu.Lock()
 	defer l.pool.mu.Unlock()
@@ -81,7 +82,7 @@ func (l *Log) Append(stderr bool, data []byte) {
 		_ = l.wait(context.Background())
 	}
 	l.lastSeq++
-	chunk := Chunk{Seq: l.lastSeq, Stderr: stderr, Data: data}
+	chunk := Chunk{Seq: l.lastSeq, Stderr: stderr, Data: l.keep(data)}
 	l.end += chunk.cost()
 	l.pool.size += chunk.cost()
 	chunk.end = l.end
@@ -93,11 +94,20 @@ func (l *Log) Append(stderr bool, data []byte) {
 	l.notify()
 }
 
+// keep copies data, if it can into the memory of the chunk that was last dropped. That spares steady output the collector.
+func (l *Log) keep(data []byte) []byte {
+	spare := l.spare
+	if l.spare = nil; len(data) > cap(spare) || len(data) < cap(spare)-cap(spare)/8 {
+		spare = nil
+	}
+	return append(spare[:0], data...)
+}
+
 // Close marks the end of the output.
 func (l *Log) Close() {
 	l.pool.mu.Lock()
 	defer l.pool.mu.Unlock()
-	l.closed = true
+	l.closed, l.spare = true, nil
 	l.notify()
 }
 
@@ -126,6 +136,10 @@ func (l *Log) canDrop() bool { return len(l.chunks) > 0 && l.chunks[0].end <= l.
 func (l *Log) dropOldest() {
 	l.pool.size -= l.chunks[0].cost()
 	l.start = l.chunks[0].end
+	inUse := func(r *Reader) bool { return r.seq == l.chunks[0].Seq }
+	if !l.closed && !slices.ContainsFunc(l.readers, inUse) {
+		l.spare = l.chunks[0].Data
+	}
 	l.chunks[0] = Chunk{}
 	l.chunks = l.chunks[1:]
 }
@@ -195,7 +209,15 @@ func (l *Log) Follow(afterSeq uint64) (r *Reader, from uint64) {
 
 func (l *Log) droppedSeq() uint64 { return l.lastSeq - uint64(len(l.chunks)) }
 
-// Next waits for the next chunk. It returns io.EOF after the last, and io.ErrClosedPipe after Close.
+// Ready reports whether there is a chunk that Next would not wait for.
+func (r *Reader) Ready() bool {
+	r.log.pool.mu.Lock()
+	defer r.log.pool.mu.Unlock()
+	return r.seq < r.log.lastSeq
+}
+
+// Next waits for the next chunk, whose Data lasts until the next call or Close. It returns io.EOF after the last, and
+// io.ErrClosedPipe after Close.
 func (r *Reader) Next(ctx context.Context) (Chunk, error) {
 	l := r.log
 	l.pool.mu.Lock()

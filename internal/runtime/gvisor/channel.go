@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -28,6 +29,8 @@ func (s *sandbox) Dial(context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, out.Close())
 	}
+	fsutil.WidenPipe(in)
+	fsutil.WidenPipe(out)
 	return fifoConn{in, out}, nil
 }
 
