@@ -248,3 +248,22 @@ func TestPoolMatchesItsModel(t *testing.T) {
 		})
 	})
 }
+
+func TestAChunkInUseIsNotOverwritten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := NewPool(Limits{LogBytes: unit, PoolBytes: unit, AheadBytes: 3 * unit}).NewLog()
+		r, _ := l.Follow(0)
+		piece := func(n int) []byte { return bytes.Repeat([]byte{byte(n)}, unit-chunkOverheadBytes) }
+		l.Append(false, piece(0))
+		l.Append(false, piece(1))
+		for n := 0; n < 20; n += 2 {
+			_, _ = r.Next(t.Context())
+			chunk, err := r.Next(t.Context())
+			l.Append(false, piece(n+2))
+			l.Append(false, piece(n+3))
+			if err != nil || !bytes.Equal(chunk.Data, piece(n+1)) {
+				t.Fatalf("chunk %d holds %v, %v", chunk.Seq, chunk.Data, err)
+			}
+		}
+	})
+}
