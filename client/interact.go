@@ -8,12 +8,17 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/packed"
 )
 
 const (
-	inputPieceBytes = 512 << 10
+	// inputPieceBytes is for binary messages. Each piece costs the server a call to the guest.
+	inputPieceBytes = 1<<20 - packed.HeaderBytes
+	// textPieceBytes fits a frame as base64 too.
+	textPieceBytes = 512 << 10
 	// maxUnacknowledged is less than the server queues, so that a new size always gets through.
 	maxUnacknowledged = 8
 )
@@ -53,6 +58,8 @@ type interaction struct {
 	sizes  <-chan apiv1.TerminalSize
 	size   []apiv1.Frame // the last, if any
 	room   chan struct{}
+	// binary says that the server takes input in binary messages.
+	binary atomic.Bool
 	spare  chan []byte // pieces that have been acknowledged
 
 	mu             sync.Mutex
@@ -70,8 +77,8 @@ func (i *interaction) readInput(ctx context.Context, stdin io.Reader) error {
 		}
 	}
 	for piece := make([]byte, inputPieceBytes); ctx.Err() == nil; {
-		n, err := stdin.Read(piece)
-		if n > inputPieceBytes/2 {
+		n, err := stdin.Read(piece[:i.pieceBytes()])
+		if n > inputPieceBytes/4 {
 			offer(apiv1.Frame{Type: apiv1.FrameInput, Data: piece[:n]})
 			piece = i.freshPiece()
 		} else if n > 0 {
@@ -85,6 +92,13 @@ func (i *interaction) readInput(ctx context.Context, stdin io.Reader) error {
 		}
 	}
 	return nil
+}
+
+func (i *interaction) pieceBytes() int {
+	if i.binary.Load() {
+		return inputPieceBytes
+	}
+	return textPieceBytes
 }
 
 func (i *interaction) freshPiece() []byte {
@@ -112,6 +126,9 @@ func (i *interaction) connect(ctx context.Context, yield func(apiv1.Event) bool)
 		event, err := conn.next(ctx)
 		if err != nil {
 			return err
+		}
+		if event.Binary {
+			i.binary.Store(true)
 		}
 		if (event.Type == apiv1.EventInputAccepted || event.Type == apiv1.EventControlAccepted) && event.Seq != nil {
 			i.acknowledge(*event.Seq)
@@ -145,7 +162,7 @@ func (i *interaction) sendFrames(ctx context.Context, conn *socket, attach apiv1
 	i.mu.Unlock()
 	for ; ctx.Err() == nil; frames = i.nextFrames(ctx) {
 		for _, frame := range frames {
-			if conn.send(ctx, frame) != nil {
+			if conn.send(ctx, frame, i.binary.Load()) != nil {
 				return
 			}
 		}

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"sync"
-	"sync/atomic"
 
 	"github.com/coder/websocket"
 
@@ -19,9 +18,7 @@ import (
 // socket is a command's WebSocket. One goroutine may send while another reads.
 type socket struct {
 	*websocket.Conn
-	wire *gatherer
-	// binary says that the server takes input in binary messages.
-	binary         atomic.Bool
+	wire           *gatherer
 	sent, received []byte
 }
 
@@ -46,16 +43,12 @@ func (s *socket) next(ctx context.Context) (apiv1.Event, error) {
 	} else if err == nil {
 		record.Data, err = io.ReadAll(message)
 	}
-	event, err := eventIn(record, err)
-	if event.Binary {
-		s.binary.Store(true)
-	}
-	return event, err
+	return eventIn(record, err)
 }
 
-func (s *socket) send(ctx context.Context, frame apiv1.Frame) error {
+func (s *socket) send(ctx context.Context, frame apiv1.Frame, binary bool) error {
 	kind := websocket.MessageText
-	if frame.Type == apiv1.FrameInput && s.binary.Load() {
+	if frame.Type == apiv1.FrameInput && binary {
 		kind, s.sent = websocket.MessageBinary, packed.Record{Kind: packed.Input, Seq: frame.Seq, Data: frame.Data}.Append(s.sent[:0])
 	} else {
 		s.sent, _ = json.Marshal(frame) // plain data

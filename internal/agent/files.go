@@ -176,6 +176,21 @@ func (in *incoming) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// WriteTo spares the data a copy.
+func (in *incoming) WriteTo(w io.Writer) (written int64, err error) {
+	for {
+		if _, err := in.Read(nil); err == io.EOF {
+			return written, nil
+		} else if err != nil {
+			return written, err
+		}
+		n, err := w.Write(in.rest)
+		if written, in.rest = written+int64(n), in.rest[n:]; err != nil {
+			return written, err
+		}
+	}
+}
+
 // send accepts the call, and sends what produce writes. If that fails, the refusal takes the place of the data's end.
 func (f *fileCall) send(reply *wire.FilesReply, produce func(*bufio.Writer) error) error {
 	if err := wire.WriteMessage(f, wire.KindReply, wire.Reply{Files: reply}); err != nil {

@@ -78,8 +78,7 @@ func followLinks(path string) (string, error) {
 func (f *fileCall) receiveInto(w io.Writer) error {
 	data, err := f.receive()
 	if err == nil {
-		// The wrapper hides ReadFrom, which would copy in smaller pieces.
-		_, err = io.CopyBuffer(struct{ io.Writer }{w}, data, make([]byte, wire.MaxDataBytes))
+		_, err = io.Copy(w, data)
 	}
 	return err
 }

@@ -38,7 +38,9 @@ func (s *stdio) feedPiece(piece wire.Input, receive func(io.Writer) error) error
 		return nil
 	}
 	s.input.last = &piece
-	s.widths[0].suit(s.agent[0], data.Len())
+	if data.Len() >= wire.MaxDataBytes {
+		s.widths[0].widen(s.agent[0])
+	}
 	_, _ = data.WriteTo(unheeded{s.agent[0]})
 	if piece.Last {
 		s.endInput()

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -77,6 +76,7 @@ func (s *stdio) collect(fd int, keep func(stderr bool, data []byte)) {
 	if pipe == nil {
 		return
 	}
+	var flow burst
 	var in wire.Intake
 	defer in.Close()
 	defer s.widths[fd].release()
@@ -86,9 +86,12 @@ func (s *stdio) collect(fd int, keep func(stderr bool, data []byte)) {
 			if err != nil {
 				return err
 			}
-			s.widths[fd].suit(pipe, len(data))
 			for chunk := range slices.Chunk(data, wire.MaxDataBytes) {
 				keep(fd == 2, chunk)
+			}
+			// In a flood, each small write would otherwise wake the agent, the server and the client.
+			if flooded := flow.add(len(data)); flooded && s.widths[fd].widen(pipe) && len(data) < wire.BatchBytes {
+				time.Sleep(gatherTime)
 			}
 		}
 	}
@@ -114,44 +117,4 @@ func bufferedBytes(pipe *os.File) int64 {
 		_ = raw.Control(func(fd uintptr) { count, _ = unix.IoctlGetUint32(int(fd), unix.TIOCINQ) })
 	}
 	return int64(count)
-}
-
-// A wide pipe lets the agent and a command that moves much data take turns less often. Few are, as each is the guest's memory.
-const (
-	widePipeBytes = 1 << 20
-	maxWidePipes  = 4
-)
-
-var widePipes = make(chan struct{}, maxWidePipes)
-
-// pipeWidth's zero value is a pipe as the kernel made it.
-type pipeWidth struct {
-	mu          sync.Mutex
-	wide, ended bool
-}
-
-// suit widens the pipe if that many bytes at a time would fill it.
-func (w *pipeWidth) suit(pipe *os.File, bytes int) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.wide || w.ended || bytes < wire.MaxDataBytes/2 {
-		return
-	}
-	select {
-	case widePipes <- struct{}{}:
-		w.wide = true
-		if raw, err := pipe.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, widePipeBytes) }) // a terminal refuses
-		}
-	default:
-	}
-}
-
-func (w *pipeWidth) release() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.wide && !w.ended {
-		<-widePipes
-	}
-	w.ended = true
 }

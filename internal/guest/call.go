@@ -184,11 +184,25 @@ func (l *processList) UnmarshalJSON(data []byte) error {
 // send sends data that an accepted call waits for, and reads the reply to it. The reply may come first, as a refusal.
 // It does not return during a read of data, so the caller must see to it that those end.
 func (k *call) send(data io.Reader) error {
-	_ = k.stream.SetReadDeadline(time.Time{})
 	from := &source{data: data}
+	return k.sendBy(from, func() error { return wire.SendData(k, from) })
+}
+
+// sendBytes is send for data that is at hand.
+func (k *call) sendBytes(data []byte) error {
+	return k.sendBy(&source{}, func() error {
+		if err := wire.WriteData(k, data); err != nil {
+			return err
+		}
+		return wire.WriteFrame(k, wire.Frame{Kind: wire.KindEnd})
+	})
+}
+
+func (k *call) sendBy(from *source, write func() error) error {
+	_ = k.stream.SetReadDeadline(time.Time{})
 	sent := make(chan error)
 	go func() {
-		err := wire.SendData(k, from)
+		err := write()
 		if err != nil {
 			_ = k.stream.CloseWrite() // the agent then refuses the part that it has
 		}

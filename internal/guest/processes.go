@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bytes"
 	"context"
 	"slices"
 
@@ -72,7 +71,7 @@ func (c *Client) Input(ctx context.Context, id string, piece wire.Input, data []
 		return err
 	}
 	k.patient = true
-	return k.send(bytes.NewReader(data))
+	return k.sendBytes(data)
 }
 
 // Resize changes a command's terminal.

@@ -134,6 +134,20 @@ func TestTheOneRequestForm(t *testing.T) {
 	equal(t, "the handle", last(events, "command", "command.process_id"), last(events, "process_exited", "process_id"))
 }
 
+func TestARepeatOfTheOneRequestRunsNothingAgain(t *testing.T) {
+	s := sharedHost(t).plain(t)
+	ask := func(status int, key, body string) []event {
+		return s.events(t, status, http.MethodPost, s.path()+"/commands", body, "Accept", "text/event-stream", "Idempotency-Key", s.id+key).until(t, "")
+	}
+	for range 2 {
+		text, _ := output(ask(http.StatusCreated, "counts", `{"command":["sh","-c","echo ran >> count; cat count"]}`))
+		equal(t, "the output", text, "ran\n")
+		s.call(t, http.MethodPost, s.path()+"/commands", `{"command":["missing"]}`, "Accept", "text/event-stream", "Idempotency-Key", s.id+"fails").
+			expect(t, http.StatusBadRequest, "details.0.value", "program_not_found")
+	}
+	equal(t, "its starts", s.sh(t, "cat count"), "ran")
+}
+
 // The agent keeps track of a command's children differently on each runtime.
 func TestChildren(t *testing.T) { eachRuntime(t, children) }
 

@@ -57,6 +57,25 @@ func TestSignalsPassInputThatIsNotRead(t *testing.T) {
 	equal(t, "the exit code", last(events, "process_exited", "exit_code"), "143")
 }
 
+func TestASocketCarriesBinaryDataOnlyOnRequest(t *testing.T) {
+	const input = "\x04\x00\x00\x00\x00\x00\x00\x00\x07\x00\x00\x00\x02\xfb\xff"
+	s := sharedHost(t).plain(t)
+	sendOn := func(binary bool, message string) socket {
+		session := s.session(t, "process", `{"command":["sh","-c","head -c 2 | od -An -tx1 | grep -q 'fb ff'"],"stdin":true}`)
+		socket := s.dial(t, session, nil)
+		socket.send(t, `{"type":"attach","token":%q,"binary":%t}`, session.get("attach.token"), binary)
+		equal(t, "its answer", last(socket.until(t, "process_started"), "attached", "binary") == "true", binary)
+		check(t, socket.conn.Write(socket.ctx, websocket.MessageBinary, []byte(message)))
+		return socket
+	}
+	events := sendOn(true, input).until(t, "closed")
+	equal(t, "the result", acknowledged(events)+last(events, "process_exited", "exit_code"), "input_accepted 7;0")
+	equal(t, "unasked", last(sendOn(false, input).until(t, "closed"), "error", "code"), "binary_client_frames_not_supported")
+	for _, message := range []string{input[:len(input)-1], input + "!", "\x02" + input[1:]} {
+		contains(t, "the refusal", last(sendOn(true, message).until(t, "closed"), "error", "message"), "a binary message")
+	}
+}
+
 func TestEventsCarryNoInput(t *testing.T) {
 	s := sharedHost(t).plain(t)
 	equal(t, "cat", last(s.attach(t, s.session(t, "process", `{"command":["cat"],"stdin":true}`), "").until(t, ""), "process_exited", "exit_code"), "0")
