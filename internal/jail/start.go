@@ -26,7 +26,8 @@ type Command struct {
 	Files []*os.File
 	// InNetwork runs in the new network namespace. Start gives the VMM what it returns as its last descriptors, and closes them.
 	InNetwork func() ([]*os.File, error)
-	// OpenGivesStdin is for a program that opens for writing a file that it only reads. It gets Files[0] instead.
+	// OpenGivesStdin is for a program that opens for writing a file that it only reads. It gets Files[0] instead, and a hole
+	// that it punches there succeeds and changes nothing.
 	OpenGivesStdin bool
 }
 

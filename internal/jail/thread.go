@@ -64,12 +64,15 @@ func renounce() error {
 	return errors.Join(unix.Capset(&header, &sets[0]), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 }
 
-// answerOpenWithStdin makes each openat whose flags are just O_RDWR return 0, as an error whose number is 0. It grants nothing,
-// and so need not look at the architecture.
+// answerOpenWithStdin makes each openat whose flags are just O_RDWR return 0, as an error whose number is 0, and likewise each
+// fallocate of descriptor 0. Neither call is made. It grants nothing, and so need not look at the architecture.
 func answerOpenWithStdin() error {
-	const numberOffset, flagsOffset = 0, 32 // in struct seccomp_data
+	const numberOffset, descriptorOffset, flagsOffset = 0, 16, 32 // in struct seccomp_data
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: numberOffset},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_FALLOCATE, Jf: 2},
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: descriptorOffset},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: 0, Jt: 3, Jf: 4},
 		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_OPENAT, Jf: 3},
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: flagsOffset},
 		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.O_RDWR, Jf: 1},

@@ -27,6 +27,9 @@ var required = []struct{ module, marker string }{
 	{"ext4", "ext4"},
 }
 
+// optionalModules are those that a guest can do without. With no balloon, it keeps the memory that it has freed.
+var optionalModules = []string{"virtio_balloon"}
+
 func requiredModules() []string {
 	names := make([]string, len(required))
 	for i, driver := range required {

@@ -16,7 +16,7 @@ func (k *Kernel) WriteInitramfs(w io.Writer, agentPath string) error {
 	if err != nil {
 		return fmt.Errorf("read the guest agent: %w", err)
 	}
-	modules, err := k.Modules(requiredModules()...)
+	modules, err := k.modules(requiredModules(), optionalModules)
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,10 @@ type Module struct {
 }
 
 // Modules returns the named modules and all that they depend on, in load order. It leaves out what is built in.
-func (k *Kernel) Modules(names ...string) ([]Module, error) {
+func (k *Kernel) Modules(names ...string) ([]Module, error) { return k.modules(names, nil) }
+
+// modules leaves out those of optional that the kernel lacks.
+func (k *Kernel) modules(names, optional []string) ([]Module, error) {
 	var c catalog
 	err := fsutil.ReadJSON(filepath.Join(k.dir, catalogFile), &c)
 	if c.Format > format { // Decoding goes on past a field that has changed its type.
@@ -30,7 +33,8 @@ func (k *Kernel) Modules(names ...string) ([]Module, error) {
 		return nil, nil // Its importer said that everything is built in.
 	}
 	plan := newLoadPlan(&c, filepath.Join(k.dir, modulesTree), k.Release)
-	for _, name := range names {
+	present := slices.DeleteFunc(slices.Clone(optional), func(name string) bool { return c.Files[name] == "" })
+	for _, name := range slices.Concat(names, present) {
 		if err := plan.add(normalize(name)); err != nil {
 			return nil, err
 		}

@@ -84,12 +84,14 @@ func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) err
 			"rate_limiter": rateLimiter(vm.Wanted),
 		}})
 	}
-	for _, s := range append(steps, step{"/actions", object{"action_type": "InstanceStart"}}) {
+	for _, s := range steps {
 		if err := call(ctx, vm, http.MethodPut, s.path, s.body, nil); err != nil {
 			return err
 		}
 	}
-	return nil
+	// Releases before 1.14 refuse this, and their guests keep the memory that they have freed.
+	_ = call(ctx, vm, http.MethodPut, "/balloon", object{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true}, nil)
+	return call(ctx, vm, http.MethodPut, "/actions", object{"action_type": "InstanceStart"}, nil)
 }
 
 // Load implements microvm.Driver.

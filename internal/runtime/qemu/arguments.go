@@ -29,7 +29,8 @@ func jailedArguments(tap int) []string {
 // descriptors 3 and 4. The caller adds the chardev "console" and the netdev "net". A snapshot loads only into the devices that
 // it was saved from.
 //
-// There is no balloon: QEMU would free pages by punching holes in the memory file, which other machines map too.
+// To give back a page that the guest has freed, QEMU punches a hole in the memory file, and then drops its own copy. The jail
+// skips the first step. A caller without a jail must not give it a file that is still needed.
 func (d *Driver) Arguments(size runtime.Size, limits runtime.Limits, drives []microvm.Drive, memoryFile string) []string {
 	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S", "-L", microvm.VMMFolder,
@@ -61,6 +62,9 @@ func (d *Driver) Arguments(size runtime.Size, limits runtime.Limits, drives []mi
 		args = append(args, "-drive", options)
 		devices = append(devices, "virtio-blk-device,num-queues=1,drive="+drive.ID)
 	}
+	// A dropped page reads as the file's again, so the guest must not be promised zeros. The balloon comes last, since a snapshot
+	// that was made without one loads only if the other devices keep their slots.
+	devices = append(devices, "virtio-balloon-device,free-page-reporting=on,page-poison=off")
 	for i, device := range devices {
 		args = append(args, "-device", fmt.Sprintf("%s,bus=virtio-mmio-bus.%d", device, firstSlot-i))
 	}

@@ -31,6 +31,8 @@ var cases = []struct {
 	{"endings are told apart", endings},
 	{"limits that cannot hold are refused", refusedLimits},
 	{"the host counts and limits processor time and memory", hostLimits},
+	{"freed memory goes back to the host", freedMemory},
+	{"an idle guest leaves the processor alone", idleGuest},
 	{"a cancelled start leaves no process", cancelled},
 }
 
