@@ -25,8 +25,6 @@ type cgroup string
 type cgroups struct {
 	parent string
 	made   int
-	// spare is made ahead, so that a command does not wait for one.
-	spare cgroup
 	// retired belong to finished commands, whose background children may live on.
 	retired []cgroup
 }
@@ -62,24 +60,17 @@ func allCommands() cgroup {
 	return commandsCgroup
 }
 
-func (c *cgroups) take() (cgroup, error) {
-	if spare := c.spare; spare != "" {
-		c.spare = ""
-		return spare, nil
-	}
+func (c *cgroups) create() (cgroup, error) {
 	c.made++
 	path := c.parent + "/" + strconv.Itoa(c.made)
 	return cgroup(path), os.Mkdir(path, 0o755)
 }
 
-// retire removes every finished command's cgroup that has emptied, and restores the spare.
+// retire removes every finished command's cgroup that has emptied.
 func (c *cgroups) retire(finished cgroup) {
 	c.retired = slices.DeleteFunc(append(c.retired, finished), func(g cgroup) bool {
 		return !errors.Is(unix.Rmdir(string(g)), unix.EBUSY)
 	})
-	if spare, err := c.take(); err == nil {
-		c.spare = spare
-	}
 }
 
 func (g cgroup) write(file, value string) error {

@@ -1,7 +1,7 @@
 package agent
 
 import (
-	"runtime"
+	"runtime/debug"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +25,7 @@ func (f *freezer) freeze(flush bool) error {
 	}
 	if flush {
 		unix.Sync()
-		runtime.GC() // now, rather than in every copy of a snapshot
+		debug.FreeOSMemory() // now, rather than in every copy of a snapshot
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func (g cgroup) adoptThread() error {
 	return errors.Join(g.write("tasks", thread), commandsPids.write("tasks", thread))
 }
 
-// members leaves out the agent, one of whose threads may be passing through.
+// members leaves out the agent, one of whose threads may be waiting there.
 func (g cgroup) members() (pids []int) {
 	for _, text := range g.fields("cgroup.procs") {
 		if pid, _ := strconv.Atoi(text); pid > 1 {

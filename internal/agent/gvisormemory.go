@@ -30,7 +30,8 @@ func readMemory() (memory, error) {
 // which would end the whole sandbox. With no process to watch, it sleeps until a command starts.
 func (t *processTable) guardMemory() {
 	for range t.started {
-		for len(commandsPids.members()) > 0 {
+		// A command has only just started, and should not have to share the processor with a search for it.
+		for watched := true; watched; watched = len(commandsPids.members()) > 0 {
 			memory, err := readMemory()
 			if err == nil && memory.freeBytes == 0 {
 				t.killLargest()

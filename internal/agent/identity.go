@@ -5,9 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -22,54 +24,69 @@ const identityDir = "/dev/.hutch"
 // identity makes one restored copy of a snapshot differ from the others.
 type identity struct {
 	random *os.File
+	// bootID is only on gVisor.
+	hostname, hosts, resolver, bootID identityFile
+
+	// maybeRestored says that the host has begun a session since the last apply, as it does after every restore.
+	maybeRestored atomic.Bool
 
 	mu      sync.Mutex
 	applied wire.Settings
 }
 
-func newIdentity() (*identity, error) {
+func newIdentity() (i *identity, err error) {
 	if err := errors.Join(os.Mkdir(identityDir, 0o755), os.MkdirAll("/etc", 0o755)); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
-		if err := mountIdentityFile(name); err != nil {
-			return nil, fmt.Errorf("provide /etc/%s: %w", name, err)
+	i = &identity{}
+	for path, file := range map[string]*identityFile{"/etc/hostname": &i.hostname, "/etc/hosts": &i.hosts, "/etc/resolv.conf": &i.resolver} {
+		if err = ensureRegular(path); err == nil {
+			*file, err = mountIdentityFile(path)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("provide %s: %w", path, err)
 		}
 	}
 	if onGVisor {
 		// gVisor draws one at the boot, which all copies of a snapshot would share.
-		return &identity{}, errors.Join(writeIdentityFile("boot_id", ""),
-			unix.Mount(identityDir+"/boot_id", "/proc/sys/kernel/random/boot_id", "", unix.MS_BIND, ""))
+		i.bootID, err = mountIdentityFile("/proc/sys/kernel/random/boot_id")
+		return i, err
 	}
 	if _, err := raiseLink("lo"); err != nil {
 		return nil, err
 	}
-	random, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
-	return &identity{random: random}, err
+	i.random, err = os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
+	return i, err
 }
 
-func mountIdentityFile(name string) error {
-	target := filepath.Join("/etc", name)
-	if info, err := os.Lstat(target); err != nil || !info.Mode().IsRegular() {
-		if err := errors.Join(os.RemoveAll(target), os.WriteFile(target, nil, 0o644)); err != nil {
-			return err
-		}
+func ensureRegular(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+		return nil
 	}
-	if err := writeIdentityFile(name, ""); err != nil {
-		return err
-	}
-	return unix.Mount(filepath.Join(identityDir, name), target, "", unix.MS_BIND, "")
+	return errors.Join(os.RemoveAll(path), os.WriteFile(path, nil, 0o644))
 }
 
-// writeIdentityFile is on the path of every create. Under emulation, os.WriteFile's poller and its freeing of the old
-// page take milliseconds.
-func writeIdentityFile(name, content string) error {
-	fd, err := unix.Open(identityDir+"/"+name, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
+// identityFile is a descriptor that stays open, since every create writes to it.
+type identityFile int
+
+func mountIdentityFile(target string) (identityFile, error) {
+	source := filepath.Join(identityDir, filepath.Base(target))
+	fd, err := unix.Open(source, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
 	if err != nil {
+		return 0, err
+	}
+	return identityFile(fd), unix.Mount(source, target, "", unix.MS_BIND, "")
+}
+
+// replace truncates only if it must, which under emulation takes milliseconds.
+func (f identityFile) replace(content string) error {
+	if _, err := unix.Pwrite(int(f), []byte(content), 0); err != nil {
 		return err
 	}
-	_, err = unix.Write(fd, []byte(content))
-	return errors.Join(err, unix.Ftruncate(fd, int64(len(content))), unix.Close(fd))
+	if size, err := unix.Seek(int(f), 0, io.SeekEnd); err != nil || size == int64(len(content)) {
+		return err
+	}
+	return unix.Ftruncate(int(f), int64(len(content)))
 }
 
 // apply sets the clock and the randomness each time. It leaves the rest alone unless the host changed it, so that what
@@ -81,11 +98,11 @@ func (i *identity) apply(s wire.Settings) error {
 		return err
 	}
 	if s.Hostname != i.applied.Hostname {
-		if err := setHostname(s.Hostname); err != nil {
+		if err := i.setHostname(s.Hostname); err != nil {
 			return fmt.Errorf("set the hostname: %w", err)
 		}
 	}
-	if err := applyNetwork(s, i.applied); err != nil {
+	if err := i.applyNetwork(s); err != nil {
 		return fmt.Errorf("set up the network: %w", err)
 	}
 	i.applied = s
@@ -120,17 +137,17 @@ func (i *identity) reseed(entropy []byte) error {
 	return unix.IoctlSetInt(int(fd), unix.RNDRESEEDCRNG, 0)
 }
 
-func setHostname(name string) error {
+func (i *identity) setHostname(name string) error {
 	if onGVisor {
 		var id [16]byte
 		_, _ = rand.Read(id[:]) // never fails
-		if err := writeIdentityFile("boot_id", fmt.Sprintf("%x-%x-%x-%x-%x\n", id[:4], id[4:6], id[6:8], id[8:10], id[10:])); err != nil {
+		if err := i.bootID.replace(fmt.Sprintf("%x-%x-%x-%x-%x\n", id[:4], id[4:6], id[6:8], id[8:10], id[10:])); err != nil {
 			return err
 		}
 	}
 	return errors.Join(
 		unix.Sethostname([]byte(name)),
-		writeIdentityFile("hostname", name+"\n"),
-		writeIdentityFile("hosts", "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t"+name+"\n"),
+		i.hostname.replace(name+"\n"),
+		i.hosts.replace("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t"+name+"\n"),
 	)
 }

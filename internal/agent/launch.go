@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -100,9 +99,9 @@ func findProgram(name, searchPath, dir string) (string, error) {
 	return unrunnable, nil
 }
 
-// start runs the program in a session of its own, in group, with stdio as its standard files.
-func (l *launch) start(group cgroup, stdio [3]*os.File) (pid int, err error) {
-	attributes := &syscall.ProcAttr{
+// start runs the program in a session of its own, with stdio as its standard files.
+func (l *launch) start(at *berth, stdio [3]*os.File) (pid int, err error) {
+	return at.forkExec(l, &syscall.ProcAttr{
 		Dir:   l.dir,
 		Env:   l.environ,
 		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
@@ -111,49 +110,7 @@ func (l *launch) start(group cgroup, stdio [3]*os.File) (pid int, err error) {
 			Setctty:    l.Terminal != nil,
 			Credential: &syscall.Credential{Uid: l.account.UID, Gid: l.account.GID, Groups: l.account.Groups},
 		},
-	}
-	var inherited []func() error
-	if onGVisor {
-		inherited = append(inherited, group.adoptThread)
-	} else {
-		groupFD, err := unix.Open(string(group), unix.O_PATH|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return 0, err
-		}
-		defer func() { _ = unix.Close(groupFD) }()
-		attributes.Sys.UseCgroupFD, attributes.Sys.CgroupFD = true, groupFD
-	}
-	if l.NoNewPrivileges {
-		inherited = append(inherited, func() error { return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) })
-	}
-	forkExec := func() { pid, err = syscall.ForkExec(l.program, l.Argv, attributes) }
-	if len(inherited) == 0 {
-		forkExec()
-	} else if err := onChangedThread(inherited, forkExec); err != nil {
-		return 0, err
-	}
-	if err != nil {
-		return 0, l.explain(err)
-	}
-	return pid, nil
-}
-
-// onChangedThread runs fn on a thread of its own, after changes that the thread's children are to inherit.
-func onChangedThread(changes []func() error, fn func()) error {
-	result := make(chan error)
-	go func() {
-		// Never unlocked: the changes cannot be undone, so the thread must end with the goroutine.
-		runtime.LockOSThread()
-		for _, change := range changes {
-			if err := change(); err != nil {
-				result <- err
-				return
-			}
-		}
-		fn()
-		result <- nil
-	}()
-	return <-result
+	})
 }
 
 // explain works out which step between fork and exec gave err.

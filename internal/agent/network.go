@@ -19,13 +19,14 @@ import (
 var routing = sync.OnceValues(func() (*netlink.Handle, error) { return netlink.NewHandle(unix.NETLINK_ROUTE) })
 
 // applyNetwork leaves alone what the host has not changed, but for what runsc takes away at each restore.
-func applyNetwork(s, applied wire.Settings) error {
-	changed := s.Address != applied.Address || s.Gateway != applied.Gateway || s.Address6 != applied.Address6
+func (i *identity) applyNetwork(s wire.Settings) error {
+	changed := s.Address != i.applied.Address || s.Gateway != i.applied.Gateway || s.Address6 != i.applied.Address6
+	maybeRestored := i.maybeRestored.Swap(false)
 	if changed {
-		if err := errors.Join(quietCard(), writeIdentityFile("resolv.conf", "nameserver "+s.Gateway+"\n")); err != nil {
+		if err := errors.Join(quietCard(), i.resolver.replace("nameserver "+s.Gateway+"\n")); err != nil {
 			return err
 		}
-	} else if !onGVisor {
+	} else if !onGVisor || !maybeRestored {
 		return nil
 	}
 	card, err := raiseLink("eth0")

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hutch-sandbox/hutch/internal/agent/account"
 	"github.com/hutch-sandbox/hutch/internal/agent/output"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -24,6 +25,8 @@ const (
 	maxFinished     = 1024
 	// maxListedTextBytes keeps a page of processes within one frame.
 	maxListedTextBytes = 300 << 10
+	// tidyDelay lets a command's exit go out first: on one processor, tidying would hold that up.
+	tidyDelay = time.Millisecond
 )
 
 // outputLimits leave a small guest its memory: the agent's heap is up to twice what it keeps.
@@ -35,6 +38,7 @@ func outputLimits(m memory) output.Limits {
 // process is a started command. Its table's lock guards what changes: Exit, timedOut, verdict, starved and timer.
 type process struct {
 	wire.Process
+	account  account.Account
 	started  time.Time
 	group    cgroup
 	stdio    *stdio
@@ -62,6 +66,7 @@ type processTable struct {
 	// another process to be signalled under.
 	mu       sync.Mutex
 	cgroups  *cgroups
+	spare    *berth // may be nil
 	byID     map[string]*process
 	running  map[int]*process
 	finished []*process // oldest first
@@ -99,7 +104,7 @@ func newProcessTable() (*processTable, error) {
 
 func (t *processTable) start(command wire.Command) (wire.Process, error) {
 	// The command may since have removed its own program or folder, so a repeat must not resolve them again.
-	if existing, err := t.describe(command.ID); err == nil {
+	if existing, found := t.known(command.ID); found {
 		return existing, nil
 	}
 	l, err := resolveLaunch(command)
@@ -133,21 +138,32 @@ func (t *processTable) start(command wire.Command) (wire.Process, error) {
 	return p.Process, nil
 }
 
+func (t *processTable) known(id string) (wire.Process, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p, found := t.byID[id]; found {
+		return p.Process, true
+	}
+	return wire.Process{}, false
+}
+
 // spawn needs t.mu.
 func (t *processTable) spawn(l *launch) (*process, error) {
-	files, err := openStdio(l.account, l.Command)
+	at, err := t.takeBerth()
 	if err != nil {
+		return nil, err
+	}
+	defer at.close()
+	group := at.group
+	files, err := at.takeStdio(l)
+	if err != nil {
+		t.cgroups.retire(group)
 		return nil, err
 	}
 	defer closeAll(files.child)
-	group, err := t.cgroups.take()
-	if err != nil {
-		closeAll(files.agent)
-		return nil, err
-	}
 	started, pid := time.Now(), 0
 	if err = group.impose(l.Limits); err == nil {
-		pid, err = l.start(group, files.child)
+		pid, err = l.start(at, files.child)
 	}
 	if err != nil {
 		closeAll(files.agent)
@@ -158,6 +174,7 @@ func (t *processTable) spawn(l *launch) (*process, error) {
 	_ = unix.Getrusage(unix.RUSAGE_SELF, &own) // never fails
 	return &process{
 		Process: wire.Process{ID: l.ID, PID: uint32(pid), Argv: l.Argv, Dir: l.dir, User: l.account.Name},
+		account: l.account,
 		started: started,
 		group:   group,
 		stdio:   files,
@@ -167,6 +184,27 @@ func (t *processTable) spawn(l *launch) (*process, error) {
 
 		agentPeakBytes: own.Maxrss << 10,
 	}, nil
+}
+
+// takeBerth needs t.mu.
+func (t *processTable) takeBerth() (*berth, error) {
+	if spare := t.spare; spare != nil {
+		t.spare = nil
+		return spare, nil
+	}
+	return newBerth(t.cgroups)
+}
+
+// tidyAfter clears up after a finished command, and prepares for another like it.
+func (t *processTable) tidyAfter(p *process) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.cgroups.retire(p.group)
+	if t.spare == nil {
+		if t.spare, _ = newBerth(t.cgroups); t.spare != nil { // the next command tries again
+			t.spare.expect(p.account)
+		}
+	}
 }
 
 func (t *processTable) timeOut(p *process) {
@@ -247,12 +285,7 @@ func (t *processTable) collectOutput(p *process) {
 	if len(t.finished) > maxFinished {
 		t.forget(t.finished[0])
 	}
-	// Tidying waits until the exit has gone out: on one processor it would hold that up.
-	time.AfterFunc(20*time.Millisecond, func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.cgroups.retire(p.group)
-	})
+	time.AfterFunc(tidyDelay, func() { t.tidyAfter(p) })
 }
 
 // forget needs t.mu.

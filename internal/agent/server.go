@@ -41,6 +41,7 @@ func (c call) receive(w io.Writer) error {
 }
 
 func (s *server) serveSession(session *wire.Session) {
+	s.identity.maybeRestored.Store(true)
 	for {
 		stream, err := session.AcceptStream()
 		if err != nil {

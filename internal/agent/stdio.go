@@ -35,9 +35,9 @@ func openStdio(user account.Account, command wire.Command) (*stdio, error) {
 		var err error
 		switch {
 		case fd > 0:
-			s.agent[fd], s.child[fd], err = os.Pipe()
+			s.agent[fd], s.child[fd], err = openPipe(0)
 		case command.Stdin:
-			s.child[fd], s.agent[fd], err = os.Pipe()
+			s.agent[fd], s.child[fd], err = openPipe(1)
 		default:
 			s.child[fd], err = os.Open(os.DevNull)
 		}
@@ -52,6 +52,16 @@ func openStdio(user account.Account, command wire.Command) (*stdio, error) {
 		return nil, failures
 	}
 	return s, nil
+}
+
+// openPipe gives the agent the end of that number. Unlike os.Pipe, it leaves the other end out of the poller.
+func openPipe(agentsEnd int) (agent, child *os.File, err error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, nil, err
+	}
+	_ = unix.SetNonblock(ends[agentsEnd], true) // never fails on a pipe
+	return os.NewFile(uintptr(ends[agentsEnd]), "pipe"), os.NewFile(uintptr(ends[1-agentsEnd]), "pipe"), nil
 }
 
 func closeAll(files [3]*os.File) {

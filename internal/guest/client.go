@@ -91,6 +91,14 @@ func (c *Client) Close() {
 	_ = c.session.Close()
 }
 
+// Dismiss has the agent end the session, which it would otherwise do when the next begins: in every copy of a snapshot.
+func (c *Client) Dismiss(ctx context.Context) {
+	defer context.AfterFunc(ctx, c.Close)()
+	if c.session.GoAway() == nil {
+		<-c.session.CloseChan()
+	}
+}
+
 // Closed reports whether the session has ended, from either side.
 func (c *Client) Closed() bool { return c.session.IsClosed() }
 

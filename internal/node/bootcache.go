@@ -171,7 +171,8 @@ func (c *bootCache) bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir 
 		return err
 	}
 	warm(ctx, r.agent.Load(), config)
-	if err := r.pause(ctx, true); err != nil {
+	settle(ctx, r.agent.Load())
+	if err := r.pause(ctx, false); err != nil {
 		return err
 	}
 	return machine.Suspend(ctx)
@@ -184,6 +185,14 @@ func warm(ctx context.Context, agent *guest.Client, config image.Config) {
 	if agent.Start(ctx, command) == nil {
 		_, _ = agent.Drain(ctx, command.ID, func(guest.Event) {}) // a cold template works too
 	}
+}
+
+// settle freezes the guest as a graceful pause does, but leaves it time for what follows from that.
+func settle(ctx context.Context, agent *guest.Client) {
+	freezing, cancel := context.WithTimeout(ctx, freezeTimeout)
+	defer cancel()
+	_ = agent.Freeze(freezing, true) // a guest that refuses is paused all the same
+	agent.Dismiss(freezing)
 	select {
 	case <-time.After(settleTime):
 	case <-ctx.Done():

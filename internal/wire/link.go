@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"strconv"
@@ -37,7 +36,8 @@ type hello struct {
 }
 
 func (h hello) encode() []byte {
-	return fmt.Appendf([]byte{escape, markHello}, "%s%04x", h.nonce, h.version)
+	// Not by fmt, which an emulated guest would take milliseconds to run for the first time.
+	return hex.AppendEncode(append([]byte{escape, markHello}, h.nonce...), []byte{byte(h.version >> 8), byte(h.version)})
 }
 
 // stuff escapes data. It returns data itself where there is nothing to escape.

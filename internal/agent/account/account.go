@@ -8,8 +8,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -24,28 +22,6 @@ type Account struct {
 	UID, GID uint32
 	Groups   []uint32
 	Home     string
-}
-
-// Lookup resolves NAME or UID, with an optional :GROUP or :GID, in the guest's account files. Empty means root. As
-// under Docker, a number needs no entry.
-func Lookup(spec string) (Account, error) {
-	passwd, err := readOptional("/etc/passwd")
-	if err != nil {
-		return Account{}, err
-	}
-	group, err := readOptional("/etc/group")
-	if err != nil {
-		return Account{}, err
-	}
-	return resolve(spec, passwd, group)
-}
-
-func readOptional(path string) (string, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	return string(data), err
 }
 
 func resolve(spec, passwd, group string) (Account, error) {
