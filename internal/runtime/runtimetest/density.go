@@ -13,7 +13,7 @@ import (
 
 const (
 	takenMiB = 200
-	keptSum  = "cksum < /dev/shm/kept"
+	keptSum  = "md5sum < /dev/shm/kept"
 )
 
 // freedMemory also frees pages that a snapshot holds data in, which its other clones must go on seeing.
@@ -25,11 +25,11 @@ func freedMemory(t *testing.T, s *suite) {
 
 	clone := s.limitedClone(t, source.dir, runtime.Limits{})
 	clone.expect(t, keptSum+"; rm /dev/shm/kept", sum)
-	otherSum := clone.sh(t, "seq 7 500000 > /dev/shm/other; cksum < /dev/shm/other")
+	otherSum := clone.sh(t, "seq 7 500000 > /dev/shm/other; md5sum < /dev/shm/other")
 	clone.takeAndFreeMemory(t)
 	clone.suspend(t)
 
-	s.start(t, clone.dir, s.rt.Wake).expect(t, "cksum < /dev/shm/other", otherSum)
+	s.start(t, clone.dir, s.rt.Wake).expect(t, "md5sum < /dev/shm/other", otherSum)
 	s.start(t, source.dir, s.rt.Wake).expect(t, keptSum, sum)
 }
 
