@@ -10,12 +10,13 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
 )
 
-// amendSyscalls gives the agent two things that it relies on in Linux. Neither is a security boundary.
+// amendSyscalls gives guests what they rely on in Linux. None of it is a security boundary.
 func amendSyscalls() {
 	for number, fn := range map[uintptr]kernel.SyscallFn{
-		unix.SYS_SETFSUID: setFileID(linux.Setresuid),
-		unix.SYS_SETFSGID: setFileID(linux.Setresgid),
-		unix.SYS_KILL:     kill,
+		unix.SYS_SETFSUID:  setFileID(linux.Setresuid),
+		unix.SYS_SETFSGID:  setFileID(linux.Setresgid),
+		unix.SYS_KILL:      kill,
+		unix.SYS_NANOSLEEP: nanosleep,
 	} {
 		call := linux.AMD64.Table[number]
 		call.Fn = fn
