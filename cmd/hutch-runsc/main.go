@@ -9,7 +9,6 @@ import (
 	_ "unsafe" // for go:linkname
 
 	"github.com/google/subcommands"
-	"gvisor.dev/gvisor/pkg/gomaxprocs"
 	"gvisor.dev/gvisor/runsc/cli"
 	"gvisor.dev/gvisor/runsc/cmd"
 	_ "gvisor.dev/gvisor/runsc/version"
@@ -39,10 +38,8 @@ func main() {
 		}
 	}
 	os.Args = handoff.WithSize(os.Args)
-	// gVisor gives Go one processor for each of the guest's, and waits for the host's descriptors in a blocking call. With only one,
-	// whatever that call wakes then waits 10 to 20 ms for Go to take the processor back.
-	gomaxprocs.Add(1)
 	amendSyscalls()
+	suitOneProcessor(os.Args)
 	cli.Run(map[subcommands.Command]string{
 		asUser{new(cmd.Run), cell.User}: "", asUser{new(cmd.Restore), cell.User}: "",
 		new(cmd.Checkpoint): "", new(cmd.Pause): "", new(cmd.Resume): "", new(cmd.State): "",

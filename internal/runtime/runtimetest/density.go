@@ -48,8 +48,9 @@ func (m *machine) takeAndFreeMemory(t *testing.T) {
 }
 
 // idleGuest waits for a quiet spell, since a guest has work left over from its restore. A busy host only makes that easier.
+// The bound allows for gVisor, which keeps a timer running for a guest with several processors.
 func idleGuest(t *testing.T, s *suite) {
-	const spell, allowed = 2 * time.Second, 100 * time.Millisecond
+	const spell, allowed = 2 * time.Second, 200 * time.Millisecond
 	m := s.clone(t)
 	m.sh(t, "sleep 1000 >/dev/null 2>&1 &")
 	cell, err := runtime.Cell(m.dir)
