@@ -64,7 +64,10 @@ func Run() error {
 	if calls.processes, err = newProcessTable(); err != nil {
 		return err
 	}
-	slackenTimers()
+	if !onGVisor {
+		tuneBalloon()
+		slackenTimers()
+	}
 	// Off the main thread: a goroutine that is locked to one costs two thread switches each time that it wakes.
 	failed := make(chan error)
 	go func() { failed <- wire.Serve(port, calls.serveSession) }()

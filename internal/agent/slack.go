@@ -18,7 +18,7 @@ const (
 // slackenTimers is for Go's monitor thread, which wakes every 20 µs while the agent is busy. On a guest's only processor, each time
 // costs the agent an interrupt and two switches. With more, Go has short sleeps that must stay short.
 func slackenTimers() {
-	if onGVisor || runtime.NumCPU() > 1 {
+	if runtime.NumCPU() > 1 {
 		return
 	}
 	threads, _ := os.ReadDir("/proc/self/task")

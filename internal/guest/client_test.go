@@ -214,6 +214,19 @@ func TestCancelEndsACallThatIsHeldUp(t *testing.T) {
 	})
 }
 
+func TestDismissEndsTheAgentsSession(t *testing.T) {
+	var session *wire.Session
+	agent(func(stream *wire.Stream, request wire.Request) {
+		session = stream.Session()
+		says(accepted)(stream, request)
+	}).run(t, func(t *testing.T, c *Client) {
+		must(t, kill(t, c))
+		if c.Dismiss(t.Context()); !session.IsClosed() || !c.Closed() {
+			t.Error("the session goes on")
+		}
+	})
+}
+
 func TestEitherSideCanDisconnect(t *testing.T) {
 	expectLost := func(t *testing.T, c *Client) {
 		for range 2 { // a call under way, and a later one

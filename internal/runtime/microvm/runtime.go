@@ -25,7 +25,7 @@ var kernelArgs = []string{
 	"cryptomgr.notests",
 	// These cost every fork, exec and open something, and do nothing without the daemons that a distribution would run.
 	"lsm=landlock,yama,bpf", "audit=0", "noautogroup", "nowatchdog",
-	"psi=0", // likewise for every switch between tasks; it also wakes an idle guest
+	"psi=0",                     // likewise for every switch between tasks; it also wakes an idle guest
 	"GODEBUG=asyncpreemptoff=1", // the agent has no long loops, and a signal is dear under emulation
 }
 
