@@ -16,6 +16,11 @@ func amendSyscalls() {
 		unix.SYS_SETFSUID:  setFileID(linux.Setresuid),
 		unix.SYS_SETFSGID:  setFileID(linux.Setresgid),
 		unix.SYS_KILL:      kill,
+		unix.SYS_READ:      reportingCuts(linux.Read),
+		unix.SYS_READV:     reportingCuts(linux.Readv),
+		unix.SYS_RECVFROM:  reportingCuts(linux.RecvFrom),
+		unix.SYS_RECVMSG:   reportingCuts(linux.RecvMsg),
+		unix.SYS_SPLICE:    reportingCuts(linux.Splice),
 		unix.SYS_NANOSLEEP: nanosleep,
 	} {
 		call := linux.AMD64.Table[number]
