@@ -13,17 +13,18 @@ import (
 // amendSyscalls gives guests what they rely on in Linux. None of it is a security boundary.
 func amendSyscalls() {
 	for number, fn := range map[uintptr]kernel.SyscallFn{
-		unix.SYS_SETFSUID: setFileID(linux.Setresuid),
-		unix.SYS_SETFSGID: setFileID(linux.Setresgid),
-		unix.SYS_KILL:     kill,
-		unix.SYS_OPEN:     restarting(linux.Open),
-		unix.SYS_OPENAT:   restarting(linux.Openat),
-		unix.SYS_CREAT:    restarting(linux.Creat),
-		unix.SYS_READ:     reportingCuts(linux.Read),
-		unix.SYS_READV:    reportingCuts(linux.Readv),
-		unix.SYS_RECVFROM: reportingCuts(linux.RecvFrom),
-		unix.SYS_RECVMSG:  reportingCuts(linux.RecvMsg),
-		unix.SYS_SPLICE:   reportingCuts(linux.Splice),
+		unix.SYS_SETFSUID:  setFileID(linux.Setresuid),
+		unix.SYS_SETFSGID:  setFileID(linux.Setresgid),
+		unix.SYS_KILL:      kill,
+		unix.SYS_OPEN:      restarting(linux.Open),
+		unix.SYS_OPENAT:    restarting(linux.Openat),
+		unix.SYS_CREAT:     restarting(linux.Creat),
+		unix.SYS_READ:      reportingCuts(linux.Read),
+		unix.SYS_READV:     reportingCuts(linux.Readv),
+		unix.SYS_RECVFROM:  reportingCuts(linux.RecvFrom),
+		unix.SYS_RECVMSG:   reportingCuts(linux.RecvMsg),
+		unix.SYS_SPLICE:    reportingCuts(linux.Splice),
+		unix.SYS_NANOSLEEP: nanosleep,
 	} {
 		call := linux.AMD64.Table[number]
 		call.Fn = fn
