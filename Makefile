@@ -72,10 +72,13 @@ soak: test-data ## Lifecycle calls from many clients, while the server and runti
 	go test -count=1 -v -timeout 0 -run '^TestChaos$$' -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e \
 		-chaos.sandboxes 2000 -chaos.kills 100 -chaos.seed $(or $(SEED),1)
 
-bench: test-data ## Each against a baseline in the same run.
+GO_BENCH = go test -timeout 0 -run '^$$' -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e
+
+bench: test-data ## Each against a baseline in the same run. ONLY=Fork makes one part, and PERCENT=10 shrinks them.
 	@$(NEED) race baselines
-	go test -run '^$$' -bench FirstOutput -benchtime 30x -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e
-	go test -run '^$$' -bench 'Denial|Download' -benchtime 5x -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e
+	CGO_ENABLED=0 go build -trimpath -o .cache/tools/bin/ gvisor.dev/gvisor/runsc
+	$(if $(ONLY),,$(GO_BENCH) -bench 'Denial|Download' -benchtime 5x)
+	$(GO_BENCH) -bench 'Targets/$(ONLY)' -benchtime 1x -bench.percent $(or $(PERCENT),100)
 
 clean:
 	scripts/as-root.sh rm -rf bin .cache

@@ -45,6 +45,11 @@ func (c *Client) Wait(ctx context.Context, accepted apiv1.Accepted) error {
 	return err
 }
 
+// Outcome is Wait, and also returns the operation as it ended.
+func (c *Client) Outcome(ctx context.Context, accepted apiv1.Accepted) (*apiv1.Operation, error) {
+	return c.await(ctx, accepted)
+}
+
 func (c *Client) await(ctx context.Context, accepted apiv1.Accepted) (*apiv1.Operation, error) {
 	op := accepted.Operation
 	for op == nil || op.CompletedAt == nil {

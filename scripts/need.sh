@@ -68,7 +68,7 @@ need_race() {
 }
 
 need_baselines() {
-	need_programs slirp4netns:slirp4netns curl:curl
+	need_programs runc:runc slirp4netns:slirp4netns curl:curl
 }
 
 need_linters() {

@@ -22,7 +22,7 @@ const (
 var layers = [][]string{
 	{"cmd", "test"},
 	{"internal/cli", "internal/testhost"},
-	{"internal/verify"},
+	{"internal/verify", "internal/bench"},
 	{"internal/server", "internal/setup", "client"},
 	{"internal/api", "internal/doctor"},
 	{"internal/control", "internal/openapi"},

@@ -29,45 +29,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
-// BenchmarkFirstOutput takes turns between hutch and a bare QEMU, both emulated, and reports the medians.
-func BenchmarkFirstOutput(b *testing.B) {
-	h := ownHost(b, testhost.Data(b), "--runtime", "qemu", "--qemu-accel", "tcg")
-	first := h.plain(b)
-	bare := newBareMachine(b, h.data, runtime.Size(first.describe(b).Size))
-	check(b, h.api.Delete(bounded(b), first.id))
-	var ours, theirs []time.Duration
-	for b.Loop() {
-		ours, theirs = append(ours, h.firstOutput(b)), append(theirs, bare.firstOutput(b))
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(medianMS(ours), "hutch-ms")
-	b.ReportMetric(medianMS(theirs), "bare-ms")
-	b.ReportMetric(medianMS(ours)/medianMS(theirs), "ratio")
-}
-
-func medianMS(times []time.Duration) float64 {
-	return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() * 1000
-}
-
-// firstOutput is from the request for a sandbox to the first byte of echo, through the Go client.
-func (h *host) firstOutput(b *testing.B) (took time.Duration) {
-	ctx, start := bounded(b), time.Now()
-	created, err := h.api.Create(ctx, apiv1.CreateSandboxRequest{Template: apiv1.DefaultTemplate})
-	check(b, err)
-	command, err := h.api.CreateCommand(ctx, created.ID, apiv1.CreateCommandRequest{Command: []string{"echo", "hi"}})
-	check(b, err)
-	_, err = command.Follow(ctx, func(e apiv1.Event) error {
-		if string(e.Data) == "hi\n" {
-			took = time.Since(start)
-		}
-		return nil
-	})
-	check(b, err)
-	equal(b, "whether there was output", took > 0, true)
-	check(b, h.api.Delete(ctx, created.ID))
-	return took
-}
-
 // bareMachine is a snapshot of the same kernel, image and devices, with a shell on its serial console. hutch makes it,
 // and has no part in restoring it: no disk is cloned, no jail made, nothing recorded, and the agent stays idle.
 type bareMachine struct {
