@@ -14,8 +14,10 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/bench"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/gvisor"
+	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
@@ -46,7 +48,12 @@ func compareIdleMemory(b *testing.B) []comparison {
 	serverBefore := proportionalBytes(server)
 	ids := c.fill(n)
 	time.Sleep(idleTime)
-	runtimes := proportionalBytes(processesOf(b, filepath.Join(sandbox{c.host, ids[0]}.folder(), "vmm", gvisor.Name)))
+	var runtimes float64
+	for _, id := range ids {
+		cell, err := jail.Find(filepath.Join(sandbox{c.host, id}.folder(), microvm.RunFolder))
+		check(b, err)
+		runtimes += proportionalBytes(cell.Group.Processes())
+	}
 	growth := proportionalBytes(server) - serverBefore
 	c.clear()
 
