@@ -39,6 +39,7 @@ func main() {
 	}
 	os.Args = handoff.WithSize(os.Args)
 	amendSyscalls()
+	saveMemory()
 	cli.Run(map[subcommands.Command]string{
 		asUser{new(cmd.Run), cell.User}: "", asUser{new(cmd.Restore), cell.User}: "",
 		new(cmd.Checkpoint): "", new(cmd.Pause): "", new(cmd.Resume): "", new(cmd.State): "",

@@ -67,13 +67,24 @@ func renounce() error {
 // answerOpenWithStdin makes each openat whose flags are just O_RDWR return 0, as an error whose number is 0. It grants nothing,
 // and so need not look at the architecture.
 func answerOpenWithStdin() error {
-	const numberOffset, flagsOffset = 0, 32 // in struct seccomp_data
+	return answer(unix.SYS_OPENAT, 2, unix.O_RDWR, 0)
+}
+
+// Refuse fails a system call with a given first argument, in this thread and in all that it starts. It is for a thread of its own.
+func (c *Cell) Refuse(call, firstArgument uint32, errno unix.Errno) error {
+	c.Filters++
+	return errors.Join(c.record(), answer(call, 0, firstArgument, errno))
+}
+
+// answer has a call end with an error number, and not be made, if one of its arguments has that value.
+func answer(call, argument, value uint32, errno unix.Errno) error {
+	const numberOffset, argumentsOffset = 0, 16 // in struct seccomp_data
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: numberOffset},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_OPENAT, Jf: 3},
-		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: flagsOffset},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.O_RDWR, Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: 3},
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: argumentsOffset + 8*argument},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(errno)},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"os/exec"
+	goruntime "runtime"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/abi/linux"
 
 	"github.com/hutch-sandbox/hutch/internal/cgroup"
 	"github.com/hutch-sandbox/hutch/internal/jail"
@@ -37,6 +41,10 @@ func (s *sandbox) reserve() error {
 
 // runInCell is for a thread of its own.
 func (s *sandbox) runInCell(cmd *exec.Cmd) error {
+	// Each runsc registers for a barrier that only its KVM platform uses. Linux takes 10 to 20 ms over that, and a start is a chain of them.
+	if err := s.cell.Refuse(unix.SYS_MEMBARRIER, linux.MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, unix.EINVAL); err != nil {
+		return err
+	}
 	leave, err := s.cell.Group.Enter(cmd.SysProcAttr)
 	if err != nil {
 		return err
@@ -45,6 +53,14 @@ func (s *sandbox) runInCell(cmd *exec.Cmd) error {
 		return errors.Join(err, leave())
 	}
 	return errors.Join(leave(), cmd.Wait())
+}
+
+// withAllCores is for a start, which is runsc's work and not the guest's. Adopt ends a machine whose start was cut short.
+func (s *sandbox) withAllCores(fn func() error) error {
+	if err := s.cell.Group.LimitCPU(max(s.cell.Limits.MilliCPU, 1000*goruntime.NumCPU())); err != nil {
+		return err
+	}
+	return errors.Join(fn(), s.cell.Group.LimitCPU(s.cell.Limits.MilliCPU))
 }
 
 // withRoomForCheckpoint leaves some room afterwards too, since gVisor is slow to give memory back.

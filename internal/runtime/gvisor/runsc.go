@@ -91,7 +91,9 @@ func (s *sandbox) start(ctx context.Context, verb string, args ...string) error 
 		if err := enterNewNetwork(); err != nil {
 			return err
 		}
-		return s.withRoomForCheckpoint(func() error { return s.runInCell(cmd) })
+		return s.withRoomForCheckpoint(func() error {
+			return s.withAllCores(func() error { return s.runInCell(cmd) })
+		})
 	}); ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil && cmd.Process == nil {
