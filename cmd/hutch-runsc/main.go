@@ -40,6 +40,9 @@ func main() {
 	os.Args = handoff.WithSize(os.Args)
 	amendSyscalls()
 	saveMemory()
+	if handoff.StartsKernel(os.Args) {
+		restWhenIdle()
+	}
 	cli.Run(map[subcommands.Command]string{
 		asUser{new(cmd.Run), cell.User}: "", asUser{new(cmd.Restore), cell.User}: "",
 		new(cmd.Checkpoint): "", new(cmd.Pause): "", new(cmd.Resume): "", new(cmd.State): "",

@@ -35,12 +35,15 @@ func TakeCell() (c Cell, found bool) {
 // ContainerID names a sandbox to runsc, and carries its size: runsc gives its kernel no environment.
 func ContainerID(vcpu, memoryMiB int) string { return fmt.Sprintf(idFormat, vcpu, memoryMiB) }
 
+// StartsKernel reports whether args are those that runsc starts gVisor's kernel with.
+func StartsKernel(args []string) bool { return args[0] == "runsc-sandbox" }
+
 // WithSize makes gVisor's kernel show the guest its own size, if args are those that start one. runsc would show the
 // cgroup's memory, which includes gVisor's own, and never fewer than two processors.
 func WithSize(args []string) []string {
 	var vcpu, memoryMiB int
 	last := len(args) - 1
-	if _, err := fmt.Sscanf(args[last], idFormat, &vcpu, &memoryMiB); err != nil || args[0] != "runsc-sandbox" {
+	if _, err := fmt.Sscanf(args[last], idFormat, &vcpu, &memoryMiB); err != nil || !StartsKernel(args) {
 		return args
 	}
 	return slices.Insert(slices.Clone(args), last, "--cpu-num="+strconv.Itoa(vcpu), "--total-memory="+strconv.Itoa(memoryMiB<<20))
