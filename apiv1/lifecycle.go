@@ -71,7 +71,5 @@ type Stats struct {
 	PIDsMax       uint64 `json:"pids_max" doc:"0 if only memory limits them."`
 	PIDsCurrent   uint64 `json:"pids_current"`
 
-	HostMemoryBytes int64 `json:"host_memory_bytes"`
-
 	NetworkStats
 }
