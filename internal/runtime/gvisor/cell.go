@@ -52,7 +52,7 @@ func (s *sandbox) runInCell(cmd *exec.Cmd) error {
 	if err := cmd.Start(); err != nil {
 		return errors.Join(err, leave())
 	}
-	return errors.Join(leave(), cmd.Wait())
+	return errors.Join(leave(), runtime.YieldIfSpare(s.dir, s.cell), cmd.Wait())
 }
 
 // withAllCores is for a start, which is runsc's work and not the guest's. Adopt ends a machine whose start was cut short.
