@@ -1,10 +1,10 @@
 package agent
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +22,7 @@ type stdio struct {
 	child, agent [3]*os.File
 	isTerminal   bool
 	input        inputCursor
+	widths       [3]pipeWidth
 }
 
 // openStdio makes pipes that belong to user, who could not otherwise open /dev/stdout and its kin.
@@ -63,25 +64,35 @@ func closeAll(files [3]*os.File) {
 // end tells the collectors that the command has exited.
 func (s *stdio) end() {
 	_ = s.agent[0].Close()
+	s.widths[0].release()
 	deadline := time.Now().Add(lateOutputWait)
 	_ = s.agent[1].SetReadDeadline(deadline) // fails on a pipe that has ended already
 	_ = s.agent[2].SetReadDeadline(deadline)
 }
 
-// collect reads one pipe, up to its end or to the deadline that end sets.
+// collect reads one pipe, up to its end or to the deadline that end sets. It only lends keep the data.
 func (s *stdio) collect(fd int, keep func(stderr bool, data []byte)) {
 	pipe := s.agent[fd]
 	if pipe == nil {
 		return
 	}
-	buf := make([]byte, wire.MaxDataBytes)
+	var flow burst
+	var in wire.Intake
+	defer in.Close()
+	defer s.widths[fd].release()
 	copyAll := func(r io.Reader) error {
 		for {
-			n, err := r.Read(buf)
+			data, err := in.Read(r)
 			if err != nil {
 				return err
 			}
-			keep(fd == 2, bytes.Clone(buf[:n]))
+			for chunk := range slices.Chunk(data, wire.MaxDataBytes) {
+				keep(fd == 2, chunk)
+			}
+			// In a flood, each small write would otherwise wake the agent, the server and the client.
+			if flooded := flow.add(len(data)); flooded && s.widths[fd].widen(pipe) && len(data) < wire.BatchBytes {
+				time.Sleep(gatherTime)
+			}
 		}
 	}
 	if err := copyAll(pipe); !errors.Is(err, os.ErrDeadlineExceeded) {

@@ -49,10 +49,12 @@ type call struct {
 	ctx    context.Context
 	client *Client
 	stream *wire.Stream
+	frames *wire.FrameReader
 	// patient lets the agent take any time over the data that it is sent.
 	patient bool
 	// end may be repeated.
-	end func()
+	end     func()
+	unwatch func() bool
 }
 
 // begin sends a request and reads its reply. Unless it fails, the caller must end the call.
@@ -87,14 +89,20 @@ func (c *Client) newCall(ctx context.Context) (*call, error) {
 		c.calls.Add(-1)
 		return nil, k.explain(err)
 	}
-	// Reset rather than close: a closed stream is kept until the agent closes it too.
-	unwatch := context.AfterFunc(ctx, func() { _ = k.stream.Reset() })
+	k.frames = wire.NewFrameReader(k)
+	k.watch(ctx)
 	k.end = sync.OnceFunc(func() {
-		unwatch()
+		k.unwatch()
 		_ = k.stream.Reset()
 		c.calls.Add(-1)
 	})
 	return k, nil
+}
+
+// watch makes ctx the call's. No other goroutine may be using the call.
+func (k *call) watch(ctx context.Context) {
+	// Reset rather than close: a closed stream is kept until the agent closes it too.
+	k.ctx, k.unwatch = ctx, context.AfterFunc(ctx, func() { _ = k.stream.Reset() })
 }
 
 // Read drops an error that comes with data. Once the agent has closed its side, yamux no longer moves the read
@@ -116,9 +124,12 @@ func (k *call) Write(p []byte) (int, error) {
 	return k.stream.Write(p)
 }
 
+// readFrame gives a frame whose payload lasts until the next.
 func (k *call) readFrame() (wire.Frame, error) {
-	_ = k.stream.SetReadDeadline(time.Now().Add(k.client.silence))
-	frame, err := wire.ReadFrame(k)
+	if !k.frames.Ready() {
+		_ = k.stream.SetReadDeadline(time.Now().Add(k.client.silence))
+	}
+	frame, err := k.frames.Next()
 	return frame, k.explain(err)
 }
 
@@ -173,11 +184,25 @@ func (l *processList) UnmarshalJSON(data []byte) error {
 // send sends data that an accepted call waits for, and reads the reply to it. The reply may come first, as a refusal.
 // It does not return during a read of data, so the caller must see to it that those end.
 func (k *call) send(data io.Reader) error {
-	_ = k.stream.SetReadDeadline(time.Time{})
 	from := &source{data: data}
+	return k.sendBy(from, func() error { return wire.SendData(k, from) })
+}
+
+// sendBytes is send for data that is at hand.
+func (k *call) sendBytes(data []byte) error {
+	return k.sendBy(&source{}, func() error {
+		if err := wire.WriteData(k, data); err != nil {
+			return err
+		}
+		return wire.WriteFrame(k, wire.Frame{Kind: wire.KindEnd})
+	})
+}
+
+func (k *call) sendBy(from *source, write func() error) error {
+	_ = k.stream.SetReadDeadline(time.Time{})
 	sent := make(chan error)
 	go func() {
-		err := wire.SendData(k, from)
+		err := write()
 		if err != nil {
 			_ = k.stream.CloseWrite() // the agent then refuses the part that it has
 		}
@@ -186,7 +211,7 @@ func (k *call) send(data io.Reader) error {
 		}
 		sent <- err
 	}()
-	frame, err := wire.ReadFrame(k)
+	frame, err := k.frames.Next()
 	err = k.explain(err)
 	k.end()
 	sendErr := <-sent
