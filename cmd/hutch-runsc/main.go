@@ -39,7 +39,11 @@ func main() {
 	}
 	os.Args = handoff.WithSize(os.Args)
 	amendSyscalls()
-	suitOneProcessor(os.Args)
+	saveMemory()
+	if handoff.StartsKernel(os.Args) {
+		suitOneProcessor(os.Args)
+		restWhenIdle()
+	}
 	cli.Run(map[subcommands.Command]string{
 		asUser{new(cmd.Run), cell.User}: "", asUser{new(cmd.Restore), cell.User}: "",
 		new(cmd.Checkpoint): "", new(cmd.Pause): "", new(cmd.Resume): "", new(cmd.State): "",
