@@ -29,7 +29,7 @@ const (
 // outputLimits leave a small guest its memory: the agent's heap is up to twice what it keeps.
 func outputLimits(m memory) output.Limits {
 	pool := min(48<<20, m.totalBytes/16)
-	return output.Limits{LogBytes: min(16<<20, pool), PoolBytes: pool, AheadBytes: wire.BatchBytes, Linger: 10 * time.Second}
+	return output.Limits{LogBytes: min(16<<20, pool), PoolBytes: pool, AheadBytes: min(wire.BatchBytes, pool/64), Linger: 10 * time.Second}
 }
 
 // process is a started command. Its table's lock guards what changes: Exit, timedOut, verdict, starved and timer.

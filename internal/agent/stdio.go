@@ -77,21 +77,25 @@ func (s *stdio) collect(fd int, keep func(stderr bool, data []byte)) {
 		return
 	}
 	var flow burst
-	var in wire.Intake
-	defer in.Close()
+	buffer := make([]byte, wire.SmallBytes)
 	defer s.widths[fd].release()
 	copyAll := func(r io.Reader) error {
 		for {
-			data, err := in.Read(r)
+			n, err := r.Read(buffer)
 			if err != nil {
 				return err
 			}
-			for chunk := range slices.Chunk(data, wire.MaxDataBytes) {
+			for chunk := range slices.Chunk(buffer[:n], wire.MaxDataBytes) {
 				keep(fd == 2, chunk)
 			}
-			// In a flood, each small write would otherwise wake the agent, the server and the client.
-			if flooded := flow.add(len(data)); flooded && s.widths[fd].widen(pipe) && len(data) < wire.BatchBytes {
+			switch flooded := flow.add(n) && s.widths[fd].widen(pipe); {
+			case flooded && len(buffer) < wire.BatchBytes:
+				buffer = make([]byte, wire.BatchBytes)
+			case flooded && n < len(buffer):
+				// Each small write would otherwise wake the agent, the server and the client.
 				time.Sleep(gatherTime)
+			case n == len(buffer) && n < wire.MaxDataBytes:
+				buffer = make([]byte, wire.MaxDataBytes)
 			}
 		}
 	}

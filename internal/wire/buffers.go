@@ -24,15 +24,15 @@ func BorrowBulk() *Bulk { return bulks.Get().(*Bulk) }
 // Return ends its use.
 func (b *Bulk) Return() { bulks.Put(b) }
 
-// Intake reads into a small buffer, and into a bulk for as long as reads would fill that. The zero value is ready.
-type Intake struct {
+// intake reads into a small buffer, and into a bulk for as long as reads would fill that. The zero value is ready.
+type intake struct {
 	small []byte
 	bulk  *Bulk
 	last  int
 }
 
 // Read reads once. The data lasts until the next Read or Close.
-func (in *Intake) Read(from io.Reader) (data []byte, err error) {
+func (in *intake) Read(from io.Reader) (data []byte, err error) {
 	if in.small == nil {
 		in.small = make([]byte, SmallBytes)
 	}
@@ -50,7 +50,7 @@ func (in *Intake) Read(from io.Reader) (data []byte, err error) {
 }
 
 // Close gives back what it has borrowed.
-func (in *Intake) Close() {
+func (in *intake) Close() {
 	if in.bulk != nil {
 		in.bulk.Return()
 		in.bulk = nil

@@ -124,7 +124,7 @@ func ReadMessage(r io.Reader, kind Kind, message any) error {
 
 // SendData sends all of data as KindData frames, and then KindEnd.
 func SendData(w io.Writer, data io.Reader) error {
-	var in Intake
+	var in intake
 	defer in.Close()
 	for {
 		piece, err := in.Read(data)

@@ -31,7 +31,7 @@ func Serve(port io.ReadWriter, handle func(*Session)) error {
 // pass copies one session's bytes. A broken port fails the next read too.
 func pass(to io.WriteCloser, from io.Reader) {
 	defer to.Close()
-	var in Intake
+	var in intake
 	defer in.Close()
 	for {
 		data, err := in.Read(from)
