@@ -58,7 +58,7 @@ func restWhenIdle() {
 			var seen uint64
 			for period := idlePeriod; ; time.Sleep(period) {
 				if latencies.total() == seen {
-					period = min(period+period/8, idlePeriod)
+					period = min(2*period, idlePeriod)
 					continue
 				} else if neverSpins {
 					return

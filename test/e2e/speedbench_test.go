@@ -55,7 +55,7 @@ func (h *host) overHTTP(t testing.TB, args ...string) *exec.Cmd {
 }
 
 func comparePoolHit(b *testing.B) []comparison {
-	const attempts = 10
+	const attempts = 20
 	c := newContender(b, "gvisor")
 	runc := newBareRunc(b, c.data)
 	var toExits []float64
