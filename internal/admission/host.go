@@ -10,7 +10,7 @@ import (
 // minReserveBytes, or a twentieth of a larger host, is left to the server and the system.
 const minReserveBytes = 256 << 20
 
-var memoryInfo = regexp.MustCompile(`(?s)MemTotal: +(\d+) kB.*MemAvailable: +(\d+) kB`)
+var memoryInfo = regexp.MustCompile(`(?s)MemTotal: +(\d+) kB.*?MemAvailable: +(\d+) kB`)
 
 // HostMemory returns what the host has and what it has free, each less its reserve.
 func HostMemory() (totalBytes, spareBytes int64, err error) {

@@ -91,7 +91,8 @@ func TestForksAreLiveAndApart(t *testing.T) {
 		seen := map[string]bool{}
 		for _, s := range append(copies, parent) {
 			s.expectHostsTime(t)
-			drawn := strings.Fields(s.sh(t, ask+"; echo; uname -n; cat /proc/sys/kernel/random/uuid; uname -n | tee -a file >/dev/shm/mine"))
+			drawn := strings.Fields(s.sh(t, ask+"; echo; uname -n; cat /proc/sys/kernel/random/uuid; uname -n | tee -a file >/dev/shm/mine; "+
+				"python3 -Sc 'import _random; print(_random.Random().random())'"))
 			equal(t, "what its process has kept", drawn[0], kept)
 			for _, value := range drawn[1:] {
 				equal(t, "whether another sandbox had "+value, seen[value], false)

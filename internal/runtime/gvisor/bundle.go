@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"strings"
+	"syscall"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -39,10 +40,19 @@ func (s *sandbox) writeBundle(booting bool) error {
 	}
 	err = errors.Join(err, fsutil.Share(s.path(vmmFolder, agentName), s.path(guestRoot, agentName)))
 	if booting && !s.probe {
-		err = errors.Join(err, fsutil.Share(s.path(filesFile), s.path(guestFiles)))
+		err = errors.Join(err, s.offerFiles())
 	}
 	spec, specErr := json.Marshal(s.spec())
 	return errors.Join(err, specErr, os.WriteFile(s.path(specFile), spec, 0o600))
+}
+
+// offerFiles copies those that a snapshot has too, since gVisor keeps the file open, and may hold none that is not its own.
+func (s *sandbox) offerFiles() error {
+	var file syscall.Stat_t
+	if err := syscall.Stat(s.path(filesFile), &file); err == nil && file.Nlink > 1 {
+		return fsutil.Clone(s.path(filesFile), s.path(guestFiles))
+	}
+	return fsutil.Share(s.path(filesFile), s.path(guestFiles))
 }
 
 // spec's mounts are part of the format: a checkpoint restores only with the same ones.

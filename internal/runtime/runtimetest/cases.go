@@ -23,6 +23,7 @@ var cases = []struct {
 	{"pause and resume may be repeated", pauseAndResume},
 	{"wake brings back files and processes", suspendAndWake},
 	{"a snapshot holds memory and files, while its source runs on", liveSnapshots},
+	{"zeros take no room in a snapshot, and a VM's clones share its pages", snapshotCost},
 	{"a spare gives way until it is claimed, and moves while it runs", claimedSpare},
 	{"a suspended machine can be moved, and outlives its source", moved},
 	{"damaged memory is refused, and the disk still boots", damagedMemory},

@@ -2,7 +2,9 @@ package runtimetest
 
 import (
 	"context"
+	"io/fs"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -54,6 +56,33 @@ func liveSnapshots(t *testing.T, s *suite) {
 		copied := s.start(t, dir, start)
 		copied.expect(t, "md5sum /file; echo spoilt > /file; sync", first[:len("0123456789abcdef0123456789abcdef  /file")])
 		copied.Kill()
+	}
+}
+
+func snapshotCost(t *testing.T, s *suite) {
+	const eachBytes = 64 << 20
+	m := s.clone(t)
+	m.sh(t, "yes | head -c 1M >/dev/shm/mib; for i in $(seq 64); do echo /dev/shm/mib; done | xargs cat >/dev/shm/data; "+
+		"dd if=/dev/zero of=/dev/shm/zeros bs=1M count=64 status=none")
+	dir := s.snapshot(t, m, true)
+	var ownBytes int64
+	check(t, filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1 {
+			ownBytes += info.Sys().(*syscall.Stat_t).Blocks * 512
+		}
+		return err
+	}))
+	if ownBytes < eachBytes || ownBytes > eachBytes*3/2 {
+		t.Errorf("%d bytes of data and as many of zeros take %d", eachBytes, ownBytes)
+	}
+	if !s.isVM() {
+		return
+	}
+	clone := s.limitedClone(t, dir, runtime.Limits{})
+	before := clone.MemoryBytes()
+	clone.sh(t, "cat /dev/shm/data >/dev/null")
+	if grown := clone.MemoryBytes() - before; grown > eachBytes/2 || before > m.MemoryBytes()-eachBytes {
+		t.Errorf("a clone has %d bytes of its own, and %d more once it has read the data; its source has %d", before, grown, m.MemoryBytes())
 	}
 }
 
