@@ -179,7 +179,7 @@ func (in *incoming) Read(p []byte) (int, error) {
 // WriteTo spares the data a copy.
 func (in *incoming) WriteTo(w io.Writer) (written int64, err error) {
 	for {
-		if _, err := in.Read(nil); err == io.EOF {
+		if _, err := in.Read(nil); errors.Is(err, io.EOF) {
 			return written, nil
 		} else if err != nil {
 			return written, err

@@ -113,7 +113,8 @@ func (r *FrameReader) fill(need int) error {
 	have := len(r.unread)
 	if have >= need {
 		return nil
-	} else if len(r.buffer) < need {
+	}
+	if len(r.buffer) < need {
 		r.moveTo(make([]byte, need))
 	} else {
 		r.moveTo(r.buffer)

@@ -131,7 +131,7 @@ func SendData(w io.Writer, data io.Reader) error {
 		if err := WriteData(w, piece); err != nil {
 			return err
 		}
-		if err == io.EOF {
+		if err == io.EOF { //nolint:errorlint // a source that was cut short may wrap it
 			return WriteFrame(w, Frame{Kind: KindEnd})
 		} else if err != nil {
 			return err
