@@ -78,7 +78,7 @@ bench: test-data ## Each against a baseline in the same run. ONLY=Fork makes one
 	@$(NEED) race baselines
 	CGO_ENABLED=0 go build -trimpath -o .cache/tools/bin/ gvisor.dev/gvisor/runsc
 	$(if $(ONLY),,$(GO_BENCH) -bench 'Denial|Download' -benchtime 5x)
-	$(GO_BENCH) -bench 'Targets/$(ONLY)' -benchtime 1x -bench.percent $(or $(PERCENT),100)
+	$(GO_BENCH) -bench 'Targets/($(ONLY))' -benchtime 1x -bench.percent $(or $(PERCENT),100)
 
 clean:
 	scripts/as-root.sh rm -rf bin .cache
