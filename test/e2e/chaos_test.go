@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"maps"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -130,7 +129,7 @@ func TestChaos(t *testing.T) {
 
 // footprint counts what a leak would add to: mounts, files, and the server's descriptors and threads' namespaces.
 func (h *host) footprint(t *testing.T) map[string]int {
-	http.DefaultClient.CloseIdleConnections()
+	apiConnections.CloseIdleConnections()
 	proc := fmt.Sprint("/proc/", h.process.Process.Pid)
 	mounts, err := os.ReadFile(proc + "/mountinfo")
 	check(t, err)

@@ -27,6 +27,9 @@ import (
 // patience only keeps a fault from hanging the tests. It allows for a guest within an emulated host.
 const patience = 3 * time.Minute
 
+// apiConnections are those of every host's client, so that a test can close them.
+var apiConnections = client.NewHTTPClient(nil)
+
 var shared struct {
 	once sync.Once
 	host *host
@@ -143,7 +146,7 @@ func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 	h.url = listening.FindStringSubmatch(h.log.String())[1]
 	var err error
 	if h.token, err = server.ReadAdminToken(data); err == nil {
-		h.api, err = client.New(h.url, h.token)
+		h.api, err = client.New(h.url, h.token, client.WithHTTPClient(apiConnections))
 	}
 	return h, err
 }

@@ -26,6 +26,9 @@ const (
 // lastWords say more than the stack traces that follow them.
 var lastWords = regexp.MustCompile(`^(hutch-agent|hutch-runsc|panic|fatal error): `)
 
+// usualWarning follows from what runInCell refuses, at every start.
+var usualWarning = regexp.MustCompile(`^W\d+ .* membarrier\.go:`)
+
 // console watches a sandbox, whose processes are nobody's children, through the FIFO that runsc, gVisor's kernel and the
 // agent print to. The kernel holds it for as long as it lives, whatever the guest does.
 type console struct {
@@ -67,7 +70,7 @@ func readLastWords(console io.Reader) string {
 	var telling, last string
 	for atLineStart := true; ; {
 		chunk, err := in.ReadSlice('\n')
-		if line := microvm.Printable(string(chunk)); atLineStart && line != "" {
+		if line := microvm.Printable(string(chunk)); atLineStart && line != "" && !usualWarning.MatchString(line) {
 			if last = line; telling == "" && lastWords.MatchString(line) {
 				telling = line
 			}

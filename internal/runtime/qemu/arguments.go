@@ -35,7 +35,7 @@ func (d *Driver) Arguments(size runtime.Size, limits runtime.Limits, drives []mi
 	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S", "-L", microvm.VMMFolder,
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
-		"-machine", "microvm,acpi=on,pit=on,pic=on,rtc=on,ioapic2=on,pcie=off,usb=off,memory-backend=ram",
+		"-machine", "microvm,acpi=on,pit=on,pic=on,rtc=on,ioapic2=on,pcie=off,usb=off,suppress-vmdesc=on,memory-backend=ram",
 		"-smp", strconv.Itoa(size.VCPU),
 		"-m", strconv.Itoa(size.MemoryMiB),
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=off", size.MemoryMiB, memoryFile),
