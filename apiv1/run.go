@@ -3,6 +3,7 @@ package apiv1
 // RunRequest asks for one command, in a sandbox that is made for it and deleted afterwards.
 type RunRequest struct {
 	Template  string     `json:"template,omitempty" doc:"The default is base."`
+	Snapshot  string     `json:"snapshot,omitempty" doc:"The ID of one to start from instead. That needs sandboxes:create too."`
 	Runtime   string     `json:"runtime,omitempty"`
 	Resources *Resources `json:"resources,omitempty"`
 

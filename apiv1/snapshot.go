@@ -12,7 +12,7 @@ type Snapshot struct {
 	ID             string       `json:"id"`
 	SandboxID      string       `json:"sandbox_id"`
 	SnapshotType   SnapshotType `json:"snapshot_type"`
-	State          string       `json:"state" doc:"Always ready: it is listed once it is whole."`
+	State          string       `json:"state" doc:"ready, or failed if its files have gone. It is listed once it is whole."`
 	Label          *string      `json:"label"`
 	SizeBytes      int64        `json:"size_bytes" doc:"The disk space that deleting it would free."`
 	Compressed     bool         `json:"compressed"`
@@ -24,7 +24,7 @@ type Snapshot struct {
 	CreatedAt      time.Time    `json:"created_at"`
 
 	RetentionTier *string `json:"retention_tier" doc:"Always null."`
-	FailureReason *string `json:"failure_reason" doc:"Always null."`
+	FailureReason *string `json:"failure_reason"`
 }
 
 // SnapshotType says what a snapshot holds.

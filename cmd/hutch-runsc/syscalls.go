@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -16,9 +17,13 @@ func amendSyscalls() {
 		unix.SYS_SETFSUID:  setFileID(linux.Setresuid),
 		unix.SYS_SETFSGID:  setFileID(linux.Setresgid),
 		unix.SYS_KILL:      kill,
-		unix.SYS_OPEN:      restarting(linux.Open),
-		unix.SYS_OPENAT:    restarting(linux.Openat),
-		unix.SYS_CREAT:     restarting(linux.Creat),
+		unix.SYS_OPEN:      restarting(linux.Open, linuxerr.ERESTARTSYS),
+		unix.SYS_OPENAT:    restarting(linux.Openat, linuxerr.ERESTARTSYS),
+		unix.SYS_CREAT:     restarting(linux.Creat, linuxerr.ERESTARTSYS),
+		unix.SYS_ACCEPT:    restarting(linux.Accept, linuxerr.ERESTARTSYS),
+		unix.SYS_ACCEPT4:   restarting(linux.Accept4, linuxerr.ERESTARTSYS),
+		unix.SYS_MSGRCV:    restarting(linux.Msgrcv, linuxerr.ERESTARTNOHAND),
+		unix.SYS_MSGSND:    restarting(linux.Msgsnd, linuxerr.ERESTARTNOHAND),
 		unix.SYS_READ:      reportingCuts(linux.Read),
 		unix.SYS_READV:     reportingCuts(linux.Readv),
 		unix.SYS_RECVFROM:  reportingCuts(linux.RecvFrom),
@@ -46,14 +51,14 @@ func setFileID(setIDs kernel.SyscallFn) kernel.SyscallFn {
 	}
 }
 
-// restarting amends a call that may wait for the other end of a FIFO. In gVisor's own, a pause or a snapshot makes that fail.
-func restarting(open kernel.SyscallFn) kernel.SyscallFn {
+// restarting amends a call that waits, and that Linux goes on with after a pause or a snapshot. gVisor's own would fail.
+func restarting(call kernel.SyscallFn, how error) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-		fd, control, err := open(t, number, args)
-		if linuxerr.Equals(linuxerr.EINTR, err) {
-			err = linuxerr.ERESTARTSYS
+		result, control, err := call(t, number, args)
+		if linuxerr.Equals(linuxerr.EINTR, err) || errors.Is(err, linuxerr.ErrInterrupted) {
+			err = how
 		}
-		return fd, control, err
+		return result, control, err
 	}
 }
 

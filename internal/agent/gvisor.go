@@ -70,7 +70,9 @@ func enterGVisorRoot() (upper *os.File, err error) {
 func (s *server) saveFilesCall(upper *os.File) handler {
 	return func(c call) (*wire.Reply, error) {
 		s.freezer.stopCommands()
-		err := saveFiles(frameWriter{c.stream}, upper)
+		hostPresent, release := whileHostIsPresent(c.stream)
+		defer release()
+		err := saveFiles(hostPresent, frameWriter{c.stream}, upper)
 		return done, errors.Join(err, wire.WriteFrame(c.stream, wire.Frame{Kind: wire.KindEnd}))
 	}
 }

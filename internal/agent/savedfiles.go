@@ -3,6 +3,7 @@ package agent
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -53,14 +54,15 @@ func openAt(folder *os.File, name string, flags int) (*os.File, error) {
 }
 
 type saver struct {
+	ctx    context.Context
 	out    *gob.Encoder
 	buffer []byte
 	linked map[uint64]string // the first path of each inode that has several
 }
 
-func saveFiles(w io.Writer, root *os.File) error {
+func saveFiles(ctx context.Context, w io.Writer, root *os.File) error {
 	buffered := bufio.NewWriterSize(w, chunkBytes)
-	s := &saver{out: gob.NewEncoder(buffered), buffer: make([]byte, chunkBytes), linked: map[uint64]string{}}
+	s := &saver{ctx: ctx, out: gob.NewEncoder(buffered), buffer: make([]byte, chunkBytes), linked: map[uint64]string{}}
 	return errors.Join(s.save(root, ".", "."), buffered.Flush())
 }
 
@@ -144,6 +146,8 @@ func (s *saver) saveContent(file *os.File, sizeBytes int64) error {
 		n, err := file.ReadAt(s.buffer[:min(chunkBytes, sizeBytes-offset)], offset)
 		if err != nil && err != io.EOF {
 			return err
+		} else if err := s.ctx.Err(); err != nil {
+			return err // gVisor does not say where holes are, and to read a vast one could take days
 		}
 		for start, end := 0, 0; start < n; start = end + pageBytes {
 			for end = start; end < n && !bytes.HasPrefix(zeros[:], s.buffer[end:min(n, end+pageBytes)]); {

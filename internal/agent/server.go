@@ -134,12 +134,8 @@ func (s *server) attach(stream *wire.Stream, id string, afterSeq uint64) error {
 			return err
 		}
 	}
-	hostPresent, hostLeft := context.WithCancel(context.Background())
-	defer hostLeft()
-	go func() {
-		_, _ = stream.Read(make([]byte, 1))
-		hostLeft()
-	}()
+	hostPresent, release := whileHostIsPresent(stream)
+	defer release()
 	for {
 		quiet, cancel := context.WithTimeout(hostPresent, wire.HeartbeatInterval)
 		chunk, err := reader.Next(quiet)
@@ -158,6 +154,16 @@ func (s *server) attach(stream *wire.Stream, id string, afterSeq uint64) error {
 			return err
 		}
 	}
+}
+
+// whileHostIsPresent is for a call on which the host sends nothing more.
+func whileHostIsPresent(stream *wire.Stream) (_ context.Context, release func()) {
+	present, left := context.WithCancel(context.Background())
+	go func() {
+		_, _ = stream.Read(make([]byte, 1))
+		left()
+	}()
+	return present, left
 }
 
 func outputFrame(chunk output.Chunk) wire.Frame {

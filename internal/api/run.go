@@ -45,9 +45,12 @@ func run(c *call, r apiv1.RunRequest) (apiv1.RunResult, error) {
 }
 
 func runRequest(r apiv1.RunRequest) (request control.RunRequest, err error) {
+	if r.Snapshot == "" {
+		r.Template = cmp.Or(r.Template, apiv1.DefaultTemplate)
+	}
 	request = control.RunRequest{
 		Sandbox: sandboxRequest(apiv1.CreateSandboxRequest{
-			Template: cmp.Or(r.Template, apiv1.DefaultTemplate), Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Resources: r.Resources,
+			Template: r.Template, Snapshot: r.Snapshot, Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Resources: r.Resources,
 		}),
 		Command: commandRequest(r.CreateCommandRequest),
 		Collect: r.Collect,

@@ -79,7 +79,9 @@ func presentSnapshot(s control.Snapshot) apiv1.Snapshot {
 		SizeBytes: s.OwnBytes, Compressed: s.Compressed, Template: s.Template, TemplateDigest: s.TemplateDigest, Runtime: s.Runtime.Name,
 		Resources: presentResources(s.Settings), Size: apiv1.Size(s.Size), CreatedAt: s.CreatedAt,
 	}
-	if s.HasMemory {
+	if s.Failure != nil {
+		shown.State, shown.FailureReason = "failed", new(s.Failure.Error())
+	} else if s.HasMemory {
 		shown.SnapshotType = apiv1.SnapshotFull
 	}
 	return shown

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -66,7 +67,9 @@ func (f *sandboxFlags) request() (_ apiv1.CreateSandboxRequest, err error) {
 		NoNewPrivileges: f.noNewPrivileges, Lifetime: apiv1.Duration(f.lifetime),
 		IdleTimeout: apiv1.Duration(f.idleTimeout), IdleAction: apiv1.IdleAction(f.idleAction),
 	}
-	if f.snapshot != "" && !f.flags.Changed("template") {
+	if f.snapshot == "" && f.flags.Changed("snapshot") {
+		return request, errors.New("--snapshot: is empty")
+	} else if f.snapshot != "" && !f.flags.Changed("template") {
 		request.Template = ""
 	}
 	if f.flags.Changed("idle-timeout") && f.idleTimeout == 0 {

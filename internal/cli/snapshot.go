@@ -47,6 +47,7 @@ func snapshotLsCommand(g *globals) *cobra.Command {
 		}
 		return api.Snapshots(ctx)
 	}, snapshotHeader, snapshotRow)
+	command.Aliases = []string{"list"} // which would otherwise be taken for a sandbox
 	command.Flags().StringVar(&sandbox, "sandbox", "", "only those of the sandbox with this `ID`")
 	return command
 }

@@ -56,7 +56,7 @@ func specOf(s store.Sandbox) node.Spec {
 }
 
 func (c *Control) makeSandbox(ctx context.Context, sandbox store.Sandbox, op *store.Operation) error {
-	if err := c.awaitSnapshot(ctx, *op); err != nil {
+	if err := c.awaitSnapshot(ctx, sandbox, *op); err != nil {
 		return err
 	}
 	started, err := c.roomToCreate(ctx, sandbox, op.SnapshotID)

@@ -3,9 +3,8 @@ package control
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -13,7 +12,12 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
-const maxCopies = 100
+const (
+	maxCopies = 100
+	// maxKnownCommands is more than an agent runs and remembers together.
+	maxKnownCommands  = 4096
+	maxInheritedBytes = 1 << 20
+)
 
 // ForkRequest asks for live copies of a sandbox. They have its settings, but for its name and for what is given.
 type ForkRequest struct {
@@ -60,9 +64,8 @@ func (c *Control) Fork(ctx context.Context, key, id string, r ForkRequest) (stor
 }
 
 func (c *Control) settingsOfFork(ctx context.Context, who *caller, source store.Sandbox, r ForkRequest) (s store.Settings, redact []string, err error) {
-	if s, err = c.settingsToCopy(ctx, source); err != nil {
-		return s, nil, err
-	} else if redact, err = c.unmark(source.ProjectID, &s); err != nil {
+	s = source.Settings
+	if redact, err = c.unmark(source.ProjectID, &s); err != nil {
 		return s, nil, err
 	}
 	s.Name, s.Env, s.ParentID, s.FromSnapshot = r.Name, overlay(s.Env, r.Env), source.ID, ""
@@ -86,22 +89,18 @@ func checkGrownEnv(env map[string]string) error {
 	return nil
 }
 
-// settingsToCopy are a sandbox's, with the marked values of the commands that run in it, since a copy has those commands too.
+// settingsToCopy are a sandbox's, with the marked values of the commands that its agent may know, as a copy's then does.
 func (c *Control) settingsToCopy(ctx context.Context, sandbox store.Sandbox) (store.Settings, error) {
-	var sealed []string
-	for _, s := range c.startedIn(sandbox.ID) {
-		command, err := c.store.Command(ctx, s.id)
-		if err != nil && !errors.Is(err, errs.NotFound) { // a run's command has no record
-			return store.Settings{}, err
-		}
-		sealed = append(sealed, command.Marked)
+	sealed, err := c.store.CommandMarks(ctx, sandbox.ID, maxKnownCommands)
+	if err != nil {
+		return store.Settings{}, err
 	}
 	return c.alsoMarking(sandbox.ProjectID, sandbox.Settings, sealed...)
 }
 
 // alsoMarking adds to the values that a sandbox has masked.
 func (c *Control) alsoMarking(project string, s store.Settings, sealed ...string) (store.Settings, error) {
-	if sealed = slices.DeleteFunc(sealed, func(text string) bool { return text == "" }); len(sealed) == 0 {
+	if len(sealed) == 0 {
 		return s, nil
 	}
 	values, err := c.unmark(project, &s)
@@ -109,11 +108,18 @@ func (c *Control) alsoMarking(project string, s store.Settings, sealed ...string
 		m, unsealErr := c.unseal(project, text)
 		values, err = append(values, m.Values...), cmp.Or(err, unsealErr)
 	}
-	return s, firstError(err, c.markSandbox(project, &s, sortedSet(values)))
+	if values = sortedSet(values); len(strings.Join(values, "")) > maxInheritedBytes {
+		return s, errs.New(errs.Precondition, "a copy would have to redact over %d bytes of values that its source's commands had", maxInheritedBytes)
+	}
+	return s, firstError(err, c.markSandbox(project, &s, values))
 }
 
 // settingsFromSnapshot takes from it the machine, and what commands inherit. The rest is the request's, as with a template.
 func (c *Control) settingsFromSnapshot(ctx context.Context, who *caller, r SandboxRequest) (s store.Settings, redact []string, err error) {
+	// A token that can only run is for code that must not see the project's sandboxes.
+	if err := who.require(apiv1.ScopeCreate); err != nil {
+		return s, nil, err
+	}
 	snapshot, err := c.usableSnapshot(ctx, who, "snapshot", r.Snapshot)
 	if err != nil {
 		return s, nil, err
@@ -139,7 +145,7 @@ func (c *Control) settingsFromSnapshot(ctx context.Context, who *caller, r Sandb
 }
 
 // awaitSnapshot holds a copy's create back until its fork has taken the snapshot.
-func (c *Control) awaitSnapshot(ctx context.Context, create store.Operation) error {
+func (c *Control) awaitSnapshot(ctx context.Context, sandbox store.Sandbox, create store.Operation) error {
 	if create.Options.After == "" {
 		return nil
 	}
@@ -149,8 +155,10 @@ func (c *Control) awaitSnapshot(ctx context.Context, create store.Operation) err
 	}
 	if failure := fork.Outcome.Failure; failure != nil {
 		return failure
+	} else if err != nil {
+		return err
 	}
-	return err
+	return c.markAgain(ctx, sandbox, create.SnapshotID)
 }
 
 // withParts has a fork last as long as its copies' creates, and fail with the first of them that does.

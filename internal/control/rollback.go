@@ -73,7 +73,7 @@ func (c *Control) rollBack(ctx context.Context, sandbox store.Sandbox, op store.
 	return c.wake(ctx, sandbox, false, false)
 }
 
-// markAgain is for the commands that a snapshot brings back, whose values the sandbox may no longer have.
+// markAgain is for the commands that a snapshot brings along, whose values the sandbox may not have.
 func (c *Control) markAgain(ctx context.Context, sandbox store.Sandbox, id string) error {
 	theirs, err := c.store.SnapshotSettings(ctx, id)
 	if err != nil || theirs.Marked == "" || theirs.Marked == sandbox.Marked {

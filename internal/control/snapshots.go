@@ -51,15 +51,16 @@ func (c *Control) takeSnapshot(ctx context.Context, sandbox store.Sandbox, op st
 	if _, err := c.store.Snapshot(ctx, op.SnapshotID); err == nil {
 		return nil // a server that died had all but ended the operation
 	}
-	settings, err := c.settingsToCopy(ctx, sandbox)
-	if err != nil {
-		return err
-	}
 	options := node.SnapshotOptions{Brief: op.Action == store.Fork, RunOn: sandbox.State == store.Running}
-	if err := c.node.Snapshot(ctx, sandbox.ID, op.SnapshotID, sandbox.Runtime, options); err != nil || options.Brief {
+	if err := c.node.Snapshot(ctx, sandbox.ID, op.SnapshotID, sandbox.Runtime, options); err != nil {
 		return err
 	}
-	return c.store.KeepSnapshot(ctx, op.SnapshotID, settings)
+	// Afterwards, since a command is recorded before it starts.
+	settings, err := c.settingsToCopy(ctx, sandbox)
+	if err != nil || options.Brief && settings.Marked == sandbox.Marked {
+		return err
+	}
+	return c.store.FinishSnapshot(ctx, op.SnapshotID, settings, !options.Brief)
 }
 
 // Snapshot describes one.

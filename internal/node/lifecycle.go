@@ -144,7 +144,7 @@ func (n *Node) Wake(ctx context.Context, id string, spec Spec, o WakeOptions) er
 		machine, err = rt.Wake(ctx, n.dir(id))
 		return err
 	}); err != nil {
-		return classify(notRestorable(err, "the sandbox's", "wake it with discard_memory (`hutch wake --discard-memory`)"))
+		return classify(notRestorable(n.dir(id), err, "the sandbox's", "wake it with discard_memory (`hutch wake --discard-memory`)"))
 	}
 	timing.End(ctx, "restore")
 	return classify(n.run(ctx, id, machine, spec.Size, connectTimeout))

@@ -24,9 +24,13 @@ const (
 	minCompressedBytes = 64 << 10
 )
 
+var errMissingFiles = errs.New(errs.Precondition, "the snapshot's files are missing from the data folder")
+
 // SnapshotFacts are what a snapshot's files tell.
 type SnapshotFacts struct {
 	HasMemory, Compressed bool
+	// Failure is set if it cannot be used.
+	Failure error
 	// OwnBytes is the disk space that its removal would free.
 	OwnBytes int64
 }
@@ -87,21 +91,21 @@ func (s *shelf) add(id string, fill func(dir string) error) error {
 
 func (s *shelf) remove(id string) error { return s.change(id, os.RemoveAll) }
 
-// use expands the snapshot first, if need be.
-func (s *shelf) use(id string, read func(dir string) error) error {
+// use expands the snapshot first, if need be: its memory too, if that is wanted.
+func (s *shelf) use(id string, withMemory bool, read func(dir string) error) error {
 	lock, drop := s.lockOf(id)
 	defer drop()
 	for {
 		lock.RLock()
 		if !fsutil.Exists(s.path(id)) {
 			lock.RUnlock()
-			return errs.New(errs.Precondition, "the files of the snapshot %s are missing from the data folder", id)
-		} else if !s.describe(id).Compressed {
+			return errMissingFiles
+		} else if len(compressedFiles(s.path(id), withMemory)) == 0 {
 			defer lock.RUnlock()
 			return read(s.path(id))
 		}
 		lock.RUnlock()
-		if err := s.change(id, expand); err != nil {
+		if err := s.change(id, func(dir string) error { return expand(dir, withMemory) }); err != nil {
 			return err
 		}
 	}
@@ -109,6 +113,9 @@ func (s *shelf) use(id string, read func(dir string) error) error {
 
 func (s *shelf) describe(id string) SnapshotFacts {
 	facts := SnapshotFacts{HasMemory: runtime.Suspended(s.path(id))}
+	if !fsutil.Exists(s.path(id)) {
+		facts.Failure = errMissingFiles
+	}
 	eachFile(s.path(id), func(path string, info fs.FileInfo) {
 		facts.Compressed = facts.Compressed || strings.HasSuffix(path, compressedSuffix)
 		facts.OwnBytes += ownBytes(info)
@@ -126,6 +133,9 @@ func ownBytes(info fs.FileInfo) int64 {
 // compress leaves the files that have other names, since a compressed copy of those would only take more room.
 func (s *shelf) compress(ctx context.Context, id string) error {
 	return s.change(id, func(dir string) error {
+		if !fsutil.Exists(dir) {
+			return errMissingFiles
+		}
 		err := microvm.DropCaches(dir)
 		eachFile(dir, func(path string, info fs.FileInfo) {
 			if err = cmp.Or(err, context.Cause(ctx)); err != nil || ownBytes(info) < minCompressedBytes || strings.HasSuffix(path, compressedSuffix) {
@@ -139,17 +149,33 @@ func (s *shelf) compress(ctx context.Context, id string) error {
 	})
 }
 
-func expand(dir string) (err error) {
+func compressedFiles(dir string, withMemory bool) (paths []string) {
 	eachFile(dir, func(path string, _ fs.FileInfo) {
-		plain, compressed := strings.CutSuffix(path, compressedSuffix)
-		if compressed && err == nil && !fsutil.Exists(plain) {
-			err = fsutil.Expand(path, plain)
-		}
-		if compressed && err == nil {
-			err = os.Remove(path)
+		if strings.HasSuffix(path, compressedSuffix) && (withMemory || !isMemory(path)) {
+			paths = append(paths, path)
 		}
 	})
-	return err
+	return paths
+}
+
+func isMemory(path string) bool { return filepath.Base(filepath.Dir(path)) == runtime.SnapshotFolder }
+
+func expand(dir string, withMemory bool) (err error) {
+	for _, path := range compressedFiles(dir, withMemory) {
+		if plain := strings.TrimSuffix(path, compressedSuffix); !fsutil.Exists(plain) {
+			err = fsutil.Expand(path, plain)
+		}
+		if err != nil && isMemory(path) {
+			return snapshotNotRestorable(dir, err)
+		} else if err != nil && !lacksRoom(err) {
+			return errs.New(errs.Precondition, "cannot expand the snapshot's %s: %v", filepath.Base(path), withoutFolder(dir, err))
+		} else if err != nil {
+			return err
+		} else if err := os.Remove(path); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // sweep removes what a crash has left half made, and returns the IDs of the rest.

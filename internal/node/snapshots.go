@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -70,7 +71,7 @@ func (n *Node) CreateFrom(ctx context.Context, id, snapshotID string, spec Spec,
 		return false, err
 	}
 	dir := n.dir(id)
-	err = n.snapshots.use(snapshotID, func(source string) error {
+	err = n.snapshots.use(snapshotID, !discardMemory, func(source string) error {
 		booted = discardMemory || !runtime.Suspended(source)
 		return n.beforeSpares(func() error {
 			if err := cmp.Or(n.Remove(ctx, id, spec.Runtime), os.Mkdir(dir, 0o700), gateway.CopyGuestRecords(source, dir)); err != nil {
@@ -85,7 +86,7 @@ func (n *Node) CreateFrom(ctx context.Context, id, snapshotID string, spec Spec,
 			}
 			machine, err := rt.Clone(ctx, dir, source, spec.Limits)
 			if err != nil {
-				return notRestorable(err, "the snapshot's", "create from it with discard_memory (`hutch create --discard-memory`)")
+				return snapshotNotRestorable(source, err)
 			}
 			timing.End(ctx, "restore")
 			return n.run(ctx, id, machine, spec.Size, connectTimeout)
@@ -114,7 +115,12 @@ func (n *Node) Rollback(ctx context.Context, id, snapshotID string, spec Spec, p
 	}
 	defer os.RemoveAll(staging) //nolint:errcheck // the next start sweeps it
 	next, dir := filepath.Join(staging, "next"), n.dir(id)
-	if err := n.snapshots.use(snapshotID, func(source string) error {
+	if err := n.snapshots.use(snapshotID, true, func(source string) error {
+		if runtime.Suspended(source) {
+			if err := rt.CheckMemory(source); err != nil {
+				return snapshotNotRestorable(source, err)
+			}
+		}
 		if err := cmp.Or(os.Mkdir(next, 0o700), gateway.CopyGuestRecords(source, next), gateway.CopySandboxRecords(dir, next)); err != nil {
 			return err
 		}
@@ -136,12 +142,20 @@ func (n *Node) Rollback(ctx context.Context, id, snapshotID string, spec Spec, p
 	return err
 }
 
+func snapshotNotRestorable(dir string, err error) error {
+	return notRestorable(dir, err, "the snapshot's", "create from it with discard_memory (`hutch create --discard-memory`)")
+}
+
+// withoutFolder keeps the host's paths from a caller.
+func withoutFolder(dir string, err error) string { return strings.ReplaceAll(err.Error(), dir+"/", "") }
+
 // notRestorable leaves alone a failure that would pass.
-func notRestorable(err error, whose, remedy string) error {
+func notRestorable(dir string, err error, whose, remedy string) error {
 	if lacksRoom(err) || errors.Is(err, context.Canceled) {
 		return err
 	}
-	return errs.New(errs.Precondition, "cannot restore %s memory (%w). Its files are kept: to start from those alone, %s", whose, err, remedy).
+	return errs.New(errs.Precondition, "cannot restore %s memory (%s). Its files are kept: to start from those alone, %s",
+		whose, withoutFolder(dir, err), remedy).
 		With("reason", "memory_not_restorable")
 }
 

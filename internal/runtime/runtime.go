@@ -82,6 +82,9 @@ type Runtime interface {
 	// Copy makes an empty folder a copy of a machine that is not live, durably. The copy has no limits.
 	Copy(ctx context.Context, dir, source string) error
 
+	// CheckMemory says why a suspended machine will not wake, as far as that can be told without trying.
+	CheckMemory(dir string) error
+
 	// HasFiles reports whether a machine that is not live still has them, for a Boot or a Wake.
 	HasFiles(dir string) bool
 

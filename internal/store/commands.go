@@ -104,6 +104,12 @@ func (s *Store) OpenCommands(ctx context.Context) ([]Command, error) {
 	return query(ctx, s, (*Command).columns, `SELECT `+commandColumns+` FROM commands WHERE state = $1`, CommandOpen)
 }
 
+// CommandMarks returns the Marked of those of a sandbox's commands that have one: the open ones, and then those that changed last.
+func (s *Store) CommandMarks(ctx context.Context, sandboxID string, limit int) ([]string, error) {
+	return query(ctx, s, func(marked *string) []any { return []any{marked} },
+		`SELECT marked FROM commands WHERE sandbox_id = $1 AND marked <> '' ORDER BY state <> $2, updated_at DESC LIMIT $3`, sandboxID, CommandOpen, limit)
+}
+
 // RevokeCommand makes a session's token, and any later one, useless.
 func (s *Store) RevokeCommand(ctx context.Context, id string) error {
 	return s.write(ctx, func(tx transaction) error {

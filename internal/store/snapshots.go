@@ -47,10 +47,10 @@ func (s *Store) AddSnapshot(ctx context.Context, snapshot Snapshot, take Operati
 	})
 }
 
-// KeepSnapshot is for one that has become whole.
-func (s *Store) KeepSnapshot(ctx context.Context, id string, settings Settings) error {
+// FinishSnapshot is for one that has become whole.
+func (s *Store) FinishSnapshot(ctx context.Context, id string, settings Settings, kept bool) error {
 	return s.write(ctx, func(tx transaction) error {
-		return tx.exec(`UPDATE snapshots SET kept = TRUE, settings = $2 WHERE id = $1`, id, document{&settings})
+		return tx.exec(`UPDATE snapshots SET settings = $2, kept = $3 WHERE id = $1`, id, document{&settings}, kept)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"strconv"
@@ -189,6 +190,7 @@ func TestASnapshotOfAStoppedSandboxHasItsFiles(t *testing.T) {
 	for _, args := range [][]string{{"fork", s.id}, {"create", "--snapshot", disk.ID}, {"create", "--snapshot", full.ID, "--discard-memory"}} {
 		equal(t, fmt.Sprint("the files after ", args), h.made(t, args...)[0].sh(t, "cat file; ls /dev/shm"), "kept")
 	}
+	h.call(t, http.MethodPost, "/v1/run", `{"snapshot":"`+full.ID+`","command":["cat","/dev/shm/file"]}`).expect(t, http.StatusOK, "stdout", "gone\n")
 	h.cli(t, "rollback", s.id, full.ID)
 	equal(t, "its memory", s.sh(t, "cat /dev/shm/file"), "gone")
 	h.cli(t, "rollback", s.id, disk.ID, "--no-start")
@@ -222,6 +224,10 @@ func TestCopiesMaskWhatTheirSourcesCommandsDid(t *testing.T) {
 	running, err := h.api.CreateCommand(bounded(t), s.id,
 		apiv1.CreateCommandRequest{Command: []string{"sh", "-c", "sleep 600; : commands-value"}, Redact: []string{"commands-value"}, Detach: true})
 	check(t, err)
+	ended, err := h.api.CreateCommand(bounded(t), s.id, apiv1.CreateCommandRequest{Command: []string{"echo", "ended-value"}, Redact: []string{"ended-value"}})
+	check(t, err)
+	_, err = ended.Copy(bounded(t), io.Discard, io.Discard)
+	check(t, err)
 	snapshot := s.snapshot(t, "")
 	copies := append(h.made(t, "fork", s.id), h.made(t, "create", "--snapshot", snapshot.ID)...)
 	h.call(t, http.MethodPost, s.path()+"/processes/"+running.ID+":kill", "").expect(t, http.StatusOK)
@@ -231,7 +237,48 @@ func TestCopiesMaskWhatTheirSourcesCommandsDid(t *testing.T) {
 		if strings.Contains(shown, "-value") || strings.Count(shown, "**************") != 3 {
 			t.Errorf("a copy shows %s", shown)
 		}
+		h.call(t, http.MethodGet, c.path()+"/processes/"+ended.ID, "").expect(t, http.StatusOK, "command.1", "***********")
 	}
+}
+
+// waitingCalls makes calls that nothing is to end, straight from the C library, and says how any does.
+const waitingCalls = `mkfifo /tmp/fifo; python3 -c '
+import ctypes, socket, threading
+libc, listener = ctypes.CDLL(None, use_errno=True), socket.create_server(("127.0.0.1", 0))
+def wait(name, *args): print(name, getattr(libc, name)(*args), ctypes.get_errno(), flush=True)
+for call in [("accept", listener.fileno(), None, None), ("open", b"/tmp/fifo", 0), ("pause",),
+        ("msgrcv", libc.msgget(0, 0o1600), ctypes.create_string_buffer(16), 8, ctypes.c_long(0), 0)]:
+    threading.Thread(target=wait, args=call).start()
+print("waiting", flush=True)' >/tmp/ended 2>&1 & until [ -s /tmp/ended ]; do sleep .1; done; sleep .3`
+
+func TestCallsThatWaitOutlastAFork(t *testing.T) {
+	h := sharedHost(t)
+	s := h.plain(t)
+	s.sh(t, waitingCalls)
+	for _, c := range append(h.made(t, "fork", s.id), s) {
+		equal(t, "the calls that ended", c.sh(t, "sleep .3; cat /tmp/ended"), "waiting")
+	}
+}
+
+func TestADamagedSnapshotCostsNoSandboxAndKeepsItsFiles(t *testing.T) {
+	h := sharedHost(t)
+	s := h.plain(t)
+	s.sh(t, "echo first >file")
+	snapshot := s.snapshot(t, "").ID
+	s.sh(t, "echo second >file")
+	folder := h.data.Snapshots() + "/" + snapshot
+	for _, prepare := range []string{"inspect", "compress"} {
+		h.cli(t, "snapshot", prepare, snapshot)
+		onHost(t, "cd "+folder+"/snapshot; truncate -s -100 $(ls -S | grep -v base | head -n 1)")
+		err := h.api.Rollback(bounded(t), s.id, apiv1.RollbackRequest{SnapshotName: snapshot, AutoRestart: true})
+		equal(t, "why a rollback fails", refusal(err).Detail("reason"), "memory_not_restorable")
+		equal(t, "the sandbox then", s.sh(t, "cat file"), "second")
+		_, err = h.api.Create(bounded(t), apiv1.CreateSandboxRequest{Snapshot: snapshot})
+		equal(t, "why a create fails", refusal(err).Detail("reason"), "memory_not_restorable")
+		equal(t, "the files", h.cli(t, "run", "--snapshot", snapshot, "--discard-memory", "--", "cat", "file"), "first")
+	}
+	check(t, os.RemoveAll(folder))
+	h.call(t, http.MethodGet, "/v1/snapshots/"+snapshot, "").expect(t, http.StatusOK, "state", "failed")
 }
 
 func TestBadSnapshotRequestsAreRefusedAtOnce(t *testing.T) {
@@ -272,6 +319,9 @@ func TestBadSnapshotRequestsAreRefusedAtOnce(t *testing.T) {
 	equal(t, "why one sandbox's token cannot fork", refusal(err).Detail("reason"), apiv1.ReasonBeyondBounds)
 	_, err = small.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeCreate}}).api.Fork(bounded(t), s.id, apiv1.ForkRequest{})
 	equal(t, "what else a fork needs", refusal(err).Detail("scope"), string(apiv1.ScopeManage))
+	_, err = small.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeRun}}).api.Run(bounded(t),
+		apiv1.RunRequest{Snapshot: snapshot, CreateCommandRequest: script("true")})
+	equal(t, "what else a run from it needs", refusal(err).Detail("scope"), string(apiv1.ScopeCreate))
 	check(t, errors.Join(small.api.Delete(bounded(t), s.id), small.api.Delete(bounded(t), other.id)))
 	contains(t, "why the project stays", refusal(h.api.DeleteProject(bounded(t), "small")).Message, "has snapshots (1)")
 }

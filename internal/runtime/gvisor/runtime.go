@@ -146,7 +146,7 @@ func checkFiles(dir string) error {
 		return nil
 	case runtime.Suspended(dir):
 		return errs.New(errs.Precondition, "the sandbox's files are only in its saved memory, since its agent did not send "+
-			"them at the suspend: wake it with that memory").With("reason", "files_lost")
+			"them when it was saved: start it with that memory").With("reason", "files_lost")
 	default:
 		return errs.New(errs.Precondition, "the sandbox's files were lost when it ended, since gVisor keeps them only "+
 			"through a stop or a suspend: create another sandbox").With("reason", "files_lost")
@@ -180,6 +180,12 @@ func (*Runtime) Copy(_ context.Context, dir, source string) (err error) {
 		err = nil
 	}
 	return cmp.Or(err, microvm.ShareParts(dir, source), microvm.ShareSnapshot(dir, source), fsutil.SyncTree(dir))
+}
+
+// CheckMemory implements runtime.Runtime.
+func (*Runtime) CheckMemory(dir string) error {
+	_, err := readSnapshot(filepath.Join(dir, runtime.SnapshotFolder))
+	return err
 }
 
 // Forget implements runtime.Runtime.

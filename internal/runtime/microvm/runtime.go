@@ -122,11 +122,8 @@ func (r *Runtime) Clone(ctx context.Context, dir, source string, limits runtime.
 		return nil, err
 	}
 	snapshot := filepath.Join(source, runtime.SnapshotFolder)
-	manifest, err := runtime.ReadManifest(snapshot)
+	manifest, err := r.readSnapshot(source)
 	if err != nil {
-		return nil, err
-	}
-	if err := cmp.Or(r.checkProcessor(manifest), makeWhole(snapshot, manifest)); err != nil {
 		return nil, err
 	}
 	vm := r.newVM(dir, manifest.Size)
@@ -156,11 +153,8 @@ func (r *Runtime) Forget(_ context.Context, dir string) error {
 
 // Wake implements runtime.Runtime.
 func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error) {
-	manifest, err := runtime.ReadManifest(filepath.Join(dir, runtime.SnapshotFolder))
+	manifest, err := r.readSnapshot(dir)
 	if err != nil {
-		return nil, err
-	}
-	if err := cmp.Or(r.checkProcessor(manifest), makeWhole(filepath.Join(dir, runtime.SnapshotFolder), manifest)); err != nil {
 		return nil, err
 	}
 	machine, err := r.wake(ctx, r.newVM(dir, manifest.Size))
@@ -178,11 +172,31 @@ func (r *Runtime) Wake(ctx context.Context, dir string) (runtime.Machine, error)
 	return nil, err
 }
 
-func (r *Runtime) checkProcessor(manifest runtime.Manifest) error {
-	if r.Kind().Isolation == runtime.IsolationEmulatedVM {
-		return nil // which is the same on every host
+// CheckMemory implements runtime.Runtime.
+func (r *Runtime) CheckMemory(dir string) error {
+	_, err := r.readSnapshot(dir)
+	return err
+}
+
+// readSnapshot leaves a suspended machine's memory fit to be mapped, which a VMM does with a short file too.
+func (r *Runtime) readSnapshot(dir string) (runtime.Manifest, error) {
+	folder := filepath.Join(dir, runtime.SnapshotFolder)
+	manifest, err := runtime.ReadManifest(folder)
+	// An emulated processor is the same on every host.
+	if err == nil && r.Kind().Isolation != runtime.IsolationEmulatedVM {
+		err = CheckProcessor(manifest)
 	}
-	return CheckProcessor(manifest)
+	if err == nil {
+		err = makeWhole(folder, manifest)
+	}
+	if err != nil {
+		return manifest, err
+	}
+	info, err := os.Stat(filepath.Join(folder, MemoryFile))
+	if want := memoryBytes(manifest.Size); err == nil && info.Size() != want {
+		err = fmt.Errorf("the saved memory has %d bytes, not %d", info.Size(), want)
+	}
+	return manifest, err
 }
 
 func (r *Runtime) wake(ctx context.Context, vm *VM) (runtime.Machine, error) {
@@ -200,15 +214,7 @@ func (r *Runtime) wake(ctx context.Context, vm *VM) (runtime.Machine, error) {
 	})
 }
 
-// load checks the memory's size first, since a VMM maps a short file without complaint.
 func (r *Runtime) load(ctx context.Context, vm *VM, folder string) error {
-	info, err := os.Stat(vm.Path(folder, MemoryFile))
-	if err != nil {
-		return err
-	}
-	if want := memoryBytes(vm.Size); info.Size() != want {
-		return fmt.Errorf("the saved memory has %d bytes, not %d", info.Size(), want)
-	}
 	if err := r.driver.Load(ctx, vm, folder); err != nil {
 		return err
 	}
