@@ -16,11 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/guest"
-	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/jail"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/runtime/microvm"
@@ -38,20 +36,16 @@ type bareMachine struct {
 
 func newBareMachine(b *testing.B, data datadir.Dir, size runtime.Size) bareMachine {
 	ctx, dir, driver := bounded(b), filepath.Join(data.Probes(), "bare"), &qemu.Driver{Emulated: true}
-	rt, templates := microvm.New(driver, data, testhost.Program("hutch-agent"), jail.DefaultUsers), image.NewStore(data.Templates())
-	template, err := templates.Resolve(apiv1.DefaultTemplate)
-	check(b, err)
-	rootImage, err := templates.RootImage(ctx, template)
-	check(b, err)
+	rt := microvm.New(driver, data, testhost.Program("hutch-agent"), jail.DefaultUsers)
 	check(b, os.MkdirAll(dir, 0o700))
-	check(b, rt.Format(ctx, dir, size, rootImage))
+	check(b, rt.Format(ctx, dir, size, baseImage(b, data)))
 	machine, err := rt.Boot(ctx, dir)
 	check(b, err)
 	defer machine.Kill()
 	agent, err := guest.Connect(ctx, machine)
 	check(b, err)
 	check(b, agent.Configure(ctx, "bare"))
-	check(b, agent.Start(ctx, wire.Command{ID: "shell", Argv: []string{"sh", "-c",
+	check(b, agent.Start(ctx, wire.Command{ID: "shell", Env: baseTemplate(b, data).Config.Env, Argv: []string{"sh", "-c",
 		"/bin/echo; stty -F /dev/ttyS0 raw -echo clocal; sh </dev/ttyS0 >/dev/ttyS0 2>/dev/null & sleep 2; sync"}}))
 	_, err = agent.Drain(ctx, "shell", func(guest.Event) {})
 	check(b, err)
@@ -59,13 +53,19 @@ func newBareMachine(b *testing.B, data datadir.Dir, size runtime.Size) bareMachi
 	time.Sleep(time.Second) // for the agent to settle
 	check(b, machine.Pause(ctx))
 	check(b, machine.Suspend(ctx))
-	args := driver.Arguments(size, runtime.Limits{}, microvm.Drives(), filepath.Join(runtime.SnapshotFolder, microvm.MemoryFile))
+	args := driver.Arguments(size, runtime.Limits{}, microvm.Drives(), microvm.MemoryFile)
 	args = append(args, "-chardev", "stdio,id=console,signal=off", "-netdev", "tap,id=net,script=no,downscript=no")
 	return bareMachine{dir, slices.Concat([]string{"vmm/" + qemu.Name}, args, qemu.IncomingArguments)}
 }
 
 // firstOutput is from starting QEMU to the first line of /bin/echo.
 func (m bareMachine) firstOutput(b *testing.B) time.Duration {
+	// Without the jail, QEMU may punch holes in its memory's file.
+	memory := filepath.Join(m.dir, microvm.MemoryFile)
+	check(b, fsutil.Clone(filepath.Join(m.dir, runtime.SnapshotFolder, microvm.MemoryFile), memory))
+	defer os.Remove(memory) //nolint:errcheck // the next turn would fail
+	check(b, fsutil.Sync(memory))
+
 	// QEMU's tap device needs a namespace, which is made before the clock starts.
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()

@@ -26,12 +26,15 @@ import (
 
 // baseImage is the very file that hutch's sandboxes mount.
 func baseImage(b *testing.B, data datadir.Dir) string {
-	templates := image.NewStore(data.Templates())
-	template, err := templates.Resolve(apiv1.DefaultTemplate)
-	check(b, err)
-	path, err := templates.RootImage(bounded(b), template)
+	path, err := image.NewStore(data.Templates()).RootImage(bounded(b), baseTemplate(b, data))
 	check(b, err)
 	return path
+}
+
+func baseTemplate(b *testing.B, data datadir.Dir) image.Template {
+	template, err := image.NewStore(data.Templates()).Resolve(apiv1.DefaultTemplate)
+	check(b, err)
+	return template
 }
 
 // diskFolder is on the same file system as hutch's own files, which the temporary ones may not be.
@@ -61,13 +64,16 @@ func untilOutput(began time.Time, command *exec.Cmd) (time.Duration, error) {
 	return out.First.Sub(began), err
 }
 
-// writeBundle starts from what the runtime's own `spec` command writes.
-func writeBundle(b *testing.B, program, dir string, argv []string, change func(*specs.Spec)) {
+// writeBundle starts from what the runtime's own `spec` command writes. With the template's environment, echo does the same work on both sides.
+func writeBundle(b *testing.B, data datadir.Dir, program, dir string, argv []string, change func(*specs.Spec)) {
 	_, err := runMetered(exec.Command(program, "spec", "--bundle", dir))
 	check(b, err)
 	var spec specs.Spec
 	check(b, fsutil.ReadJSON(filepath.Join(dir, "config.json"), &spec))
 	spec.Process.Args, spec.Process.Terminal = argv, false
+	for name, value := range baseTemplate(b, data).Config.Env {
+		spec.Process.Env = append(spec.Process.Env, name+"="+value)
+	}
 	change(&spec)
 	check(b, fsutil.WriteJSON(filepath.Join(dir, "config.json"), spec))
 }
@@ -79,7 +85,7 @@ func newBareRunc(b *testing.B, data datadir.Dir) bareRunc {
 	r := bareRunc{diskFolder(b, data), b.TempDir()}
 	_, err := runMetered(exec.Command("fsck.erofs", "--extract="+filepath.Join(r.bundle, "rootfs"), baseImage(b, data)))
 	check(b, err)
-	writeBundle(b, "runc", r.bundle, bench.Echo, func(*specs.Spec) {})
+	writeBundle(b, data, "runc", r.bundle, bench.Echo, func(*specs.Spec) {})
 	_, err = runMetered(exec.Command("sync", "--file-system", r.bundle)) // or hutch's commits would wait for those files
 	check(b, err)
 	return r
@@ -113,7 +119,7 @@ func newBareRunsc(b *testing.B, data datadir.Dir, argv []string) *bareRunsc {
 	check(b, err)
 	r := &bareRunsc{ctx: b.Context(), program: program, bundle: diskFolder(b, data), state: b.TempDir()}
 	check(b, os.Mkdir(filepath.Join(r.bundle, "rootfs"), 0o755))
-	writeBundle(b, program, r.bundle, argv, func(spec *specs.Spec) {
+	writeBundle(b, data, program, r.bundle, argv, func(spec *specs.Spec) {
 		spec.Root.Readonly = false
 		spec.Annotations = map[string]string{
 			"dev.gvisor.spec.rootfs.source":  baseImage(b, data),
