@@ -36,6 +36,6 @@ func wasCut(t *kernel.Task, fd int32) bool {
 	if !field.IsValid() || !field.CanInterface() {
 		return false
 	}
-	endpoint, isTCP := field.Interface().(*tcp.Endpoint)
+	endpoint, isTCP := reflect.TypeAssert[*tcp.Endpoint](field)
 	return isTCP && endpoint.EndpointState() == tcp.StateError
 }

@@ -18,7 +18,7 @@ const (
 
 var python = []string{"python3", "-c", "print('hi')"}
 
-type step func(*lane, context.Context) error
+type step func(context.Context, *lane) error
 
 // measure has its steps: begin once, and then before and take in each round. take sets the lane's value.
 type measure struct {
@@ -46,16 +46,16 @@ var measures = []measure{
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 func timed(action step) step {
-	return func(l *lane, ctx context.Context) error {
+	return func(ctx context.Context, l *lane) error {
 		began := time.Now()
-		err := action(l, ctx)
+		err := action(ctx, l)
 		l.value = milliseconds(time.Since(began))
 		return err
 	}
 }
 
 func rateOf(move func(s *Session, ctx context.Context, id string, bytes int64) (time.Duration, error)) step {
-	return func(l *lane, ctx context.Context) error {
+	return func(ctx context.Context, l *lane) error {
 		took, err := move(l.Session, ctx, l.sandbox.ID, l.transferBytes)
 		l.value = float64(l.transferBytes) / 1e6 / took.Seconds()
 		return err
@@ -63,71 +63,71 @@ func rateOf(move func(s *Session, ctx context.Context, id string, bytes int64) (
 }
 
 // start gives the lane a sandbox that has run a command.
-func start(l *lane, ctx context.Context) (err error) {
+func start(ctx context.Context, l *lane) (err error) {
 	l.sandbox, err = l.Start(ctx, Shape{}, Echo)
 	return err
 }
 
-func startForRound(l *lane, ctx context.Context) error {
-	err := start(l, ctx)
+func startForRound(ctx context.Context, l *lane) error {
+	err := start(ctx, l)
 	l.spent = []string{l.sandbox.ID}
 	return err
 }
 
-func startWithFile(l *lane, ctx context.Context) error {
-	if err := start(l, ctx); err != nil {
+func startWithFile(ctx context.Context, l *lane) error {
+	if err := start(ctx, l); err != nil {
 		return err
 	}
 	_, err := l.Upload(ctx, l.sandbox.ID, l.transferBytes)
 	return err
 }
 
-func (l *lane) deleteSpent(ctx context.Context) error {
+func deleteSpent(ctx context.Context, l *lane) error {
 	spent := l.spent
 	l.spent = nil
 	return l.Delete(ctx, spent...)
 }
 
-func create(l *lane, ctx context.Context) (err error) {
+func create(ctx context.Context, l *lane) (err error) {
 	l.sandbox, err = l.Create(ctx, Shape{FromPool: l.wantsHit})
 	l.value, l.spent = milliseconds(l.sandbox.Took), []string{l.sandbox.ID}
 	return err
 }
 
 func firstOutputOf(argv []string) step {
-	return func(l *lane, ctx context.Context) (err error) {
+	return func(ctx context.Context, l *lane) (err error) {
 		l.sandbox, err = l.Start(ctx, Shape{FromPool: l.wantsHit}, argv)
 		l.value, l.spent = milliseconds(l.sandbox.Took), []string{l.sandbox.ID}
 		return err
 	}
 }
 
-func command(l *lane, ctx context.Context) error {
+func command(ctx context.Context, l *lane) error {
 	took, err := l.FirstOutput(ctx, l.sandbox.ID, Echo)
 	l.value = milliseconds(took)
 	return err
 }
 
-func outputDelay(l *lane, ctx context.Context) error {
+func outputDelay(ctx context.Context, l *lane) error {
 	took, err := l.roundTrip(ctx, l.sandbox.ID)
 	l.value = milliseconds(took)
 	return err
 }
 
-func suspend(l *lane, ctx context.Context) error { return l.api.Suspend(ctx, l.sandbox.ID) }
+func suspend(ctx context.Context, l *lane) error { return l.api.Suspend(ctx, l.sandbox.ID) }
 
-func wake(l *lane, ctx context.Context) error {
+func wake(ctx context.Context, l *lane) error {
 	return l.api.Wake(ctx, l.sandbox.ID, apiv1.WakeRequest{})
 }
 
-func fork(l *lane, ctx context.Context) (err error) {
+func fork(ctx context.Context, l *lane) (err error) {
 	l.spent, err = l.Fork(ctx, l.sandbox.ID, 1)
 	return err
 }
 
-func remove(l *lane, ctx context.Context) error { return l.api.Delete(ctx, l.sandbox.ID) }
+func remove(ctx context.Context, l *lane) error { return l.api.Delete(ctx, l.sandbox.ID) }
 
-func idleMemory(l *lane, ctx context.Context) error {
+func idleMemory(ctx context.Context, l *lane) error {
 	if err := sleep(ctx, idleTime); err != nil {
 		return err
 	}

@@ -91,7 +91,7 @@ func (r row) sample(ctx context.Context, s *Session, found *tally) error {
 		if round == roundsToFindPool && len(found.values) == 0 {
 			return errNoPool
 		}
-		if err := together(ctx, lanes, r.before, r.take, (*lane).deleteSpent); err != nil {
+		if err := together(ctx, lanes, r.before, r.take, deleteSpent); err != nil {
 			return err
 		}
 		for _, l := range lanes {
@@ -120,7 +120,7 @@ func together(ctx context.Context, lanes []*lane, steps ...step) error {
 		if step == nil {
 			continue
 		}
-		if err := AtOnce(len(lanes), func(i int) error { return step(lanes[i], ctx) }); err != nil {
+		if err := AtOnce(len(lanes), func(i int) error { return step(ctx, lanes[i]) }); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 	}

@@ -38,7 +38,7 @@ func (s sandbox) snapshot(t testing.TB, label string) apiv1.Snapshot {
 // made takes the IDs that a command of the CLI prints.
 func (h *host) made(t testing.TB, args ...string) (all []sandbox) {
 	t.Helper()
-	for _, id := range strings.Fields(h.cli(t, args...)) {
+	for id := range strings.FieldsSeq(h.cli(t, args...)) {
 		t.Cleanup(func() { _ = h.api.Delete(context.Background(), id) })
 		all = append(all, sandbox{h, id})
 	}
