@@ -345,7 +345,7 @@ func (h *host) remote(t testing.TB, args ...string) result {
 func TestProjectsAndTokensFromTheCLI(t *testing.T) {
 	h := buildHost(t)
 	h.cli(t, "project", "create", "shop", "--sandboxes", "3")
-	contains(t, "the project", strings.Join(strings.Fields(h.cli(t, "project", "update", "shop", "--vcpu", "8")), " "), "shop 0/3 0/8 0/-")
+	contains(t, "the project", strings.Join(strings.Fields(h.cli(t, "project", "update", "shop", "--vcpu", "8")), " "), "shop 0/3 0/- 0/8 0/-")
 	app := h.as(strings.TrimSpace(h.cli(t, "token", "create", "--project", "shop", "--scope", "all", "--name", "the app")))
 	var minted apiv1.Token
 	check(t, json.Unmarshal([]byte(app.remote(t, "token", "create", "--secret", "", "--disk", "2048", "--allow", "a.test:443", "--json").stdout), &minted))
