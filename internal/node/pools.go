@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	goruntime "runtime"
@@ -123,7 +124,8 @@ func (p *pools) reviewWithin(delay time.Duration) {
 
 // balance discards the spares that are not wanted or have no room, and begins to make those that are missing.
 func (p *pools) balance() {
-	allowedBytes, sources := min(p.budgetBytes, p.node.queue.Room()), p.currentSources()
+	sources, measured := p.survey()
+	allowedBytes := min(p.budgetBytes, p.node.queue.Room())
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil {
@@ -132,6 +134,11 @@ func (p *pools) balance() {
 	now := time.Now()
 	var specs []Spec
 	for spec, pool := range p.bySpec {
+		for _, s := range pool.ready {
+			bytes := cmp.Or(measured[s], s.bytes)
+			p.heldBytes.Add(bytes - s.bytes)
+			s.bytes = bytes
+		}
 		p.shed(pool, func(s *spare) bool { return s.ended() || sources[spec] != "" && s.source != sources[spec] })
 		for len(pool.ready) > pool.wanted(now) {
 			p.shedOne(pool)
@@ -164,20 +171,27 @@ func (pool *pool) compare(other *pool) int {
 	return other.claimedAt.Compare(pool.claimedAt)
 }
 
-// currentSources has the boot snapshot that each pool's next spare would be a clone of.
-func (p *pools) currentSources() map[Spec]string {
-	sources := map[Spec]string{}
+// survey finds the boot snapshot that each pool's next spare would be a clone of, and each spare's memory. A template's own root can
+// undo the freeze, and grow.
+func (p *pools) survey() (sources map[Spec]string, measured map[*spare]int64) {
+	sources, measured = map[Spec]string{}, map[*spare]int64{}
 	p.mu.Lock()
-	for spec := range p.bySpec {
+	for spec, pool := range p.bySpec {
 		sources[spec] = ""
+		for _, s := range pool.ready {
+			measured[s] = 0
+		}
 	}
 	p.mu.Unlock()
+	for s := range measured {
+		measured[s] = s.MemoryBytes()
+	}
 	for spec := range sources {
 		if rt, err := p.node.runtimes.Of(spec.Runtime); err == nil {
 			sources[spec], _ = p.node.boots.path(rt, spec) // after a failure it is no spare's
 		}
 	}
-	return sources
+	return sources, measured
 }
 
 // refill needs the lock. A pool takes its room from the largest, if that has two more.
