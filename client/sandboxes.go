@@ -41,16 +41,12 @@ func (c *Client) Create(ctx context.Context, r apiv1.CreateSandboxRequest) (apiv
 
 // Wait returns once an operation has ended, with its error if it failed.
 func (c *Client) Wait(ctx context.Context, accepted apiv1.Accepted) error {
-	_, err := c.await(ctx, accepted)
+	_, err := c.Outcome(ctx, accepted)
 	return err
 }
 
 // Outcome is Wait, and also returns the operation as it ended.
 func (c *Client) Outcome(ctx context.Context, accepted apiv1.Accepted) (*apiv1.Operation, error) {
-	return c.await(ctx, accepted)
-}
-
-func (c *Client) await(ctx context.Context, accepted apiv1.Accepted) (*apiv1.Operation, error) {
 	op := accepted.Operation
 	for op == nil || op.CompletedAt == nil {
 		latest, err := call[apiv1.Operation](ctx, c,
@@ -156,7 +152,7 @@ func (c *Client) perform(ctx context.Context, r request) (apiv1.Accepted, error)
 	r.key, r.wait = newKey(), true
 	accepted, err := call[apiv1.Accepted](ctx, c, r)
 	if err == nil {
-		accepted.Operation, err = c.await(ctx, accepted)
+		accepted.Operation, err = c.Outcome(ctx, accepted)
 	}
 	return accepted, err
 }

@@ -3,8 +3,7 @@
 // The caller serializes the calls that change one sandbox. Each of them may be repeated, also after a crash in its midst.
 //
 // Lock order: a snapshot's, then resident.gate or the queue's lock, then Node.mu. pools.mu is held with no other.
-//
-//	Only the gate is held across a call to a guest.
+// Only the gate is held across a call to a guest.
 package node
 
 import (
