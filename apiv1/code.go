@@ -108,19 +108,22 @@ type CodeEvent struct {
 // CodeEventType is also the name of the server-sent event.
 type CodeEventType string
 
-// The types of an execution's event. The last one is CodeEventEnd or CodeEventFailure.
+// The types of an execution's event. The first is CodeEventAccepted, and the last CodeEventEnd or CodeEventFailure.
 const (
-	CodeEventStdout  CodeEventType = "stdout"
-	CodeEventStderr  CodeEventType = "stderr"
-	CodeEventResult  CodeEventType = "result"
-	CodeEventError   CodeEventType = "error"
-	CodeEventEnd     CodeEventType = "end"
-	CodeEventFailure CodeEventType = "failure" // of the sandbox or the server, and not of the code
+	CodeEventAccepted CodeEventType = "accepted"
+	CodeEventStdout   CodeEventType = "stdout"
+	CodeEventStderr   CodeEventType = "stderr"
+	CodeEventResult   CodeEventType = "result"
+	CodeEventError    CodeEventType = "error"
+	CodeEventEnd      CodeEventType = "end"
+	CodeEventFailure  CodeEventType = "failure" // of the sandbox or the server, and not of the code
 )
 
 // Values lists the types.
 func (CodeEventType) Values() []CodeEventType {
-	return []CodeEventType{CodeEventStdout, CodeEventStderr, CodeEventResult, CodeEventError, CodeEventEnd, CodeEventFailure}
+	return []CodeEventType{
+		CodeEventAccepted, CodeEventStdout, CodeEventStderr, CodeEventResult, CodeEventError, CodeEventEnd, CodeEventFailure,
+	}
 }
 
 // CreateCodeContextRequest asks for a context with a process of its own.

@@ -1,17 +1,60 @@
 package client
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
+	"io"
 	"iter"
 	"net/http"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 )
 
+// maxCodeEventBytes is an execution's whole output, with every byte escaped.
+const maxCodeEventBytes = 100 << 20
+
 // RunCode runs code in a sandbox's interpreter, and collects what it gives. An exception in the code is not an error. If ctx
 // ends first, the code is interrupted. A call that may have been lost is not repeated.
 func (c *Client) RunCode(ctx context.Context, sandboxID string, r apiv1.RunCodeRequest) (apiv1.Execution, error) {
 	return call[apiv1.Execution](ctx, c, codeRequest(sandboxID, r))
+}
+
+// StreamCode is RunCode that passes the output to handle as it comes. If handle fails, the code is interrupted.
+func (c *Client) StreamCode(ctx context.Context, sandboxID string, r apiv1.RunCodeRequest, handle func(apiv1.CodeEvent) error) (end apiv1.ExecutionEnd, err error) {
+	run := codeRequest(sandboxID, r)
+	run.accept = serverSentEvents
+	var stream *http.Response
+	if err := c.repeat(ctx, run, func(in *http.Response) error { stream = in; return nil }); err != nil {
+		return end, err
+	}
+	defer stream.Body.Close()
+	lines := bufio.NewScanner(impatientReader{stream.Body, func() { _ = stream.Body.Close() }})
+	for lines.Buffer(nil, maxCodeEventBytes); lines.Scan(); {
+		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data: "))
+		if !isData {
+			continue
+		}
+		var event apiv1.CodeEvent
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber()
+		switch err := decoder.Decode(&event); {
+		case err != nil:
+			return end, cmp.Or(context.Cause(ctx), unreadable(err))
+		case event.Failure != nil:
+			return end, event.Failure
+		case event.End != nil:
+			(&eventStream{body: stream.Body}).finish()
+			return *event.End, nil
+		}
+		if err := handle(event); err != nil {
+			return end, err
+		}
+	}
+	return end, cmp.Or(context.Cause(ctx), fmt.Errorf("the stream ended before the code did: %w", cmp.Or(lines.Err(), io.EOF)))
 }
 
 func codeRequest(sandboxID string, r apiv1.RunCodeRequest) request {

@@ -96,6 +96,8 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 		return done, s.withStdio(r.ProcessID, func(files *stdio) error { return files.resize(*r.Terminal) })
 	case r.Op == wire.OpConnect:
 		return connect(c)
+	case r.Op == wire.OpSocket:
+		return connectSocket(c, s.trust.Under(r.Env))
 	case r.Op == wire.OpStats:
 		return &wire.Reply{Stats: new(measure())}, nil
 	case r.Op == wire.OpProcess:

@@ -78,7 +78,7 @@ func (r route) answering(mediaType string) route {
 type none struct{}
 
 var routes = slices.Concat(
-	sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
+	sandboxRoutes, codeRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
 	snapshotRoutes, tokenRoutes, projectRoutes, auditRoutes,
 )
 

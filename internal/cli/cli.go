@@ -20,6 +20,7 @@ const (
 	exitFailure = 1
 	// The codes of run and exec, whose lower ones are the command's own.
 	exitOwnFailure    = 125
+	exitTimedOut      = 124
 	exitNotExecutable = 126
 	exitNotFound      = 127
 	exitSignaled      = 128
@@ -83,7 +84,7 @@ func newRoot(hasDash bool) *cobra.Command {
 		runCommand(&g, hasDash), createCommand(&g), execCommand(&g, hasDash), lsCommand(&g), inspectCommand(&g),
 		rmCommand(&g), pauseCommand(&g), suspendCommand(&g), wakeCommand(&g),
 		stopCommand(&g), startCommand(&g), updateCommand(&g), statsCommand(&g),
-		shellCommand(&g), attachCommand(&g), psCommand(&g), forwardCommand(&g), previewCommand(&g),
+		codeCommand(&g), shellCommand(&g), attachCommand(&g), psCommand(&g), forwardCommand(&g), previewCommand(&g),
 		networkCommand(&g), secretCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
 	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g))

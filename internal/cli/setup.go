@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/doctor"
 	"github.com/hutch-sandbox/hutch/internal/setup"
@@ -43,7 +44,7 @@ func setupCommand(g *globals) *cobra.Command {
 		}
 		return printJSON(record)
 	}
-	command.AddCommand(setupFirecrackerCommand(g))
+	command.AddCommand(setupFirecrackerCommand(g), setupInterpreterCommand(g))
 	return command
 }
 
@@ -62,6 +63,38 @@ func checkBeforeSetup(o setup.Options) error {
 		}
 	}
 	return doctor.Verdict(needed)
+}
+
+func setupInterpreterCommand(g *globals) *cobra.Command {
+	command := &cobra.Command{
+		Use:   apiv1.InterpreterTemplate,
+		Short: "Build the template " + apiv1.InterpreterTemplate + ", with Python, Node and bash kernels",
+		Long: "Do what `hutch setup` does, and build the template " + apiv1.InterpreterTemplate +
+			" from this host's own package sources. It is safe to repeat, and after an upgrade that renews hutch's own files in it.",
+		Args: takes(0, 0),
+	}
+	rebuild := command.Flags().Bool("rebuild", false, "make it again, with today's packages")
+	asJSON := command.Flags().Bool("json", false, "print the record of what was built")
+	command.RunE = func(command *cobra.Command, _ []string) (err error) {
+		o := setup.Options{Progress: os.Stderr}
+		if o.Data, err = datadir.At(g.data); err != nil {
+			return err
+		} else if err := checkBeforeSetup(o); err != nil {
+			return err
+		}
+		ctx, interrupts := listenForSignals(command.Context())
+		defer interrupts.stop()
+		if _, err := setup.Run(ctx, o); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		o.Rebuild = *rebuild
+		record, err := setup.Interpreter(ctx, o)
+		if err != nil || !*asJSON {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		return printJSON(record)
+	}
+	return command
 }
 
 func setupFirecrackerCommand(g *globals) *cobra.Command {

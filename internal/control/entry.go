@@ -43,6 +43,8 @@ type entry struct {
 	changed chan struct{}
 
 	commands map[string]*started // by ID
+	// codeMasks are those of the executions that are under way.
+	codeMasks []*mask.Mask
 
 	anyUse, commandUse usage
 	timer              *time.Timer

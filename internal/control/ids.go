@@ -20,6 +20,8 @@ const (
 	portID      idKind = "port_"
 	projectID   idKind = "prj_"
 	tokenID     idKind = "tok_"
+
+	codeContextID idKind = "ctx_"
 )
 
 const uuidLength = 36

@@ -145,7 +145,7 @@ type masks []*mask.Mask
 // masksIn returns a sandbox's, and those of its commands that may still run.
 func (c *Control) masksIn(sandbox string) (all masks) {
 	c.withEntry(sandbox, func(e *entry) {
-		all = append(all, e.mask)
+		all = append(append(all, e.mask), e.codeMasks...)
 		for _, s := range e.commands {
 			all = append(all, s.mask)
 		}

@@ -10,12 +10,15 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/interpreter"
 	"github.com/hutch-sandbox/hutch/internal/oci"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
 // isShared reports whether a name means the default project's template in every project. They are those of `hutch setup`.
-func isShared(name string) bool { return name == apiv1.DefaultTemplate || name == "seed" }
+func isShared(name string) bool {
+	return slices.Contains([]string{apiv1.DefaultTemplate, "seed", apiv1.InterpreterTemplate, interpreter.TemplateAlias}, name)
+}
 
 func (c *Control) templatesOf(who *caller) *image.Store {
 	return c.node.Templates().Of(ownerOf(who.project.ID))

@@ -56,6 +56,9 @@ func (d Dir) SetupLock() string { return d.join("setup.lock") }
 // SetupRecord says what `hutch setup` built, and from which packages.
 func (d Dir) SetupRecord() string { return d.join("setup.json") }
 
+// InterpreterRecord is SetupRecord for `hutch setup code-interpreter`.
+func (d Dir) InterpreterRecord() string { return d.join("setup-code-interpreter.json") }
+
 // Firecracker is the program that `hutch setup firecracker` installs.
 func (d Dir) Firecracker() string { return d.join("bin/firecracker") }
 

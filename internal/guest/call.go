@@ -153,7 +153,7 @@ func decodeReply(frame wire.Frame) (wire.Reply, error) {
 		reply.Reply.Processes = reply.Processes
 		return reply.Reply, nil
 	}
-	message := plainText(reply.Failure.Message)
+	message := PlainText(reply.Failure.Message)
 	if class, known := refusals[reply.Failure.Reason]; known {
 		return wire.Reply{}, errs.New(class, "%s", message).With("reason", string(reply.Failure.Reason))
 	}
@@ -258,8 +258,8 @@ func (k *call) explain(err error) error {
 	return violation("%v", err)
 }
 
-// plainText makes a guest's words safe to show in a terminal.
-func plainText(text string) string {
+// PlainText makes a guest's words safe to show in a terminal.
+func PlainText(text string) string {
 	var out strings.Builder
 	count := 0
 	for _, r := range text {

@@ -59,7 +59,7 @@ func (c *Client) GetTree(ctx context.Context, dir wire.File, begin func(aboutByt
 	case f.err != nil && f.err != io.EOF: //nolint:errorlint // one that is wrapped is a failure
 		return f.err
 	}
-	return violation("%s", plainText(err.Error()))
+	return violation("%s", PlainText(err.Error()))
 }
 
 // sink remembers a failure of the caller's writer, which is no fault of the guest.

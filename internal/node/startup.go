@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,6 +44,24 @@ func (n *Node) StartTemplate(ctx context.Context, id, templateDigest string) err
 		return err
 	}
 	return classify(startTemplate(ctx, agent, template.Config))
+}
+
+// KillStart ends the template's start command, if that is argv, and returns once it has ended.
+func (n *Node) KillStart(ctx context.Context, id string, argv []string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, startMargin, errSilent)
+	defer cancel()
+	agent, err := n.Guest(ctx, id)
+	if err != nil {
+		return err
+	}
+	process, err := agent.Process(ctx, startProcessID)
+	if errors.Is(err, errs.NotFound) || err == nil && !slices.Equal(process.Argv, argv) {
+		return nil
+	} else if err := agent.Kill(ctx, startProcessID); err != nil {
+		return err
+	}
+	_, err = agent.Drain(ctx, startProcessID, func(guest.Event) {})
+	return err
 }
 
 func startTemplate(ctx context.Context, agent *guest.Client, config image.Config) error {

@@ -41,9 +41,9 @@ var stages = map[string]string{
 }
 
 // bootstrap builds a root file system, and returns the path of its tar and a record that lacks only the digest.
-func (j *job) bootstrap(ctx context.Context) (archive string, record TemplateRecord, err error) {
+func (j *job) bootstrap(ctx context.Context, packages []string) (archive string, record TemplateRecord, err error) {
 	record = TemplateRecord{
-		Suite: j.apt.suite, Sources: guestSources(j.apt.sources), Requested: basePackages,
+		Suite: j.apt.suite, Sources: guestSources(j.apt.sources), Requested: packages,
 		// Whole days, so that a rebuild soon after gives the same digest unless a package has changed.
 		Epoch: time.Now().Truncate(24 * time.Hour).Unix(),
 	}

@@ -1,4 +1,5 @@
-// Package setup prepares a data folder: the guest kernel, the template "base" and, on request, Firecracker.
+// Package setup prepares a data folder: the guest kernel, the template "base" and, on request, Firecracker and the
+// template "code-interpreter".
 //
 // Packages come from the distribution's own entries among the host's apt sources. apt runs with private lists and
 // settings, so nothing on the host changes.
@@ -35,7 +36,7 @@ type Options struct {
 	Progress   io.Writer // may be nil
 }
 
-// job is one call of Run, which holds the setup lock.
+// job is one call of Run or Interpreter, which holds the setup lock.
 type job struct {
 	Options
 	plan
@@ -45,28 +46,35 @@ type job struct {
 }
 
 // Run makes whatever is missing or out of date, and returns the record of what the data folder now holds.
-func Run(ctx context.Context, o Options) (Record, error) {
+func Run(ctx context.Context, o Options) (record Record, err error) {
+	err = withJob(ctx, o, func(j *job) (err error) {
+		if j.plan, err = makePlan(o); err != nil {
+			return err
+		} else if err := j.checkHost(); err != nil {
+			return err
+		}
+		record, err = j.run(ctx)
+		return err
+	})
+	return record, err
+}
+
+// withJob holds the setup lock and an empty work folder for do.
+func withJob(ctx context.Context, o Options, do func(*job) error) error {
 	if err := o.Data.Create(); err != nil {
-		return Record{}, errs.New(errs.Precondition, "cannot make the data folder (%w): run as root, or give --data", err)
+		return errs.New(errs.Precondition, "cannot make the data folder (%w): run as root, or give --data", err)
 	}
 	j := &job{Options: o, progress: newProgress(o.Progress), work: filepath.Join(string(o.Data), workFolder)}
 	unlock, err := lock(ctx, o.Data.SetupLock(), j.progress)
 	if err != nil {
-		return Record{}, err
+		return err
 	}
 	defer unlock()
-	if j.plan, err = makePlan(o); err != nil {
-		return Record{}, err
-	}
-	if err := j.checkHost(); err != nil {
-		return Record{}, err
-	}
 	// A killed run may have left the folder.
 	if err := errors.Join(os.RemoveAll(j.work), os.Mkdir(j.work, 0o700)); err != nil {
-		return Record{}, err
+		return err
 	}
-	record, err := j.run(ctx)
-	return record, errors.Join(err, os.RemoveAll(j.work))
+	return errors.Join(do(j), os.RemoveAll(j.work))
 }
 
 func (j *job) run(ctx context.Context) (record Record, err error) {
@@ -93,7 +101,7 @@ func (j *job) run(ctx context.Context) (record Record, err error) {
 			return Record{}, err
 		}
 	}
-	if err := j.publishTemplate(ctx, record.Template.Digest); err != nil {
+	if err := j.publishTemplate(ctx, record.Template.Digest, "base", "seed"); err != nil {
 		return Record{}, err
 	}
 	if err := fsutil.WriteJSON(j.Data.SetupRecord(), record); err != nil {
@@ -123,7 +131,7 @@ func (j *job) prepareApt(ctx context.Context) (err error) {
 }
 
 // publishTemplate tags last, so that a name never points at a template that cannot be unpacked.
-func (j *job) publishTemplate(ctx context.Context, digest string) error {
+func (j *job) publishTemplate(ctx context.Context, digest string, names ...string) error {
 	store := image.NewStore(j.Data.Templates())
 	template, err := store.Get(digest)
 	if err != nil {
@@ -135,7 +143,10 @@ func (j *job) publishTemplate(ctx context.Context, digest string) error {
 	if _, err := store.RootImage(ctx, template); err != nil {
 		return err
 	}
-	return errors.Join(store.Tag("base", digest), store.Tag("seed", digest))
+	for _, name := range names {
+		err = errors.Join(err, store.Tag(name, digest))
+	}
+	return err
 }
 
 func (j *job) compareDigest(part, got, recorded string) {

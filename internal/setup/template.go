@@ -21,24 +21,16 @@ const (
 func (j *job) makeTemplate(ctx context.Context) (record TemplateRecord, err error) {
 	archive := j.RootFS
 	if j.templateFrom == distribution {
-		if archive, record, err = j.bootstrap(ctx); err != nil {
+		if archive, record, err = j.bootstrap(ctx, basePackages); err != nil {
 			return record, err
 		}
 	}
-	j.progress.say("template: storing its files")
-	file, err := os.Open(archive)
-	if err != nil {
-		return record, errs.New(errs.Invalid, "cannot read --rootfs: %w", err)
-	}
-	defer file.Close()
 	store := image.NewStore(j.Data.Templates())
-	layer, err := store.AddLayer(ctx, file)
+	layer, err := j.storeFiles(ctx, store, archive)
 	if err != nil {
 		return record, err
 	}
-
-	// PATH is left alone: it also serves commands run as root, which must not find the user's programs in it.
-	config := image.Config{User: defaultUser, Env: map[string]string{"LANG": "C.UTF-8"}}
+	config := baseConfig()
 	if j.templateFrom == userFiles {
 		found := false
 		err := store.ReadLayer(ctx, layer, func(r io.Reader) (err error) {
@@ -56,6 +48,21 @@ func (j *job) makeTemplate(ctx context.Context) (record TemplateRecord, err erro
 	template, err := store.Add([]string{layer}, config)
 	record.Digest, record.Stamp = template.Digest, j.templateStamp
 	return record, err
+}
+
+// baseConfig leaves PATH alone: it also serves commands run as root, which must not find the user's programs in it.
+func baseConfig() image.Config {
+	return image.Config{User: defaultUser, Env: map[string]string{"LANG": "C.UTF-8"}}
+}
+
+func (j *job) storeFiles(ctx context.Context, store *image.Store, archive string) (layer string, err error) {
+	j.progress.say("template: storing its files")
+	file, err := os.Open(archive)
+	if err != nil {
+		return "", errs.New(errs.Invalid, "cannot read --rootfs: %w", err)
+	}
+	defer file.Close()
+	return store.AddLayer(ctx, file)
 }
 
 func hasAccount(r io.Reader, name string) (found bool, err error) {

@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Op names a call.
 type Op string
@@ -15,6 +18,7 @@ const (
 	OpStdin     Op = "stdin"  // then data from the host, and a second Reply
 	OpResize    Op = "resize"
 	OpConnect   Op = "connect" // then plain bytes, both ways
+	OpSocket    Op = "socket"  // as OpConnect, to a Unix socket
 	OpStats     Op = "stats"
 	OpProcess   Op = "process"
 	OpProcesses Op = "processes"
@@ -40,6 +44,9 @@ type Request struct {
 	Input    *Input        `json:"input,omitempty"`
 	Terminal *TerminalSize `json:"terminal,omitempty"`
 	Port     uint16        `json:"port,omitempty"`
+	// Socket is OpSocket's path, and Env the variables that its reply completes as a command's would be.
+	Socket string            `json:"socket,omitempty"`
+	Env    map[string]string `json:"env,omitempty"`
 
 	// ProcessID is the process to act on. OpProcesses lists the live ones whose IDs sort after it.
 	ProcessID string `json:"process_id,omitempty"`
@@ -62,7 +69,9 @@ type Reply struct {
 	Files     *FilesReply `json:"files,omitempty"`
 	Stats     *Stats      `json:"stats,omitempty"`
 	Attached  bool        `json:"attached,omitempty"`
-	// PortClosed says that OpConnect found nothing listening.
+	// Env answers OpSocket. It is only ever handed back to the guest, so the host does not decode it.
+	Env json.RawMessage `json:"env,omitempty"`
+	// PortClosed says that OpConnect or OpSocket found nothing listening.
 	PortClosed bool `json:"port_closed,omitempty"`
 	// More says that OpProcesses left some out.
 	More bool `json:"more,omitempty"`

@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"internal/control", "internal/openapi"},
 	{"internal/audit"},
 	{"internal/store", "internal/node", "internal/build"},
-	{"internal/oci", "internal/dockerfile", "internal/gateway"},
+	{"internal/oci", "internal/dockerfile", "internal/gateway", "internal/interpreter"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},
 	{"internal/guest", "internal/runtime/qemu", "internal/runtime/firecracker", "internal/runtime/gvisor"},
 	{"internal/runtime/microvm"},

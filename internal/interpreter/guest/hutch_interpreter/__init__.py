@@ -1,0 +1,1 @@
+"""The code interpreter's side in a sandbox. Package interpreter describes its protocol."""

@@ -1,0 +1,74 @@
+"""Runs inside Python's kernel: ipykernel, with a sandbox's variables and its own randomness."""
+
+import os
+import random
+import sys
+import time
+from typing import Any
+
+import zmq
+from ipykernel.ipkernel import IPythonKernel
+from ipykernel.kernelapp import IPKernelApp
+from traitlets.config import Config
+
+from . import formats
+
+
+def set_env(values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    if "TZ" in values:
+        time.tzset()
+
+
+def reseed() -> None:
+    random.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if ssl := sys.modules.get("ssl"):
+        ssl.RAND_add(os.urandom(48), 48)
+
+
+class SandboxKernel(IPythonKernel):  # type: ignore[misc]
+    async def execute_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
+        setting = parent["metadata"].get("hutch", {})
+        changes, own_env = setting.get("changes", {}), setting.get("env", {})
+        if setting.get("reseed"):
+            reseed()
+        set_env(changes)
+        # Python reads this only when it starts, which may have been before the sandbox had it.
+        if search_path := changes.get("PYTHONPATH"):
+            sys.path[:0] = search_path.split(os.pathsep)
+        before = {name: os.environ.get(name) for name in own_env}
+        try:
+            set_env(own_env)
+            await super().execute_request(stream, ident, parent)
+        finally:
+            set_env(before)
+
+
+class App(IPKernelApp):  # type: ignore[misc]
+    def init_iopub(self, context: Any) -> None:
+        context.setsockopt(zmq.SNDHWM, 0)  # at a limit, messages would be dropped
+        super().init_iopub(context)
+
+    def log_connection_info(self) -> None:
+        self.ports = {name: getattr(self, name + "_port") for name in ("shell", "iopub", "stdin", "hb", "control")}
+
+
+def main() -> None:
+    config = Config()
+    config.HistoryManager.enabled = False
+    config.InteractiveShell.colors = "NoColor"
+    config.InteractiveShell.display_page = True
+    # The pause is for clients that take the reply for the end of the output.
+    config.Kernel._execute_sleep = 0.0
+    app = App.instance(config=config, kernel_class=SandboxKernel, outstream_class=None)
+    app.initialize()
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    sys.argv = [""]
+    formats.install(app.shell)
+    app.start()
