@@ -42,11 +42,12 @@ test: lint test-go test-firecracker ## Everything.
 
 test-data: build
 	@$(NEED) guests
-	@scripts/as-root.sh bin/hutch setup --data $(TEST_DATA)
+	@scripts/as-root.sh bin/hutch setup code-interpreter --data $(TEST_DATA)
 	@# Probes the runtimes, and boots the template on each, once for all tests.
 	for runtime in auto gvisor qemu; do \
 		scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime $$runtime -- true || exit; \
 	done
+	scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime gvisor --template code-interpreter -- true
 
 GO_TEST = go test -race -count=1 -p 1 -timeout 30m -exec '$(call WITH_GUESTS,$(RACE_BIN))' -json
 SUMMARY = .cache/test/summary

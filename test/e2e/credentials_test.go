@@ -153,10 +153,12 @@ func newCredentialBench(t *testing.T) *credentialBench {
 		"{sandbox_id}", b.victim.id, "{operation_id}", created.get("operation_id"), "{token_id}", owner.tokenID(t), "{name}", "private",
 		"{session_id}", session.get("session_id"), "{process_id}", session.get("session_id"), "{project}", "owner",
 		"{snapshot_id}", b.victim.snapshot(t, "").ID,
+		"{context_id}", "python",
 	}
 	b.missing = placeholders{
 		"{sandbox_id}", "sbx_" + none, "{operation_id}", "op_" + none, "{token_id}", "tok_" + none, "{name}", "absent",
 		"{session_id}", "proc_" + none, "{process_id}", "proc_" + none, "{project}", "nobody", "{snapshot_id}", "snap_" + none,
+		"{context_id}", "python",
 	}
 
 	expiring := owner.minted(t, apiv1.CreateTokenRequest{ExpiresIn: apiv1.Duration(time.Millisecond)})

@@ -31,6 +31,7 @@ func BenchmarkTargets(b *testing.B) {
 		{"MissOnGVisor", compareMissOnGVisor},
 		{"MissOnQEMU", compareMissOnQEMU},
 		{"Echo", compareEcho},
+		{"Code", compareCode},
 		{"Streams", compareStreams},
 		{"Fork", compareFork},
 		{"Snapshot", compareSnapshots},

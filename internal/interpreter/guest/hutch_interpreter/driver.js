@@ -26,7 +26,7 @@ function say(type, fields) {
 
 // Code finds its modules from the context's folder.
 const home = new Module(path.join(process.cwd(), "[cell]"));
-home._compile("module.exports = (...given) => import(...given)", home.id);
+home._compile("module.exports = (name, options) => import(name, options)", home.id);
 globalThis.require = Module.createRequire(home.id);
 const own = { load: home.exports, value: undefined };
 Object.defineProperty(globalThis, "__hutch", { value: own });
@@ -34,7 +34,7 @@ Object.defineProperty(globalThis, "__hutch", { value: own });
 // A script cannot import or export, so those become calls and plain declarations. Lines keep their numbers.
 function asScript(code) {
   if (!/\b(import|export)\b/.test(code)) return code;
-  const tree = require(PACKAGED + "acorn").parse(code, { ecmaVersion: "latest", sourceType: "module" });
+  const tree = require(PACKAGED + "acorn").parse(code, { ecmaVersion: "latest", allowImportExportEverywhere: true, allowAwaitOutsideFunction: true });
   const edits = [];
   const visit = (node) => {
     if (node.type === "ImportDeclaration") edits.push([node.start, node.end, importAsCall(node)]);
@@ -53,7 +53,7 @@ function importAsCall({ specifiers, source }) {
   const loaded = `await __hutch.load(${stringify(source.value)})`;
   const bindings = specifiers.map(({ type, local, imported }) => {
     const member = type === "ImportNamespaceSpecifier" ? "" : `[${stringify(imported?.name ?? imported?.value ?? "default")}]`;
-    return `var ${local.name} = (${loaded})${member};`;
+    return `const ${local.name} = (${loaded})${member};`;
   });
   return bindings.join(" ") || `;void ${loaded};`;
 }

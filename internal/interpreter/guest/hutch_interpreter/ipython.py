@@ -51,12 +51,11 @@ class SandboxKernel(IPythonKernel):  # type: ignore[misc]
 
 
 class App(IPKernelApp):  # type: ignore[misc]
+    outstream_class = None  # output goes to the pipes
+
     def init_iopub(self, context: Any) -> None:
         context.setsockopt(zmq.SNDHWM, 0)  # at a limit, messages would be dropped
         super().init_iopub(context)
-
-    def log_connection_info(self) -> None:
-        self.ports = {name: getattr(self, name + "_port") for name in ("shell", "iopub", "stdin", "hb", "control")}
 
 
 def main() -> None:
@@ -66,7 +65,7 @@ def main() -> None:
     config.InteractiveShell.display_page = True
     # The pause is for clients that take the reply for the end of the output.
     config.Kernel._execute_sleep = 0.0
-    app = App.instance(config=config, kernel_class=SandboxKernel, outstream_class=None)
+    app = App.instance(config=config, kernel_class=SandboxKernel)
     app.initialize()
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     sys.argv = [""]

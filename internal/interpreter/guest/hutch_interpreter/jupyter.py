@@ -9,8 +9,14 @@ import zmq
 from .executions import Execution, Message
 from .kernels import EnvChanges, Kernel
 
-# Without the first path, a user's random.py in the folder would break the kernel. IPython adds it again, later.
-LAUNCH = "import sys; del sys.path[0]; from hutch_interpreter.ipython import main; main()"
+LAUNCH = """
+import sys
+del sys.path[0]  # or a user's random.py would break the kernel; IPython adds the folder again, later
+sys.modules["debugpy"] = None  # which ipykernel can do without, and is slow to load
+from hutch_interpreter.ipython import main
+del sys.modules["debugpy"]
+main()
+"""
 PORTS = {"shell_port": 1, "iopub_port": 2, "stdin_port": 3, "control_port": 4, "hb_port": 5}
 DELIMITER = b"<IDS|MSG>"
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
