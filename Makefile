@@ -31,11 +31,12 @@ quick: ## The tests that need no guest and no root.
 	go test -short ./...
 
 lint:
-	@$(NEED) go linters
+	@$(NEED) go linters sdks
 	go vet ./...
 	golangci-lint run ./...
 	shellcheck scripts/*.sh .ci/run
-	ruff check --no-cache --line-length 120 examples
+	ruff check --no-cache --line-length 120 examples test/sdk
+	cd test/sdk && node_modules/.bin/eslint js
 	mypy --strict --cache-dir .cache/mypy examples
 
 test: lint test-go test-firecracker ## Everything.
@@ -55,7 +56,7 @@ FIRST_LANE := '^Test[D-Z]'
 
 # In two lanes, since an emulated guest wants a core. The agent and runsc must be static, so they have no -race.
 test-go: test-data
-	@$(NEED) race
+	@$(NEED) race sdks
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
 	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
 	go build -o $(SUMMARY) ./test/summary

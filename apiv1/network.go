@@ -20,6 +20,7 @@ type Egress struct {
 	Allow         []Destination `json:"allow" required:"false" nullable:"true"`
 	Deny          []Destination `json:"deny" required:"false" nullable:"true"`
 	Profiles      []string      `json:"profiles,omitempty" doc:"Names of the operator's allow lists."`
+	AllowWins     bool          `json:"allow_wins,omitempty" doc:"Allow beats deny."`
 }
 
 // EgressAction is what happens to a destination that is in neither list.
@@ -57,9 +58,10 @@ type CredentialRule struct {
 
 // CredentialDestination is where a CredentialRule holds.
 type CredentialDestination struct {
-	ExactHost  string `json:"exact_host"`
-	Port       int    `json:"port,omitempty" doc:"The default is 443."`
-	PathPrefix string `json:"path_prefix,omitempty" doc:"Whole segments: /a covers /a/b, and not /ab."`
+	ExactHost    string `json:"exact_host,omitempty"`
+	WildcardHost string `json:"wildcard_host,omitempty" doc:"In its place. Only the rules of the narrowest host that matches apply."`
+	Port         int    `json:"port,omitempty" doc:"The default is 443."`
+	PathPrefix   string `json:"path_prefix,omitempty" doc:"Whole segments: /a covers /a/b, and not /ab."`
 }
 
 // HeaderBinding sets a header to a secret.
@@ -68,6 +70,8 @@ type HeaderBinding struct {
 	Secret     string `json:"secret,omitempty" doc:"Its name."`
 	SecretID   string `json:"credential_reference_id,omitempty" doc:"Its ID, in place of its name."`
 	Prefix     string `json:"prefix,omitempty" doc:"Goes before the value, as Bearer and a space do."`
+	Suffix     string `json:"suffix,omitempty"`
+	Value      string `json:"value,omitempty" doc:"Plain text in place of a secret. It is stored and shown as it is, and not masked."`
 }
 
 // PlaceholderBinding swaps a secret's placeholder for its value in a request's headers, also within Basic credentials.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|baselines|linters...
+# Usage: need.sh go|guests|race|baselines|linters|sdks...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -69,6 +69,25 @@ need_race() {
 
 need_baselines() {
 	need_programs runc:runc slirp4netns:slirp4netns curl:curl
+}
+
+need_sdks() {
+	need_programs python3:python3 node:nodejs npm:npm curl:curl
+	if ! cmp -s test/sdk/requirements.txt "$tools/sdks/requirements.txt"; then
+		python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+		echo "Installing the Python SDKs into .cache/tools/sdks" >&2
+		python3 -m venv "$tools/sdks"
+		"$tools/sdks/bin/pip" install --quiet --disable-pip-version-check -r test/sdk/requirements.txt
+		cp test/sdk/requirements.txt "$tools/sdks"
+	fi
+	if ! cmp -s test/sdk/package.json "$tools/js/installed.json"; then
+		echo "Installing the JavaScript SDKs into .cache/tools/js" >&2
+		mkdir -p "$tools/js"
+		cp test/sdk/package.json "$tools/js"
+		npm install --prefix "$tools/js" --loglevel error --no-audit --no-fund --ignore-scripts
+		cp test/sdk/package.json "$tools/js/installed.json"
+	fi
+	ln -sfn ../../.cache/tools/js/node_modules test/sdk/node_modules
 }
 
 need_linters() {

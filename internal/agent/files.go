@@ -66,6 +66,11 @@ func asUser(c call, serve fileHandler) (reply *wire.Reply, err error) {
 	}
 	f.user, f.dir, f.path = user, dir, within(dir, f.file.Path)
 	err = user.Do(func() (err error) {
+		if f.file.Privileged {
+			if err := account.RegainPrivileges(); err != nil {
+				return err
+			}
+		}
 		reply, err = serve(f)
 		return err
 	})

@@ -52,7 +52,9 @@ func statFile(f *fileCall) (*wire.Reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &wire.Reply{Files: &wire.FilesReply{Entry: describeFile(f.path, info)}}, nil
+	entries := []wire.FileInfo{describeFile(f.path, info)}
+	f.addDetails(entries)
+	return &wire.Reply{Files: &wire.FilesReply{Entry: entries[0]}}, nil
 }
 
 func listFiles(f *fileCall) (*wire.Reply, error) {
@@ -60,6 +62,7 @@ func listFiles(f *fileCall) (*wire.Reply, error) {
 	if err := listInto(&entries, f.path, f.Depth); err != nil {
 		return nil, err
 	}
+	f.addDetails(entries)
 	return nil, sendLines(f, nil, entries)
 }
 

@@ -108,7 +108,7 @@ func (f *fileCall) replace(path string, old fs.FileInfo) error {
 	if f.Mode != nil {
 		mode = fs.FileMode(*f.Mode).Perm()
 	}
-	err = cmp.Or(f.receiveInto(partial), partial.Chmod(mode), partial.Close())
+	err = cmp.Or(f.receiveInto(partial), setAttributes(partial.Name(), f.Attributes), partial.Chmod(mode), partial.Close())
 	if err == nil {
 		if err = unix.Rename(partial.Name(), path); err == nil {
 			return nil

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"os/signal"
@@ -172,8 +173,12 @@ func (t *processTable) spawn(l *launch) (*process, error) {
 	}
 	var own unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_SELF, &own) // never fails
+	listed := map[string]string{}
+	for _, name := range l.ListedEnv {
+		listed[name] = l.Env[name]
+	}
 	return &process{
-		Process: wire.Process{ID: l.ID, PID: uint32(pid), Argv: l.Argv, Dir: l.dir, User: l.account.Name},
+		Process: wire.Process{ID: l.ID, PID: uint32(pid), Argv: l.Argv, Dir: l.dir, User: l.account.Name, Env: listed, Terminal: l.Terminal != nil},
 		account: l.account,
 		started: started,
 		group:   group,
@@ -313,9 +318,30 @@ func (t *processTable) find(id string) (found *process, err error) {
 	return found, err
 }
 
-func (t *processTable) describe(id string) (description wire.Process, err error) {
-	err = t.with(id, func(p *process) error { description = p.Process; return nil })
+// describe goes by the PID, if there is one.
+func (t *processTable) describe(id string, pid uint32) (description wire.Process, err error) {
+	if pid != 0 {
+		id = t.latestWith(pid)
+	}
+	err = t.with(id, func(p *process) error {
+		description = p.Process
+		description.LastSeq = p.output.LastSeq()
+		return nil
+	})
 	return description, err
+}
+
+// latestWith returns the number itself, for an error to show, if no command had it.
+func (t *processTable) latestWith(pid uint32) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	id, started := fmt.Sprint(pid), time.Time{}
+	for _, p := range t.byID {
+		if p.PID == pid && p.started.After(started) {
+			id, started = p.ID, p.started
+		}
+	}
+	return id
 }
 
 // list returns a page of the running commands, by ID.
@@ -331,6 +357,9 @@ func (t *processTable) list(afterID string, limit int) (page []wire.Process, mor
 		textBytes += len(p.Dir)
 		for _, arg := range p.Argv {
 			textBytes += len(arg) + 1
+		}
+		for name, value := range p.Env {
+			textBytes += len(name) + len(value)
 		}
 		if len(page) == limit || len(page) > 0 && textBytes > maxListedTextBytes {
 			return page, true

@@ -99,7 +99,7 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 	case r.Op == wire.OpStats:
 		return &wire.Reply{Stats: new(measure())}, nil
 	case r.Op == wire.OpProcess:
-		found, err := s.processes.describe(r.ProcessID)
+		found, err := s.processes.describe(r.ProcessID, r.PID)
 		return &wire.Reply{Processes: []wire.Process{found}}, err
 	case r.Op == wire.OpProcesses:
 		page, more := s.processes.list(r.ProcessID, r.Limit)

@@ -20,6 +20,7 @@ func measure() (stats wire.Stats) {
 	memory := strings.Fields(readText("/proc/meminfo"))
 	kibibytes := func(name string) uint64 { return numberAt(memory, slices.Index(memory, name)+1) }
 	stats.MemoryBytes = (kibibytes("MemTotal:") - min(kibibytes("MemTotal:"), kibibytes("MemAvailable:"))) << 10
+	stats.CachedBytes = kibibytes("Cached:") << 10
 	stats.MaxProcesses = uint64(allCommands().count("pids.max", ""))
 	processes, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range processes {

@@ -6,21 +6,16 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/google/uuid"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
 )
 
 const root = "/v1"
-
-var requestIDPattern = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,128}$`)
 
 // Plane is a group of routes that take one kind of token.
 type Plane int
@@ -42,7 +37,7 @@ type Handler struct {
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := &call{Handler: h, w: w, r: r, ctx: r.Context(), requestID: requestID(r), plane: Management}
+	c := &call{Handler: h, w: w, r: r, ctx: r.Context(), requestID: front.RequestID(r), plane: Management}
 	if h.Planes == Streams {
 		c.plane = Streams
 	}
@@ -51,15 +46,6 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := c.dispatch(); err != nil {
 		c.fail(err)
 	}
-}
-
-func requestID(r *http.Request) string {
-	for _, header := range []string{"X-Request-Id", "X-Correlation-Id"} {
-		if id := r.Header.Get(header); requestIDPattern.MatchString(id) {
-			return id
-		}
-	}
-	return "req_" + uuid.NewString()
 }
 
 func (c *call) dispatch() error {
@@ -99,10 +85,7 @@ func (c *call) dispatch() error {
 
 // from tells control what to know the request by.
 func (c *call) from(operationID string) {
-	address, _ := netip.ParseAddrPort(c.r.RemoteAddr) // the local socket has none
-	c.ctx = control.WithOrigin(c.ctx, control.Origin{
-		Call: operationID, RequestID: c.requestID, SandboxID: c.parameters["sandbox_id"], Address: address.Addr(),
-	})
+	c.ctx = front.WithOrigin(c.r, control.Origin{Call: operationID, RequestID: c.requestID, SandboxID: c.parameters["sandbox_id"]})
 }
 
 // serveWithToken asks about the scope first, so that no body is read for a call that would be refused.

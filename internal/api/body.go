@@ -5,33 +5,28 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"io"
 	"mime"
 	"net/http"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
 )
 
 const (
 	maxBodyBytes      = 2 << 20
 	maxBulkyBodyBytes = 32 << 20
-	bodyTimeout       = 2 * time.Minute
 )
 
 // decode reads the body into request. A missing body is {}.
-func (c *call) decode(request any, limit int64) error {
+func (c *call) decode(request any, limit int64) (err error) {
 	if c.r.Method == http.MethodGet || c.rawBody {
 		return nil
 	}
-	if err := c.readBody(limit); err != nil || len(bytes.TrimSpace(c.body)) == 0 {
+	if c.body, err = front.ReadBody(c.w, c.r, limit); err != nil || len(bytes.TrimSpace(c.body)) == 0 {
 		return err
 	}
 	if given := c.r.Header.Get("Content-Type"); given != "" {
@@ -43,28 +38,9 @@ func (c *call) decode(request any, limit int64) error {
 	return decodeJSON(c.body, request)
 }
 
-func (c *call) readBody(limit int64) (err error) {
-	tooLarge := errs.New(errs.TooLarge, "the body is larger than the limit of %d MiB", limit>>20)
-	if c.r.ContentLength > limit {
-		return tooLarge
-	}
-	// A deadline that stayed would also end the request's context.
-	connection := http.NewResponseController(c.w)
-	_ = connection.SetReadDeadline(time.Now().Add(bodyTimeout))
-	c.body, err = io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
-	if _, exceeded := errors.AsType[*http.MaxBytesError](err); exceeded {
-		return tooLarge
-	} else if err != nil {
-		return errs.New(errs.Invalid, "the body did not arrive whole: %v", err)
-	}
-	_ = connection.SetReadDeadline(time.Time{})
-	return nil
-}
-
 func decodeJSON(body []byte, into any) error {
-	// The decoder would put U+FFFD in their place, and a command would run with text that nobody sent.
-	if !utf8.Valid(body) || hasLoneSurrogate(body) {
-		return errs.New(errs.Invalid, "the body is not valid UTF-8, or has half of a surrogate pair")
+	if err := front.CheckUnicode(body); err != nil {
+		return err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.UseNumber()
@@ -85,32 +61,6 @@ func decodeJSON(body []byte, into any) error {
 		return withStatus(http.StatusUnprocessableEntity, errs.Field("command", "each item must be a string, not null"))
 	}
 	return nil
-}
-
-func hasLoneSurrogate(body []byte) bool {
-	const escapeBytes = len(`\u0000`)
-	escapeAt := func(text []byte) rune {
-		if len(text) < escapeBytes || !bytes.HasPrefix(text, []byte(`\u`)) {
-			return 0
-		}
-		code, _ := strconv.ParseUint(string(text[2:escapeBytes]), 16, 16) // the decoder refuses what is no number
-		return rune(code)
-	}
-	for {
-		at := bytes.IndexByte(body, '\\')
-		if at < 0 {
-			return false
-		}
-		body = body[at:]
-		length := len(`\n`)
-		if first := escapeAt(body); utf16.IsSurrogate(first) {
-			if utf16.DecodeRune(first, escapeAt(body[escapeBytes:])) == utf8.RuneError {
-				return true
-			}
-			length = 2 * escapeBytes
-		}
-		body = body[min(length, len(body)):]
-	}
 }
 
 // fieldName leaves out the names of embedded structs, which the decoder puts in the path.

@@ -15,6 +15,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/build"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
 )
 
 var buildRoutes = []route{
@@ -79,7 +80,7 @@ type steadyReader struct {
 }
 
 func (r steadyReader) Read(p []byte) (int, error) {
-	_ = r.connection.SetReadDeadline(time.Now().Add(bodyTimeout))
+	_ = r.connection.SetReadDeadline(time.Now().Add(front.BodyTimeout))
 	n, err := r.body.Read(p)
 	if errors.Is(err, io.EOF) {
 		_ = r.connection.SetReadDeadline(time.Time{})

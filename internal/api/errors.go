@@ -1,12 +1,12 @@
 package api
 
 import (
-	"context"
 	"errors"
 	"net/http"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
 )
 
 const (
@@ -60,32 +60,17 @@ func withEventCode(code string, err error) error { return eventCodeError{err, co
 
 func (e eventCodeError) Unwrap() error { return e.error }
 
-// present keeps an internal fault's text, which may name the host's files, from the caller.
 func present(failure *errs.Error) (*apiv1.Error, wording) {
 	w := wordings[failure.Class]
-	shown := &apiv1.Error{Code: w.code, Message: failure.Message, Retryable: w.retryable, Details: []apiv1.ErrorDetail{}}
-	if failure.Class == errs.Internal {
-		shown.Message = "hutch failed inside: the server's log says why"
-	}
+	shown := &apiv1.Error{Code: w.code, Message: front.Message(failure), Retryable: w.retryable, Details: []apiv1.ErrorDetail{}}
 	for _, detail := range failure.Details {
 		shown.Details = append(shown.Details, apiv1.ErrorDetail(detail))
 	}
 	return shown, w
 }
 
-// explain logs what present hides.
 func (c *call) explain(err error) (*apiv1.Error, wording) {
-	// What fails after a token has ended does so for that reason, whatever it says.
-	if cause := context.Cause(c.ctx); errors.Is(cause, errs.Unauthorized) || errors.Is(cause, errs.Forbidden) {
-		err = cause
-	} else if errors.Is(err, context.Canceled) {
-		err = errs.New(errs.Unavailable, "the request was cut short")
-	}
-	failure := errs.From(err)
-	if failure.Class == errs.Internal {
-		c.Log.Error("a request failed", "request", c.requestID, "method", c.r.Method, "path", c.r.URL.Path, "error", err)
-	}
-	return present(failure)
+	return present(front.Explain(c.ctx, c.Log, c.r, c.requestID, err))
 }
 
 func (c *call) fail(err error) {

@@ -2,17 +2,15 @@ package api
 
 import (
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -71,7 +69,7 @@ func uploadFile(c *call, t target) (response apiv1.WriteFileResponse, err error)
 		return response, err
 	}
 	err = c.Control.Upload(c.ctx, t.place, t.path, mode, parents, body)
-	return apiv1.WriteFileResponse{BytesWritten: body.bytes}, err
+	return apiv1.WriteFileResponse{BytesWritten: body.Bytes}, err
 }
 
 func uploadTree(c *call, t target) (apiv1.UploadTreeResponse, error) {
@@ -83,56 +81,14 @@ func uploadTree(c *call, t target) (apiv1.UploadTreeResponse, error) {
 	return apiv1.UploadTreeResponse{EntriesWritten: made.Entries, EntriesSkipped: made.Skipped, BytesWritten: made.Bytes}, err
 }
 
-var errOtherVersion = errors.New("the file is not the one that If-Range names")
-
-func downloadFile(c *call, t target) (none, error) {
-	span, ranged := parseRange(c.r.Header.Get("Range"))
-	send := func(info wire.FileInfo, content io.Reader) error {
-		header, status := c.w.Header(), http.StatusOK
-		version := fmt.Sprintf(`"%x-%x"`, uint64(info.ModifiedUnixNano), info.SizeBytes)
-		offset, length := span.Within(info.SizeBytes)
-		switch wanted := c.r.Header.Get("If-Range"); {
-		case !ranged:
-		case wanted != "" && wanted != version:
-			return errOtherVersion
-		case length == 0:
-			header.Set("Content-Range", fmt.Sprintf("bytes */%d", info.SizeBytes))
-			return withStatus(http.StatusRequestedRangeNotSatisfiable, errs.Field("Range", "is outside the file's %d bytes", info.SizeBytes))
-		default:
-			status = http.StatusPartialContent
-			header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", offset, offset+length-1, info.SizeBytes))
-		}
-		header.Set("Accept-Ranges", "bytes")
-		header.Set("ETag", version)
-		header.Set("Content-Length", strconv.FormatInt(length, 10))
-		header.Set(apiv1.HeaderFileMode, fmt.Sprintf("%03o", info.Mode&uint32(fs.ModePerm)))
-		_, err := io.CopyBuffer(c.beginRaw(status, octetStream), content, make([]byte, wire.MaxDataBytes))
-		return err
-	}
-	err := c.Control.Download(c.ctx, t.place, t.path, span, send)
-	if errors.Is(err, errOtherVersion) {
-		span, ranged = wire.Span{}, false
-		err = c.Control.Download(c.ctx, t.place, t.path, span, send)
+func downloadFile(c *call, t target) (_ none, err error) {
+	c.streamed, err = front.SendFile(c.w, c.r, func(span wire.Span, send func(wire.FileInfo, io.Reader) error) error {
+		return c.Control.Download(c.ctx, t.place, t.path, span, send)
+	})
+	if errors.Is(err, front.ErrOutsideFile) {
+		err = withStatus(http.StatusRequestedRangeNotSatisfiable, err)
 	}
 	return none{}, c.endRaw(err)
-}
-
-// parseRange reads one range of bytes. Anything else means the whole file, as RFC 9110 allows.
-func parseRange(header string) (span wire.Span, ranged bool) {
-	spec, inBytes := strings.CutPrefix(header, "bytes=")
-	from, to, dashed := strings.Cut(strings.TrimSpace(spec), "-")
-	first, badFirst := strconv.ParseUint(from, 10, 63)
-	last, badLast := strconv.ParseUint(to, 10, 63)
-	switch {
-	case !inBytes || !dashed:
-	case from == "" && badLast == nil:
-		return wire.Span{Offset: -int64(last), Length: new(int64(last))}, true
-	case badFirst == nil && to == "":
-		return wire.Span{Offset: int64(first)}, true
-	case badFirst == nil && badLast == nil && first <= last:
-		return wire.Span{Offset: int64(first), Length: new(int64(min(last-first+1, 1<<63-1)))}, true
-	}
-	return wire.Span{}, false
 }
 
 func downloadTree(c *call, t target) (none, error) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
-	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -18,8 +18,6 @@ var fileWatchRoutes = []route{
 	fileVerb("changes_disable", "disableFileChanges", "Stop remembering which files change.", apiv1.ScopeFilesWrite, 0, disableChanges),
 	fileVerb("modified", "listModifiedFiles", "List the files that have changed.", apiv1.ScopeFilesRead, 0, listModified),
 }
-
-var errClientGone = errs.New(errs.Unavailable, "the client has stopped reading")
 
 func watchFiles(c *call, r apiv1.WatchFilesRequest) (none, error) {
 	var out *eventWriter
@@ -31,9 +29,9 @@ func watchFiles(c *call, r apiv1.WatchFilesRequest) (none, error) {
 			idLine = fmt.Sprintf("id: %d\n", seq)
 		}
 		data, _ := json.Marshal(event) // plain data, and on one line
-		defer c.limitWrite()()
+		defer front.LimitWrite(c.w)()
 		if !out.write(fmt.Appendf(nil, "event: %s\n%sdata: %s\n\n", event.Type, idLine, data)) {
-			return errClientGone
+			return front.ErrClientGone
 		}
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -43,7 +44,7 @@ func (p *Previews) cookieName() string {
 }
 
 func (p *Previews) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := &call{Handler: &Handler{Control: p.Control, Log: p.Log}, w: w, r: r, ctx: r.Context(), requestID: requestID(r), plane: Streams}
+	c := &call{Handler: &Handler{Control: p.Control, Log: p.Log}, w: w, r: r, ctx: r.Context(), requestID: front.RequestID(r), plane: Streams}
 	inQuery, otherQuery := cutParameter(r.URL.RawQuery, previewParameter)
 	c.from("preview")
 	session, token, err := p.authorize(c.ctx, r, inQuery)
@@ -64,7 +65,7 @@ func (p *Previews) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	c.proxy(session, r.URL.EscapedPath(), p.hideToken, confineCookies)
+	c.proxy(session, r.URL.EscapedPath(), p.hideToken, front.ConfineCookies)
 }
 
 func (p *Previews) authorize(ctx context.Context, r *http.Request, inQuery string) (session store.Command, token string, err error) {
@@ -105,17 +106,5 @@ func (p *Previews) hideToken(out *http.Request) {
 	})
 	if out.Header.Del("Cookie"); len(others) > 0 {
 		out.Header.Set("Cookie", strings.Join(others, "; "))
-	}
-}
-
-// confineCookies keeps a guest's cookies from other hosts.
-func confineCookies(in *http.Response) {
-	for i, cookie := range in.Header["Set-Cookie"] {
-		parts := strings.Split(cookie, ";")
-		attributes := slices.DeleteFunc(parts[1:], func(attribute string) bool {
-			name, _, _ := strings.Cut(attribute, "=")
-			return strings.EqualFold(strings.TrimSpace(name), "domain")
-		})
-		in.Header["Set-Cookie"][i] = strings.Join(parts[:1+len(attributes)], ";")
 	}
 }

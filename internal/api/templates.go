@@ -11,6 +11,7 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
 	"github.com/hutch-sandbox/hutch/internal/oci"
 )
 
@@ -111,7 +112,7 @@ type archiveBody struct {
 }
 
 func (a archiveBody) Read(p []byte) (int, error) {
-	_ = a.connection.SetReadDeadline(time.Now().Add(bodyTimeout))
+	_ = a.connection.SetReadDeadline(time.Now().Add(front.BodyTimeout))
 	n, err := a.body.Read(p)
 	if err != nil && err != io.EOF {
 		return n, errs.New(errs.Invalid, "the archive did not arrive whole: %v", err)

@@ -69,7 +69,11 @@ func (c *Control) makeSandbox(ctx context.Context, sandbox store.Sandbox, op *st
 		op.Outcome.FromPool, err = c.node.Create(ctx, sandbox.ID, specOf(sandbox), sandbox.Policy(), !op.Options.NoPool)
 		return err
 	}
-	booted, err := c.node.CreateFrom(ctx, sandbox.ID, op.SnapshotID, specOf(sandbox), sandbox.Policy(), op.Options.DiscardMemory)
+	source, err := c.store.SnapshotSettings(ctx, op.SnapshotID)
+	if err != nil {
+		return err
+	}
+	booted, err := c.node.CreateFrom(ctx, sandbox.ID, op.SnapshotID, specOf(sandbox), sandbox.Policy(), op.Options.DiscardMemory || source.OnlyFiles)
 	if err != nil || !booted || op.Options.Idle {
 		return err
 	}
@@ -93,7 +97,9 @@ func (c *Control) wake(ctx context.Context, sandbox store.Sandbox, discardMemory
 	if boots = boots || state == node.Stopped; boots {
 		c.withEntry(sandbox.ID, func(e *entry) { e.boots++ })
 	}
-	if err := c.node.Wake(ctx, sandbox.ID, specOf(sandbox), node.WakeOptions{DiscardMemory: discardMemory, Booting: boots}); err != nil || !boots {
+	if err := c.node.Wake(ctx, sandbox.ID, specOf(sandbox), node.WakeOptions{DiscardMemory: discardMemory, Booting: boots}); err != nil {
+		return err
+	} else if err := c.renewLease(ctx, sandbox); err != nil || !boots {
 		return err
 	}
 	return c.node.StartTemplate(ctx, sandbox.ID, sandbox.TemplateDigest)

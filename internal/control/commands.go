@@ -22,6 +22,8 @@ type CommandRequest struct {
 	Limits          CommandLimits `json:",omitzero"`
 	// Redact has values to mask, besides the sandbox's.
 	Redact []string `json:",omitempty"`
+	// ListedEnv names the variables that the command's description is to show.
+	ListedEnv []string `json:",omitempty"`
 
 	// Stdin and Terminal need a stream that can carry input.
 	Stdin    bool
@@ -62,7 +64,7 @@ func (r CommandRequest) launchIn(sandbox store.Sandbox) wire.Command {
 		ID: processID.new(), Argv: r.Argv, Timeout: r.Timeout, Limits: r.Limits.onWire(),
 		Dir: cmp.Or(r.Dir, sandbox.WorkDir), User: cmp.Or(r.User, sandbox.User),
 		Env:             overlay(overlay(sandbox.Env, sandbox.Policy().Env()), r.Env),
-		NoNewPrivileges: r.NoNewPrivileges || sandbox.NoNewPrivileges, Stdin: r.Stdin,
+		NoNewPrivileges: r.NoNewPrivileges || sandbox.NoNewPrivileges, Stdin: r.Stdin, ListedEnv: r.ListedEnv,
 	}
 	if r.Terminal != nil {
 		launch.ID, launch.Terminal = terminalID.new(), new(r.Terminal.onWire())

@@ -26,6 +26,8 @@ type ForkRequest struct {
 	Env      map[string]string
 	Metadata map[string]any
 	Lifetime time.Duration
+	Lease    LeaseUpdate `json:",omitzero"`
+	Passes   bool        `json:",omitempty"`
 }
 
 // Fork records the copies at once, each with a create that waits for the one snapshot. The operation that it returns ends when
@@ -38,7 +40,7 @@ func (c *Control) Fork(ctx context.Context, key, id string, r ForkRequest) (stor
 	r.Count = cmp.Or(r.Count, 1)
 	if err := firstError(
 		checkRange("count", &r.Count, 1, maxCopies), checkText("name", r.Name, maxNameBytes),
-		checkSandboxEnv(r.Env), checkMetadata(r.Metadata), checkDuration("lifetime", r.Lifetime),
+		checkSandboxEnv(r.Env), checkMetadata(r.Metadata), checkDuration("lifetime", r.Lifetime), r.Lease.check(),
 	); err != nil {
 		return store.Operation{}, err
 	}
@@ -73,6 +75,7 @@ func (c *Control) settingsOfFork(ctx context.Context, who *caller, source store.
 	maps.Copy(s.Metadata, source.Metadata)
 	maps.Copy(s.Metadata, r.Metadata)
 	s.Lifetime.Deadline, s.Lifetime.Ephemeral = cmp.Or(deadlineAfter(r.Lifetime), s.Lifetime.Deadline), false
+	s.Lifetime.Lease, s.PassHolders = changedLease(s.Lifetime.Lease, r.Lease.change()), who.firstHolders(r.Passes)
 	err = firstError(checkMetadata(s.Metadata), checkGrownEnv(s.Env), c.admitPolicy(ctx, who, s.Network, "network_policy"))
 	return s, redact, firstError(err, c.markSandbox(source.ProjectID, &s, redact))
 }
@@ -125,6 +128,7 @@ func (c *Control) settingsFromSnapshot(ctx context.Context, who *caller, r Sandb
 		return s, nil, err
 	}
 	s = snapshot.Settings
+	s.OnlyFiles = false
 	asked := r.size()
 	for _, d := range dimensions {
 		if has := *d.of(&s.Size); cmp.Or(*d.of(&asked), has) != has {

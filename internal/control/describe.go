@@ -8,6 +8,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
+	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -23,6 +24,11 @@ type Filter struct {
 	States []store.State
 	// Metadata is compared as text, so "1" matches the integer too.
 	Metadata map[string]string
+	// Template is a name, or a snapshot's ID.
+	Template     string
+	CreatedAfter time.Time
+	// OldestFirst turns the list round, and with it the meaning of its cursor.
+	OldestFirst bool
 
 	id     string
 	secret string // that its policy names
@@ -34,7 +40,8 @@ func (f Filter) matches(s store.Sandbox) bool {
 			return false
 		}
 	}
-	return (f.id == "" || f.id == s.ID) &&
+	return (f.id == "" || f.id == s.ID) && !s.CreatedAt.Before(f.CreatedAfter) &&
+		slices.Contains([]string{"", s.Template, image.NameOf(s.Template), s.FromSnapshot}, f.Template) &&
 		(len(f.States) == 0 || slices.Contains(f.States, s.State)) && (f.secret == "" || s.Policy().Uses(f.secret))
 }
 
@@ -49,8 +56,12 @@ func (c *Control) Sandboxes(ctx context.Context, filter Filter, beforeID string,
 }
 
 func (c *Control) findSandboxes(ctx context.Context, project string, filter Filter, beforeID string, limit int) (page []Sandbox, more bool, err error) {
+	list := c.store.Sandboxes
+	if filter.OldestFirst {
+		list = c.store.SandboxesAfter
+	}
 	for batch := limit + 1; ; batch = max(batch, loadBatch) {
-		records, err := c.store.Sandboxes(ctx, project, beforeID, batch)
+		records, err := list(ctx, project, beforeID, batch)
 		for _, record := range records {
 			if beforeID = record.ID; filter.matches(record) && len(page) == limit {
 				return page, true, nil
@@ -90,6 +101,7 @@ func (c *Control) describe(record store.Sandbox) Sandbox {
 	c.withEntry(record.ID, func(e *entry) {
 		_, at := e.nextIdle(time.Now())
 		sandbox.IdleAt = at.UTC().Truncate(time.Microsecond)
+		_, sandbox.LeaseEndsAt = e.nextByLease()
 	})
 	return sandbox
 }

@@ -19,6 +19,7 @@ const (
 	causeDeadline = "deadline"
 	causeOrphaned = "orphaned"
 	causeUse      = "use"
+	causeLease    = "lease"
 )
 
 // entry is what this server knows of a sandbox beyond its record.
@@ -29,6 +30,11 @@ type entry struct {
 	lifetime    store.Lifetime
 	state       store.State // as of the worker's last rest
 	orphaned    bool
+	// changedAt and endedByItself are as of then too.
+	changedAt, leaseRetryAt time.Time
+	endedByItself           bool
+	passHolders             []store.PassHolder
+	public                  bool
 	// boots counts the agents that have begun afresh, knowing nothing of what the last was told.
 	boots int
 	// started and watch are what a request hands to its create: its place in the node's queue, and its stages so far.
@@ -53,6 +59,7 @@ func (c *Control) track(sandbox store.Sandbox) *entry {
 	e := &entry{
 		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size,
 		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), commands: map[string]*started{},
+		changedAt: sandbox.UpdatedAt, passHolders: sandbox.PassHolders, public: sandbox.Ingress.Public,
 	}
 	e.wanted, e.unwant = context.WithCancelCause(context.Background())
 	e.touch()
@@ -124,14 +131,18 @@ func (e *entry) touch() {
 // next is what hutch will do to the sandbox by itself, and when. The action is empty if nothing.
 func (e *entry) next(now time.Time) (action store.Action, cause string, at time.Time) {
 	deadline := e.lifetime.Deadline
-	idleAction, idleAt := e.nextIdle(now)
+	action, at = e.nextIdle(now)
+	cause = causeIdle
+	if leaseAction, leaseAt := e.nextByLease(); leaseAction != "" && (at.IsZero() || leaseAt.Before(at)) {
+		action, cause, at = leaseAction, causeLease, leaseAt
+	}
 	switch {
 	case e.orphaned:
 		return store.Delete, causeOrphaned, now
-	case !deadline.IsZero() && (idleAt.IsZero() || !deadline.After(idleAt) || !deadline.After(now)):
+	case !deadline.IsZero() && (at.IsZero() || !deadline.After(at) || !deadline.After(now)):
 		return store.Delete, causeDeadline, deadline
-	case !idleAt.IsZero():
-		return idleAction, causeIdle, idleAt
+	case !at.IsZero():
+		return action, cause, at
 	default:
 		return "", "", time.Time{}
 	}

@@ -28,6 +28,10 @@ const (
 // Place is where a call's paths start, and whose permissions apply. User and Dir default as a command's do.
 type Place struct {
 	Sandbox, User, Dir string
+	// Privileged lifts the permissions, and leaves User as the owner of what is made. Any caller could ask for root.
+	Privileged bool `json:",omitempty"`
+	// Detailed has descriptions come with wire.FileDetails.
+	Detailed bool `json:",omitempty"`
 }
 
 func (p Place) check() error {
@@ -62,10 +66,13 @@ func (c *Control) locate(ctx context.Context, scope apiv1.Scope, place Place, ch
 		return site{}, err
 	}
 	who, sandbox, err := c.permitOn(ctx, scope, place.Sandbox)
-	return site{Place{place.Sandbox, cmp.Or(place.User, sandbox.User), cmp.Or(place.Dir, sandbox.WorkDir)}, who}, err
+	place.User, place.Dir = cmp.Or(place.User, sandbox.User), cmp.Or(place.Dir, sandbox.WorkDir)
+	return site{place, who}, err
 }
 
-func (s site) file(path string) wire.File { return wire.File{Path: path, Dir: s.Dir, User: s.User} }
+func (s site) file(path string) wire.File {
+	return wire.File{Path: path, Dir: s.Dir, User: s.User, Privileged: s.Privileged, Detailed: s.Detailed}
+}
 
 // recordFile notes a transfer, with the bytes that it moved.
 func (c *Control) recordFile(ctx context.Context, sandbox, action string, file wire.File, size int64, failure error) {

@@ -41,8 +41,20 @@ func (c *Control) Upload(ctx context.Context, place Place, path string, mode *in
 	if err := firstError(c.Permit(ctx, apiv1.ScopeFilesWrite), checkRange("mode", mode, 0, maxFileMode)); err != nil {
 		return err
 	}
+	return c.upload(ctx, place, path, wire.FilesRequest{Mode: mode, Parents: parents}, content)
+}
+
+// UploadWithAttributes is Upload with parents, for a file that gets extended attributes, named without their "user.".
+func (c *Control) UploadWithAttributes(ctx context.Context, place Place, path string, attributes map[string]string, content io.Reader) error {
+	if err := firstError(c.Permit(ctx, apiv1.ScopeFilesWrite), attributeLimits.check("metadata", attributes)); err != nil {
+		return err
+	}
+	return c.upload(ctx, place, path, wire.FilesRequest{Parents: true, Attributes: attributes}, content)
+}
+
+func (c *Control) upload(ctx context.Context, place Place, path string, options wire.FilesRequest, content io.Reader) error {
 	return c.transfer(ctx, apiv1.ScopeFilesWrite, "file.upload", place, path, func(agent *guest.Client, file wire.File, moved *tally) error {
-		return agent.Put(ctx, file, wire.FilesRequest{Mode: mode, Parents: parents}, moved.reader(content))
+		return agent.Put(ctx, file, options, moved.reader(content))
 	})
 }
 

@@ -6,6 +6,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
+const inputPieceBytes = 256 << 10
+
 // Input gives the command a piece of input, and returns once the guest has it. It waits while the command does not read,
 // and across a pause. Like Resize and Signal, it may be called while Next waits.
 func (s *Stream) Input(piece wire.Input, data []byte) error {
@@ -42,9 +44,8 @@ func (s *Stream) steer(call func(*guest.Client) error) error {
 
 // feed gives the command all of its input, in pieces, which outlast a pause.
 func (s *Stream) feed(input []byte) {
-	const pieceBytes = 256 << 10
 	for piece := (wire.Input{Writer: "run"}); !piece.Last; {
-		data := input[:min(pieceBytes, len(input))]
+		data := input[:min(inputPieceBytes, len(input))]
 		input = input[len(data):]
 		piece.Seq, piece.Last = piece.Seq+1, len(input) == 0
 		if err := s.Input(piece, data); err != nil {

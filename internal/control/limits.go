@@ -33,6 +33,8 @@ var (
 
 	envLimits      = mapLimits{entries: 256, keyBytes: 128, valueBytes: 32 << 10, totalBytes: 128 << 10}
 	metadataLimits = mapLimits{entries: 64, keyBytes: 128, valueBytes: 1024, totalBytes: 16 << 10}
+	// attributeLimits keep a file's within the one block that ext4 has for them.
+	attributeLimits = mapLimits{entries: 32, keyBytes: 250, valueBytes: 3072, totalBytes: 3072}
 
 	envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 )

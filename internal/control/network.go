@@ -27,8 +27,9 @@ func (c *Control) admitPolicy(ctx context.Context, who *caller, policy *egress.P
 	for i, rule := range policy.SecretRules {
 		at := fmt.Sprintf("%s.network_credential_rules[%d]", field, i)
 		for j := range rule.Headers {
-			header := &rule.Headers[j]
-			checks = append(checks, c.findSecret(ctx, who, fmt.Sprintf("%s.credential_header_bindings[%d]", at, j), &header.Secret, header.SecretID))
+			if header := &rule.Headers[j]; header.Value == "" {
+				checks = append(checks, c.findSecret(ctx, who, fmt.Sprintf("%s.credential_header_bindings[%d]", at, j), &header.Secret, header.SecretID))
+			}
 		}
 		for j := range rule.Swaps {
 			checks = append(checks, c.findSecret(ctx, who, fmt.Sprintf("%s.placeholder_bindings[%d]", at, j), &rule.Swaps[j].Secret, ""))

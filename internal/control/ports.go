@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -22,6 +25,7 @@ const (
 const (
 	defaultPortTokenLifetime = time.Hour
 	maxPortTokenLifetime     = 7 * 24 * time.Hour
+	maxTLSPorts              = 128
 )
 
 // PortRequest asks for access to one port of a sandbox. Nothing need listen there yet.
@@ -82,16 +86,36 @@ func (c *Control) DialPort(ctx context.Context, session store.Command) (_ *PortC
 	if session, err = c.store.Command(ctx, session.ID); err == nil && session.State == store.CommandRevoked {
 		err = errRevoked
 	}
-	if err == nil {
-		err = c.persist(ctx, session.SandboxID, wakeOrRefuse, func(agent *guest.Client) (err error) {
-			conn.Conn, err = agent.Dial(ctx, session.Traits.Port)
-			return err
-		})
-		c.recordBounded(ctx, session.SandboxID, "port.connect", err, details{"session": session.ID, "port": decimal(session.Traits.Port)})
-	}
 	if err != nil {
 		conn.release()
 		return nil, err
 	}
+	return c.connect(ctx, conn, session.SandboxID, session.Traits.Port, session.ID)
+}
+
+// Connect is DialPort without a session.
+func (c *Control) Connect(ctx context.Context, sandbox string, port uint16) (*PortConn, error) {
+	if _, _, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox); err != nil {
+		return nil, err
+	}
+	return c.connect(ctx, &PortConn{release: sync.OnceFunc(c.use(sandbox))}, sandbox, port, "")
+}
+
+func (c *Control) connect(ctx context.Context, conn *PortConn, sandbox string, port uint16, session string) (*PortConn, error) {
+	err := c.persist(ctx, sandbox, wakeOrRefuse, func(agent *guest.Client) (err error) {
+		conn.Conn, err = agent.Dial(ctx, port)
+		return err
+	})
+	if c.recordBounded(ctx, sandbox, "port.connect", err, details{"session": session, "port": decimal(port)}); err != nil {
+		conn.release()
+		return nil, err
+	}
 	return conn, nil
+}
+
+func checkIngress(in store.Ingress) error {
+	if !httpguts.ValidHostHeader(strings.ReplaceAll(in.Host, store.PortInHost, "1")) || len(in.Host) > maxNameBytes {
+		return errs.Field("ingress.host", "%.64q is not a host, with or without a port", in.Host)
+	}
+	return checkRange("ingress.tls_ports", new(len(in.TLSPorts)), 0, maxTLSPorts)
 }

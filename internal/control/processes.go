@@ -38,6 +38,9 @@ func (c *Control) redactProcess(ctx context.Context, sandbox string, p *wire.Pro
 	}
 	all := append(c.masksIn(sandbox), hide)
 	p.Argv, p.Dir = all.texts(p.Argv), all.text(p.Dir)
+	for name, value := range p.Env {
+		p.Env[name] = all.text(value)
+	}
 	return nil
 }
 

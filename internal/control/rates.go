@@ -65,7 +65,11 @@ func (c *Control) limitGuesses(ctx context.Context, failure error) error {
 	if !errors.Is(failure, errs.Unauthorized) {
 		return failure
 	}
+	return firstError(c.guesses.take(networkOf(ctx), guessesPerSecond), failure)
+}
+
+func networkOf(ctx context.Context) string {
 	address := originOf(ctx).Address.Unmap()
 	network, _ := address.Prefix(min(address.BitLen(), 64)) // one machine may have a whole /64
-	return firstError(c.guesses.take(network.String(), guessesPerSecond), failure)
+	return network.String()
 }

@@ -114,19 +114,20 @@ func (c *Control) recordOperation(sandbox store.Sandbox, op store.Operation, fai
 			"parent": sandbox.ParentID,
 		})
 		if sandbox.Network != nil {
-			facts["network_policy"] = inJSON(sandbox.Network)
+			facts["network_policy"] = inJSON(sandbox.Network.WithoutValues())
 		}
 	} else if changes := op.Options.Changes; changes != nil {
 		var changed []string
 		for name, has := range map[string]bool{
 			"name": changes.Name != nil, "metadata": changes.Metadata != nil, "lifetime": !changes.Deadline.IsZero(), "idle": changes.Idle != nil,
+			"lease": changes.Lease != store.LeaseChange{}, "passes": changes.PassHolder != nil,
 		} {
 			if has {
 				changed = append(changed, name)
 			}
 		}
 		if changes.Network != nil {
-			changed, facts["network_policy"] = append(changed, "network_policy"), inJSON(changes.Network.Policy)
+			changed, facts["network_policy"] = append(changed, "network_policy"), inJSON(changes.Network.Policy.WithoutValues())
 		}
 		facts["changed"] = strings.Join(sortedSet(changed), ",")
 	}

@@ -38,6 +38,11 @@ type SandboxRequest struct {
 	// Lifetime counts from the request to the sandbox's deletion.
 	Lifetime time.Duration
 	Idle     IdleRequest
+	Lease    *LeaseRequest `json:",omitempty"`
+
+	// Passes gives the caller some. Ingress is for those who come by one.
+	Passes  bool          `json:",omitempty"`
+	Ingress store.Ingress `json:",omitzero"`
 }
 
 // Sandbox is a record, and what follows from its use.
@@ -45,6 +50,8 @@ type Sandbox struct {
 	store.Sandbox
 	// IdleAt is when the idle action falls due if the sandbox is left alone, or zero.
 	IdleAt time.Time
+	// LeaseEndsAt is when its lease has hutch act on it as it is, or zero.
+	LeaseEndsAt time.Time
 }
 
 func (r SandboxRequest) check() error {
@@ -66,6 +73,8 @@ func (r SandboxRequest) check() error {
 		checkRange("resources.disk_mib", r.DiskMiB, minSize.DiskMiB, maxSize.DiskMiB),
 		checkDuration("lifetime", r.Lifetime),
 		r.Idle.check(),
+		r.Lease.check(),
+		checkIngress(r.Ingress),
 	)
 }
 
@@ -106,7 +115,8 @@ func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, eph
 			return "", err
 		}
 	}
-	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle), Ephemeral: ephemeral}
+	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle), Lease: r.Lease.granted(), Ephemeral: ephemeral}
+	settings.PassHolders, settings.Ingress = who.firstHolders(r.Passes), r.Ingress
 	op, err := c.addSandbox(ctx, who, settings, store.OperationOptions{NoPool: r.NoPool, DiscardMemory: r.DiscardMemory}, redact, claim, started)
 	return op.ID, err
 }
@@ -203,7 +213,7 @@ func deadlineAfter(lifetime time.Duration) time.Time {
 	return store.Now().Add(lifetime)
 }
 
-func orZero(number *int) int { return *cmp.Or(number, new(0)) }
+func orZero[Value any](given *Value) Value { return *cmp.Or(given, new(Value)) }
 
 func overlay(under, over map[string]string) map[string]string {
 	merged := map[string]string{}

@@ -19,6 +19,15 @@ type Snapshot struct {
 
 // CreateSnapshot queues one behind a sandbox's other operations. key is as for Create.
 func (c *Control) CreateSnapshot(ctx context.Context, key, id, label string) (store.Operation, error) {
+	return c.createSnapshot(ctx, key, id, label, false)
+}
+
+// CreateSnapshotOfFiles is CreateSnapshot for one from which new sandboxes boot, without its processes.
+func (c *Control) CreateSnapshotOfFiles(ctx context.Context, id, label string) (store.Operation, error) {
+	return c.createSnapshot(ctx, "", id, label, true)
+}
+
+func (c *Control) createSnapshot(ctx context.Context, key, id, label string, onlyFiles bool) (store.Operation, error) {
 	who, err := permit(ctx, apiv1.ScopeManage)
 	if err := firstError(err, checkText("label", label, maxNameBytes), checkUTF8("label", label)); err != nil {
 		return store.Operation{}, err
@@ -27,7 +36,7 @@ func (c *Control) CreateSnapshot(ctx context.Context, key, id, label string) (st
 	}
 	return c.operateOn(ctx, who, key, id, store.Checkpoint, label, func(sandbox store.Sandbox, claim *store.Key) (string, error) {
 		snapshot, op := newSnapshot(sandbox, store.Checkpoint, authorOf(ctx))
-		snapshot.Label = label
+		snapshot.Label, op.Options.DiscardMemory = label, onlyFiles
 		if err := c.shareWithin(who.project.Quota, snapshot); err != nil {
 			return "", err
 		}
@@ -60,6 +69,7 @@ func (c *Control) takeSnapshot(ctx context.Context, sandbox store.Sandbox, op st
 	if err != nil || options.Brief && settings.Marked == sandbox.Marked {
 		return err
 	}
+	settings.OnlyFiles = op.Options.DiscardMemory
 	return c.store.FinishSnapshot(ctx, op.SnapshotID, settings, !options.Brief)
 }
 
@@ -78,6 +88,11 @@ func (c *Control) Snapshot(ctx context.Context, id string) (Snapshot, error) {
 
 // Snapshots lists those older than beforeID, or all, newest first. With a sandbox, which may be gone, it lists only that one's.
 func (c *Control) Snapshots(ctx context.Context, sandbox, beforeID string, limit int) (page []Snapshot, more bool, err error) {
+	return c.LabelledSnapshots(ctx, "", sandbox, beforeID, limit)
+}
+
+// LabelledSnapshots is Snapshots for those that have a label, unless that is "".
+func (c *Control) LabelledSnapshots(ctx context.Context, label, sandbox, beforeID string, limit int) (page []Snapshot, more bool, err error) {
 	who, err := permit(ctx, apiv1.ScopeRead)
 	if err == nil && sandbox != "" {
 		err = who.mayName(sandbox)
@@ -85,7 +100,7 @@ func (c *Control) Snapshots(ctx context.Context, sandbox, beforeID string, limit
 	if err != nil {
 		return nil, false, err
 	}
-	filter := store.SnapshotFilter{SandboxID: cmp.Or(sandbox, who.token.Grant.SandboxID), BeforeID: beforeID}
+	filter := store.SnapshotFilter{SandboxID: cmp.Or(sandbox, who.token.Grant.SandboxID), Label: label, BeforeID: beforeID}
 	records, err := c.store.Snapshots(ctx, who.project.ID, filter, limit+1)
 	if err == nil && len(records) == 0 && sandbox != "" && beforeID == "" {
 		_, err = c.visible(ctx, who, sandbox)

@@ -44,12 +44,16 @@ type Event struct {
 type Stream struct {
 	// PID is 0 if the guest has forgotten the command.
 	PID uint32
+	// EndsAtRest has Next fail once the sandbox is paused or suspended, rather than wait for it to run again.
+	EndsAtRest bool
 
 	control          *Control
 	ctx              context.Context
 	holder           *holder
 	release          func()
 	sandbox, command string
+	// unrecorded says that the command's record, if it has one, is another sandbox's.
+	unrecorded bool
 
 	output    *guest.Output // nil while reconnecting
 	redaction *redaction    // nil unless there are marked values
@@ -196,7 +200,11 @@ func (s *Stream) exited(exit wire.Exit, truncated bool) Event {
 }
 
 func (s *Stream) reattach() error {
-	err := s.attach(keepWaiting)
+	policy := keepWaiting
+	if s.EndsAtRest {
+		policy = refuse
+	}
+	err := s.attach(policy)
 	if errors.Is(err, errs.NotFound) && errs.From(err).Detail("resource") == "sandbox" {
 		return notRunning(s.sandbox, store.Condition{State: store.Deleting})
 	}
@@ -209,7 +217,7 @@ func (s *Stream) Close() {
 		s.output.Close()
 	}
 	s.release()
-	if s.exit == nil {
+	if s.exit == nil || s.unrecorded {
 		return
 	}
 	c, closed := s.control, store.Progress{Exit: s.exit, StartedAt: s.began}

@@ -18,6 +18,9 @@ type UpdateRequest struct {
 	Lifetime time.Duration
 	Idle     *IdleRequest
 	Network  *store.NetworkChange `json:",omitempty"`
+	Lease    LeaseUpdate          `json:",omitzero"`
+	// Passes gives the caller some.
+	Passes bool `json:",omitempty"`
 }
 
 // Update queues a change of a sandbox's settings. key is as for Create.
@@ -28,12 +31,15 @@ func (c *Control) Update(ctx context.Context, key, id string, r UpdateRequest) (
 	}
 	if err := firstError(
 		checkText("name", *cmp.Or(r.Name, new("")), maxNameBytes), checkMetadata(r.Metadata),
-		checkDuration("lifetime", r.Lifetime), cmp.Or(r.Idle, &IdleRequest{}).check(),
+		checkDuration("lifetime", r.Lifetime), cmp.Or(r.Idle, &IdleRequest{}).check(), r.Lease.check(),
 		c.admitPolicy(ctx, who, cmp.Or(r.Network, &store.NetworkChange{}).Policy, "network_policy.policy"),
 	); err != nil {
 		return store.Operation{}, err
 	}
-	changes := &store.Changes{Name: r.Name, Metadata: r.Metadata, Deadline: deadlineAfter(r.Lifetime), Network: r.Network}
+	changes := &store.Changes{Name: r.Name, Metadata: r.Metadata, Deadline: deadlineAfter(r.Lifetime), Network: r.Network, Lease: r.Lease.change()}
+	if r.Passes {
+		changes.PassHolder = new(who.holder())
+	}
 	if r.Idle != nil {
 		changes.Idle = new(c.resolveIdle(*r.Idle))
 	}
@@ -67,6 +73,10 @@ func (c *Control) apply(ctx context.Context, sandbox store.Sandbox, changes stor
 	s.Name = *cmp.Or(changes.Name, &s.Name)
 	s.Lifetime.Deadline = cmp.Or(changes.Deadline, s.Lifetime.Deadline)
 	s.Lifetime.Idle = *cmp.Or(changes.Idle, &s.Lifetime.Idle)
+	s.Lifetime.Lease = changedLease(s.Lifetime.Lease, changes.Lease)
+	if changes.PassHolder != nil {
+		s.PassHolders = withHolder(s.PassHolders, *changes.PassHolder)
+	}
 	if changes.Metadata != nil {
 		s.Metadata = changes.Metadata
 	}
@@ -77,7 +87,7 @@ func (c *Control) apply(ctx context.Context, sandbox store.Sandbox, changes stor
 		return err
 	}
 	c.withEntry(sandbox.ID, func(e *entry) {
-		e.lifetime = s.Lifetime
+		e.lifetime, e.passHolders = s.Lifetime, s.PassHolders
 		e.touch()
 	})
 	if changes.Network != nil {

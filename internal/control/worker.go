@@ -75,6 +75,7 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 		if err := c.store.SetCondition(ctx, e.id, observed); err != nil {
 			return false, err
 		}
+		sandbox.UpdatedAt = store.Now()
 		c.options.Audit.Add(c.compose(sandbox.ProjectID, e.id, store.Author{}, "sandbox.state", nil,
 			details{"state": string(observed.State), "reason": observed.Reason}))
 	}
@@ -82,7 +83,7 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 	var action store.Action
 	var cause string
 	c.withEntry(e.id, func(e *entry) {
-		e.state = observed.State
+		e.state, e.changedAt, e.endedByItself = observed.State, sandbox.UpdatedAt, observed.Reason != "" && observed.Reason != causeIdle
 		action, cause = e.due()
 	})
 	if action == "" {
@@ -146,6 +147,9 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 		// A failed idle action counts as use too, so that it is not repeated at once.
 		if e.state = condition.State; op.Options.Cause != causeIdle || failure != nil {
 			e.touch()
+		}
+		if e.changedAt = op.CompletedAt; op.Options.Cause == causeLease && failure != nil {
+			e.leaseRetryAt = op.CompletedAt.Add(leaseRetry)
 		}
 	})
 	return nil

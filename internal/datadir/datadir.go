@@ -47,6 +47,9 @@ func (d Dir) Socket() string { return d.join("hutch.sock") }
 // ServerLock is held by the one server that uses the folder.
 func (d Dir) ServerLock() string { return d.join("server.lock") }
 
+// ServerURL has the address of the API, while `hutch serve` runs.
+func (d Dir) ServerURL() string { return d.join("server.url") }
+
 // ServerLog receives the log of a server that the CLI started.
 func (d Dir) ServerLog() string { return d.join("server.log") }
 

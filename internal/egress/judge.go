@@ -118,6 +118,9 @@ func (j *Judge) withinCeiling(decide func(Lists) Decision) Decision {
 // lookup counts an allow rule only if the deny list leaves it a port.
 func (l Lists) lookup(name string) Decision {
 	d := Decision{Protocol: DNS, Name: name}
+	if l.AllowWins && l.Allow.HaveName(name) {
+		l.Deny = nil
+	}
 	denying := l.Deny.forNames(anyPort, name)
 	if denying != "" {
 		return d.Deny(DenyRule, denying)
@@ -136,6 +139,11 @@ func (l Lists) lookup(name string) Decision {
 }
 
 func (l Lists) connection(t Target) Decision {
+	if l.AllowWins {
+		if d := (Lists{Allow: l.Allow}).connection(t); d.Outcome == Allowed {
+			return d
+		}
+	}
 	d := t.Decision()
 	if rule := l.denying(t); rule != "" {
 		return d.Deny(DenyRule, rule)

@@ -25,7 +25,7 @@ func udp(t Target) Target {
 
 func policyOf(t tester, action Action, allow, deny string) Policy {
 	t.Helper()
-	return Policy{Lists: Lists{action, rules(t, allow), rules(t, deny)}}
+	return Policy{Lists: Lists{Default: action, Allow: rules(t, allow), Deny: rules(t, deny)}}
 }
 
 func verdict(d Decision) string {

@@ -22,6 +22,7 @@ const (
 	maxSecretRules = 64
 	maxBindings    = 16
 	maxTextBytes   = 1024
+	maxValueBytes  = 8192
 )
 
 var (
@@ -71,6 +72,8 @@ func ParsePolicy(given *apiv1.NetworkPolicy, field string) (*Policy, error) {
 			Default: cmp.Or(Action(given.Egress.DefaultAction), Deny),
 			Allow:   each(p, field+".egress.allow", given.Egress.Allow, maxRules, p.destination),
 			Deny:    each(p, field+".egress.deny", given.Egress.Deny, maxRules, p.destination),
+
+			AllowWins: given.Egress.AllowWins,
 		},
 		Profiles:     each(p, field+".egress.profiles", given.Egress.Profiles, maxSecretRules, func(_, name string) string { return name }),
 		Interception: Interception(strings.TrimPrefix(given.TLSInterception, "off")),
@@ -118,11 +121,16 @@ func (p *parser) destination(field string, d apiv1.Destination) Rule {
 }
 
 func (p *parser) secretRule(field string, given apiv1.CredentialRule) SecretRule {
-	host, err := ParseRule(given.Destination.ExactHost)
-	if err == nil && (host.key() != "domain" || len(host.ports) > 0) {
-		err = errors.New("must be one name, with no wildcard or port")
+	key, kind, form := "exact_host", "domain", "must be one name, with no wildcard or port"
+	if given.Destination.WildcardHost != "" {
+		key, kind, form = "wildcard_host", "wildcard_domain", "must be such as *.example.com, with no port"
+		p.require(field+".destination", given.Destination.ExactHost == "", "has both exact_host and wildcard_host")
 	}
-	p.check(field+".destination.exact_host", err)
+	host, err := ParseRule(cmp.Or(given.Destination.WildcardHost, given.Destination.ExactHost))
+	if err == nil && (host.key() != kind || len(host.ports) > 0) {
+		err = errors.New(form)
+	}
+	p.check(field+".destination."+key, err)
 	port := cmp.Or(given.Destination.Port, 443)
 	_, err = Rule{}.onPorts([]int{port})
 	p.check(field+".destination.port", err)
@@ -162,9 +170,16 @@ func (p *parser) headerName(field, text string) string {
 }
 
 func (p *parser) header(field string, given apiv1.HeaderBinding) Header {
-	p.require(field+".secret", given.Secret != "" || given.SecretID != "", "is required, or else credential_reference_id")
+	hasSecret := given.Secret != "" || given.SecretID != ""
+	p.require(field+".secret", hasSecret || given.Value != "", "is required, or else credential_reference_id or value")
+	p.require(field+".value", !hasSecret || given.Value == "", "cannot be given with a secret")
+	p.require(field+".value", httpguts.ValidHeaderFieldValue(given.Value) && len(given.Value) <= maxValueBytes, "must be one line of up to %d bytes", maxValueBytes)
 	p.require(field+".prefix", httpguts.ValidHeaderFieldValue(given.Prefix) && len(given.Prefix) <= maxTextBytes, "must be one short line")
-	return Header{Name: p.headerName(field+".header_name", given.HeaderName), Secret: given.Secret, SecretID: given.SecretID, Prefix: given.Prefix}
+	p.require(field+".suffix", httpguts.ValidHeaderFieldValue(given.Suffix) && len(given.Suffix) <= maxTextBytes, "must be one short line")
+	return Header{
+		Name: p.headerName(field+".header_name", given.HeaderName), Secret: given.Secret, SecretID: given.SecretID,
+		Prefix: given.Prefix, Suffix: given.Suffix, Value: given.Value,
+	}
 }
 
 func (p *parser) swap(field string, given apiv1.PlaceholderBinding) Swap {

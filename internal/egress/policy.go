@@ -20,6 +20,8 @@ type Lists struct {
 	Default Action `json:"default,omitempty"`
 	Allow   Rules  `json:"allow,omitempty"`
 	Deny    Rules  `json:"deny,omitempty"`
+	// AllowWins is for a destination that is in both.
+	AllowWins bool `json:"allow_wins,omitempty"`
 }
 
 // Interception says for which hosts the gateway ends TLS.
@@ -81,14 +83,36 @@ func (p Policy) InterceptsTLS(t Target) bool {
 	return t.Claim == Named && !exempt && (p.Interception == ForAll || len(p.RulesFor(t)) > 0)
 }
 
-// RulesFor returns the secret rules for the target's name and port. The name must be that of its address.
+// RulesFor returns the secret rules for the target's name and port: those of the name itself, or else of the narrowest
+// wildcard. The name must be that of its address.
 func (p Policy) RulesFor(t Target) (rules []SecretRule) {
 	for _, rule := range p.SecretRules {
-		if rule.Host == t.Name && rule.Port == t.Port && slices.Contains(t.Resolved, t.Name) {
+		switch applies := (Rule{name: rule.Host}).hasName(t.Name) && rule.Port == t.Port && slices.Contains(t.Resolved, t.Name); {
+		case !applies:
+		case len(rules) == 0, rule.Host == rules[0].Host:
 			rules = append(rules, rule)
+		case (Rule{name: rules[0].Host}).hasName(rule.Host):
+			rules = []SecretRule{rule}
 		}
 	}
 	return rules
+}
+
+// WithoutValues returns a copy for a record, without the headers' plain values, which may be credentials too. It is nil for nil.
+func (p *Policy) WithoutValues() *Policy {
+	if p == nil {
+		return nil
+	}
+	shown := *p
+	shown.SecretRules = slices.Clone(p.SecretRules)
+	for i := range shown.SecretRules {
+		headers := slices.Clone(shown.SecretRules[i].Headers)
+		for k := range headers {
+			headers[k].Value = ""
+		}
+		shown.SecretRules[i].Headers = headers
+	}
+	return &shown
 }
 
 // Env holds the placeholders that commands get.

@@ -45,6 +45,7 @@ func (p Policy) Present() apiv1.NetworkPolicy {
 		Version: "v1",
 		Egress: apiv1.Egress{
 			DefaultAction: apiv1.EgressAction(cmp.Or(p.Default, Deny)), Allow: p.Allow.Present(), Deny: p.Deny.Present(), Profiles: p.Profiles,
+			AllowWins: p.AllowWins,
 		},
 		TLSInterception: string(p.Interception), Exemptions: p.Exemptions.Present(), Limits: apiv1.NetworkLimits(p.Limits),
 	}
@@ -53,8 +54,13 @@ func (p Policy) Present() apiv1.NetworkPolicy {
 			RuleID: r.ID, Methods: r.Methods,
 			Destination: apiv1.CredentialDestination{ExactHost: r.Host, Port: int(r.Port), PathPrefix: r.PathPrefix},
 		}
+		if strings.HasPrefix(r.Host, wildcard) {
+			rule.Destination.ExactHost, rule.Destination.WildcardHost = "", r.Host
+		}
 		for _, h := range r.Headers {
-			rule.Headers = append(rule.Headers, apiv1.HeaderBinding{HeaderName: h.Name, Secret: h.Secret, SecretID: h.SecretID, Prefix: h.Prefix})
+			rule.Headers = append(rule.Headers, apiv1.HeaderBinding{
+				HeaderName: h.Name, Secret: h.Secret, SecretID: h.SecretID, Prefix: h.Prefix, Suffix: h.Suffix, Value: h.Value,
+			})
 		}
 		for _, s := range r.Swaps {
 			rule.Placeholders = append(rule.Placeholders, apiv1.PlaceholderBinding{Secret: s.Secret, Env: s.Env, HeaderName: s.Header})

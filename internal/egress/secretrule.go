@@ -22,7 +22,7 @@ var (
 	methodParameter = regexp.MustCompile(`(?i)(^|[&;])[+ ]*[_.](http)?method($|[=&;[\x00])`)
 )
 
-// SecretRule puts secrets into some of the HTTPS requests to one host.
+// SecretRule puts secrets into some of the HTTPS requests to one host, which may be a wildcard.
 type SecretRule struct {
 	ID         string   `json:"id,omitempty"`
 	Host       string   `json:"host"`
@@ -33,12 +33,14 @@ type SecretRule struct {
 	Swaps      []Swap   `json:"swaps,omitempty"`
 }
 
-// Header is set to a secret. A request may give only SecretID, from which the name is then filled in.
+// Header is set to a secret, or else to Value. A request may give only SecretID, from which the name is then filled in.
 type Header struct {
 	Name     string `json:"name"`
 	Secret   string `json:"secret"`
 	SecretID string `json:"secret_id,omitempty"`
 	Prefix   string `json:"prefix,omitempty"`
+	Suffix   string `json:"suffix,omitempty"`
+	Value    string `json:"value,omitempty"`
 }
 
 // Swap puts a secret in the place of its placeholder, in one header or in any.
@@ -54,7 +56,9 @@ func Placeholder(secret string) string { return "hutch-secret-" + secret + "-pla
 // Secrets returns the names of the rule's.
 func (r SecretRule) Secrets() (names []string) {
 	for _, header := range r.Headers {
-		names = append(names, header.Secret)
+		if header.Secret != "" {
+			names = append(names, header.Secret)
+		}
 	}
 	for _, swap := range r.Swaps {
 		names = append(names, swap.Secret)

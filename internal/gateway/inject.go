@@ -88,11 +88,12 @@ func inject(r *http.Request, rules []egress.SecretRule, values map[string]string
 	for _, rule := range rules {
 		for _, h := range rule.Headers {
 			if !set[h.Name] {
-				r.Header.Set(h.Name, h.Prefix+values[h.Secret])
+				r.Header.Set(h.Name, h.Prefix+values[h.Secret]+h.Value+h.Suffix)
 				set[h.Name], used[h.Secret] = true, true
 			}
 		}
 	}
+	delete(used, "") // that of a plain value
 	return slices.Sorted(maps.Keys(used))
 }
 

@@ -28,6 +28,14 @@ func checkFileInfo(info wire.FileInfo) error {
 	if !slices.Contains(fileTypes, info.Type) || info.SizeBytes < 0 || info.Mode > maxFileMode || len(info.Target) > maxPathBytes {
 		return violation("an impossible file")
 	}
+	d := info.Details
+	detailBytes := len(d.Owner) + len(d.Group) + len(d.TargetType)
+	for name, value := range d.Attributes {
+		detailBytes += len(name) + len(value) + 1
+	}
+	if detailBytes > wire.MaxDetailBytes || len(d.Target) > maxPathBytes || d.TargetMode > maxFileMode {
+		return violation("impossible details of a file")
+	}
 	return checkPath(info.Path)
 }
 

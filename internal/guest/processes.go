@@ -24,8 +24,19 @@ func (c *Client) Process(ctx context.Context, id string) (wire.Process, error) {
 	return onlyProcess(reply, id)
 }
 
+// ProcessByPID is Process for the latest command that had the number.
+func (c *Client) ProcessByPID(ctx context.Context, pid uint32) (wire.Process, error) {
+	reply, err := c.roundTrip(ctx, wire.Request{Op: wire.OpProcess, PID: pid})
+	if err != nil {
+		return wire.Process{}, err
+	} else if len(reply.Processes) != 1 || reply.Processes[0].PID != pid {
+		return wire.Process{}, violation("it described another process")
+	}
+	return onlyProcess(reply, reply.Processes[0].ID)
+}
+
 func onlyProcess(reply wire.Reply, id string) (wire.Process, error) {
-	if len(reply.Processes) != 1 || reply.Processes[0].ID != id {
+	if len(reply.Processes) != 1 || reply.Processes[0].ID != id || reply.Processes[0].LastSeq > maxSeq {
 		return wire.Process{}, violation("it described another process")
 	}
 	if err := checkExit(reply.Processes[0].Exit); err != nil {

@@ -5,7 +5,10 @@ package secret
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
@@ -33,7 +36,7 @@ type Vault struct {
 // NewVault returns the vault whose key is that file, in hex.
 func NewVault(keyPath string) *Vault { return &Vault{keyPath: keyPath} }
 
-func (v *Vault) cipher() (cipher.AEAD, error) {
+func (v *Vault) key() ([]byte, error) {
 	text, err := os.ReadFile(v.keyPath)
 	if err != nil {
 		return nil, err
@@ -41,6 +44,41 @@ func (v *Vault) cipher() (cipher.AEAD, error) {
 	key, err := hex.DecodeString(strings.TrimSpace(string(text)))
 	if err != nil || len(key) != keyBytes {
 		return nil, errs.New(errs.Precondition, "the key of the secrets is damaged: restore its file, which has %d hex digits", 2*keyBytes)
+	}
+	return key, nil
+}
+
+func (v *Vault) makeKey() error {
+	v.making.Lock()
+	defer v.making.Unlock()
+	if fsutil.Exists(v.keyPath) {
+		return nil
+	}
+	key := make([]byte, keyBytes)
+	_, _ = rand.Read(key) // never fails
+	return fsutil.WriteFile(v.keyPath, []byte(hex.EncodeToString(key)+"\n"), 0o600)
+}
+
+// Signer returns a function that gives, in hex, what only the key's owner can make of a list of texts with no NUL.
+func (v *Vault) Signer() (func(parts ...string) string, error) {
+	if err := v.makeKey(); err != nil {
+		return nil, err
+	}
+	key, err := v.key()
+	if err == nil {
+		key, err = hkdf.Expand(sha256.New, key, "signatures", keyBytes)
+	}
+	return func(parts ...string) string {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(strings.Join(parts, "\x00")))
+		return hex.EncodeToString(mac.Sum(nil))
+	}, err
+}
+
+func (v *Vault) cipher() (cipher.AEAD, error) {
+	key, err := v.key()
+	if err != nil {
+		return nil, err
 	}
 	block, err := aes.NewCipher(key)
 	if err != nil {
@@ -51,14 +89,8 @@ func (v *Vault) cipher() (cipher.AEAD, error) {
 
 // Seal encrypts a value so that it opens only under that name.
 func (v *Vault) Seal(name, value string) (string, error) {
-	v.making.Lock()
-	defer v.making.Unlock()
-	if !fsutil.Exists(v.keyPath) {
-		key := make([]byte, keyBytes)
-		_, _ = rand.Read(key) // never fails
-		if err := fsutil.WriteFile(v.keyPath, []byte(hex.EncodeToString(key)+"\n"), 0o600); err != nil {
-			return "", err
-		}
+	if err := v.makeKey(); err != nil {
+		return "", err
 	}
 	aead, err := v.cipher()
 	if err != nil {

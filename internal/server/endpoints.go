@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"crypto/tls"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/api"
-	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -40,11 +38,15 @@ type endpoint struct {
 	purpose, address string
 }
 
-func (e *endpoint) handler(rules *control.Control, previews *api.Previews, log *slog.Logger) http.Handler {
+func (s *server) handler(e *endpoint) http.Handler {
 	if e.previewBase != nil {
-		return previews
+		return s.previews
 	}
-	return &api.Handler{Control: rules, Log: log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: previews}
+	native := &api.Handler{Control: s.control, Log: s.Log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: s.previews}
+	if e.planes&api.Management == 0 {
+		return native
+	}
+	return s.e2b.Before(native)
 }
 
 func (e *endpoint) serve(server *http.Server) error {

@@ -17,6 +17,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/doctor"
+	"github.com/hutch-sandbox/hutch/internal/e2b"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
@@ -111,7 +113,14 @@ func Run(ctx context.Context, o Options) error {
 	}
 	s := &server{Options: o, control: rules, node: host, previews: &api.Previews{Control: rules, Log: o.Log, Base: previews.previewBase}}
 	s.requests, s.endRequests = context.WithCancelCause(context.Background())
+	s.e2b = e2b.New(s.requests, rules, o.Log)
 	defer s.stop()
+	if !o.OnDemand {
+		if err := fsutil.WriteFile(data.ServerURL(), []byte(endpoints[0].address+"\n"), 0o644); err != nil {
+			return err
+		}
+		defer os.Remove(data.ServerURL()) //nolint:errcheck // its reader asks the server whether it is there
+	}
 	if err := installAdminToken(ctx, data, rules, o.Log); err != nil {
 		return err
 	}
@@ -148,6 +157,7 @@ type server struct {
 	node    *node.Node
 
 	previews *api.Previews
+	e2b      *e2b.Door
 
 	// requests also ends those that have taken their connection over, which an http.Server lets go of.
 	requests    context.Context
@@ -161,7 +171,7 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 	defer end()
 	failed := make(chan error, len(endpoints))
 	for _, e := range endpoints {
-		handler := e.handler(s.control, s.previews, s.Log)
+		handler := s.handler(e)
 		if e.local {
 			handler = withYield(handler, s.OnDemand, end)
 		}

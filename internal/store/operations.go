@@ -94,6 +94,17 @@ type Changes struct {
 	Deadline time.Time      `json:"deadline,omitzero"`
 	Idle     *Idle          `json:"idle,omitempty"`
 	Network  *NetworkChange `json:"network,omitempty"`
+	Lease    LeaseChange    `json:"lease,omitzero"`
+	// PassHolder is added to the others.
+	PassHolder *PassHolder `json:"pass_holder,omitempty"`
+}
+
+// LeaseChange replaces those parts of a lease that it has. Renewal is for a sandbox that had none.
+type LeaseChange struct {
+	Until     time.Time      `json:"until,omitzero"`
+	OnlyLater bool           `json:"only_later,omitempty"`
+	Renewal   time.Duration  `json:"renewal_ns,omitempty"`
+	Retention *time.Duration `json:"retention_ns,omitempty"`
 }
 
 // NetworkChange replaces a sandbox's policy, perhaps with none.

@@ -78,6 +78,30 @@ type Settings struct {
 
 	Lifetime Lifetime       `json:"lifetime"`
 	Network  *egress.Policy `json:"network,omitempty"`
+
+	PassHolders []PassHolder `json:"pass_holders,omitempty"`
+	Ingress     Ingress      `json:"ingress,omitzero"`
+
+	// OnlyFiles is a snapshot's. New sandboxes boot from it.
+	OnlyFiles bool `json:"only_files,omitempty"`
+}
+
+// PassHolder is a token, as of one secret, that has passes to a sandbox. The admin token has no ID.
+type PassHolder struct {
+	TokenID    string `json:"token_id,omitempty"`
+	SecretHash string `json:"secret_hash"`
+}
+
+// PortInHost stands for the port in Ingress.Host.
+const PortInHost = "${PORT}"
+
+// Ingress says how HTTP reaches a sandbox's ports without a session.
+type Ingress struct {
+	// Public needs no pass.
+	Public   bool     `json:"public,omitempty"`
+	TLSPorts []uint16 `json:"tls_ports,omitempty"`
+	// Host is what the guest sees in place of the request's.
+	Host string `json:"host,omitempty"`
 }
 
 // Policy is the sandbox's, or else the one that allows nothing.
@@ -87,8 +111,19 @@ func (s Settings) Policy() egress.Policy { return *cmp.Or(s.Network, &egress.Pol
 type Lifetime struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	Idle
+	Lease Lease `json:"lease,omitzero"`
 	// Ephemeral sandboxes belong to one request, and so end with the server.
 	Ephemeral bool `json:"ephemeral,omitempty"`
+}
+
+// Lease is a time until which a sandbox may run. Unlike a deadline, it leaves one that was put to rest alone.
+type Lease struct {
+	Until  time.Time `json:"until,omitzero"`
+	Action Action    `json:"action,omitempty"`
+	// Renewal is the least that is left of it after a wake.
+	Renewal time.Duration `json:"renewal_ns,omitempty"`
+	// Retention is how long the sandbox may rest, unchanged, before it is deleted.
+	Retention time.Duration `json:"retention_ns,omitempty"`
 }
 
 // Idle is what happens to a sandbox that is left alone: one action after a timeout, or else stages.
@@ -153,6 +188,12 @@ func (s *Store) Sandboxes(ctx context.Context, projectID, beforeID string, limit
 		statement += fmt.Sprintf(` AND project_id = $%d`, len(args))
 	}
 	return query(ctx, s, (*Sandbox).columns, statement+` ORDER BY id DESC LIMIT $1`, args...)
+}
+
+// SandboxesAfter returns a project's whose IDs sort after one, oldest first.
+func (s *Store) SandboxesAfter(ctx context.Context, projectID, afterID string, limit int) ([]Sandbox, error) {
+	return query(ctx, s, (*Sandbox).columns,
+		`SELECT `+sandboxColumns+` FROM sandboxes WHERE project_id = $1 AND id > $2 ORDER BY id LIMIT $3`, projectID, afterID, limit)
 }
 
 // SetSettings replaces a sandbox's.

@@ -43,6 +43,8 @@ type FilesRequest struct {
 	Parents   bool   `json:"parents,omitempty"`   // OpPut, OpMkdir
 	Recursive bool   `json:"recursive,omitempty"` // OpRemove, OpWatch
 	NewPath   string `json:"new_path,omitempty"`  // OpRename
+	// Attributes are the extended ones that OpPut gives the file, named without their "user.".
+	Attributes map[string]string `json:"attributes,omitempty"`
 
 	Tracking      Tracking `json:"tracking,omitzero"`         // OpTrack
 	SinceUnixNano int64    `json:"since_unix_nano,omitempty"` // OpModified
@@ -99,6 +101,22 @@ type FileInfo struct {
 	GID              uint32 `json:"gid"`
 	Links            uint32 `json:"links"`
 	Target           string `json:"target,omitempty"`
+
+	Details FileDetails `json:"details,omitzero"`
+}
+
+// MaxDetailBytes bounds the text in FileDetails, but for its Target.
+const MaxDetailBytes = 8 << 10
+
+// FileDetails take more work to find out.
+type FileDetails struct {
+	Owner      string            `json:"owner,omitempty"`
+	Group      string            `json:"group,omitempty"`
+	Attributes map[string]string `json:"attributes,omitempty"`
+	// Target is where a link ends, if that exists.
+	Target     string `json:"target,omitempty"`
+	TargetType string `json:"target_type,omitempty"`
+	TargetMode uint32 `json:"target_mode,omitempty"`
 }
 
 // The kinds of FileEvent.

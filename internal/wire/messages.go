@@ -43,6 +43,7 @@ type Request struct {
 
 	// ProcessID is the process to act on. OpProcesses lists the live ones whose IDs sort after it.
 	ProcessID string `json:"process_id,omitempty"`
+	PID       uint32 `json:"pid,omitempty"` // OpProcess, in place of ProcessID
 	Limit     int    `json:"limit,omitempty"`
 	AfterSeq  uint64 `json:"after_seq,omitempty"`
 	Signal    int    `json:"signal,omitempty"`
@@ -93,6 +94,8 @@ type Command struct {
 	Timeout         time.Duration `json:"timeout_ns,omitempty"`
 	NoNewPrivileges bool          `json:"no_new_privileges,omitempty"`
 	Limits          Limits        `json:"limits,omitzero"`
+	// ListedEnv names the variables that its Process shows.
+	ListedEnv []string `json:"listed_env,omitempty"`
 	// Stdin keeps standard input open for OpStdin.
 	Stdin bool `json:"stdin,omitempty"`
 	// Terminal gives the command one, in place of all three standard files.
@@ -111,6 +114,7 @@ type Input struct {
 // Stats are a guest's own figures.
 type Stats struct {
 	MemoryBytes  uint64        `json:"memory_bytes"`
+	CachedBytes  uint64        `json:"cached_bytes,omitempty"`
 	Processes    uint64        `json:"processes"`
 	MaxProcesses uint64        `json:"max_processes"`
 	CPUTime      time.Duration `json:"cpu_time_ns"`
@@ -131,6 +135,11 @@ type Process struct {
 	Dir  string   `json:"dir"`
 	User string   `json:"user"`
 	Exit *Exit    `json:"exit,omitempty"`
+
+	Env      map[string]string `json:"env,omitempty"`
+	Terminal bool              `json:"terminal,omitempty"`
+	// LastSeq is that of its latest output. Only OpProcess gives it.
+	LastSeq uint64 `json:"last_seq,omitempty"`
 }
 
 // Exit says how a process ended. The times and memory cover its descendants too.
@@ -153,6 +162,10 @@ type File struct {
 	Dir  string `json:"dir,omitempty"`
 	User string `json:"user,omitempty"`
 	Mode uint32 `json:"mode,omitempty"`
+	// Privileged leaves the account only as the owner of what is made.
+	Privileged bool `json:"privileged,omitempty"`
+	// Detailed has OpStat and OpList give FileDetails.
+	Detailed bool `json:"detailed,omitempty"`
 }
 
 // Reason says why the agent refused a call.

@@ -121,3 +121,13 @@ func (a Account) Do(fn func() error) error {
 	}()
 	return <-result
 }
+
+// RegainPrivileges is for the fn of Do. The account is then only the owner of what that makes.
+func RegainPrivileges() error {
+	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	sets[0].Effective, sets[1].Effective = sets[0].Permitted, sets[1].Permitted
+	return unix.Capset(&header, &sets[0])
+}

@@ -103,6 +103,13 @@ func (l *Log) keep(data []byte) []byte {
 	return append(spare[:0], data...)
 }
 
+// LastSeq is the number of the latest chunk.
+func (l *Log) LastSeq() uint64 {
+	l.pool.mu.Lock()
+	defer l.pool.mu.Unlock()
+	return l.lastSeq
+}
+
 // Close marks the end of the output.
 func (l *Log) Close() {
 	l.pool.mu.Lock()

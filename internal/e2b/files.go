@@ -1,0 +1,180 @@
+package e2b
+
+import (
+	"cmp"
+	"compress/gzip"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/front"
+	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/wire"
+)
+
+const (
+	filesPath        = "/files"
+	metadataHeader   = "X-Metadata-"
+	maxUploadedFiles = 10_000
+)
+
+var envdRoutes = []route{
+	withSignature("GET "+filesPath, "read", downloadFile),
+	withSignature("POST "+filesPath, "write", uploadFiles),
+	withAccess("GET /health", checkHealth),
+}
+
+// checkHealth is how the SDKs tell whether a sandbox runs. Like any traffic, it resumes one that is set to.
+func checkHealth(c *call) error {
+	sandbox, err := c.Control.Sandbox(c.ctx, c.sandbox)
+	if err == nil && sandbox.State != store.Running {
+		_, _, err = c.Control.Processes(c.ctx, c.sandbox, "", 1)
+	}
+	return c.done(err)
+}
+
+// withSignature is withAccess that also takes a signed URL. That is for one path, which no part of its body can change.
+func withSignature(pattern, operation string, serve func(*call) error) route {
+	return route{pattern, func(c *call) error {
+		query := c.r.URL.Query()
+		if !query.Has("signature") && c.sandbox != "" {
+			return withAccess(pattern, serve).serve(c)
+		} else if !query.Has("signature") {
+			return errs.New(errs.Unauthorized, "this needs a signature")
+		}
+		if query.Has("signature_expiration") {
+			if expiry, _ := strconv.ParseInt(query.Get("signature_expiration"), 10, 64); expiry < time.Now().Unix() {
+				return errs.New(errs.Unauthorized, "signature is already expired")
+			}
+		}
+		c.r.Header.Del("Authorization") // it would name another user than the one that is signed
+		accepts := func(pass string) bool {
+			return equalSecrets(signatureOf(query, operation, pass), query.Get("signature"))
+		}
+		return c.serveByPass(control.AccessPass, accepts, serve)
+	}}
+}
+
+func signatureOf(query url.Values, operation, pass string) string {
+	parts := []string{query.Get("path"), operation, query.Get("username"), pass}
+	if query.Has("signature_expiration") {
+		parts = append(parts, query.Get("signature_expiration"))
+	}
+	sum := sha256.Sum256([]byte(strings.Join(parts, ":")))
+	return "v1_" + base64.RawStdEncoding.EncodeToString(sum[:])
+}
+
+func downloadFile(c *call) (err error) {
+	place, name := c.locate(c.r.URL.Query().Get("path"))
+	c.begun, err = front.SendFile(c.w, c.r, func(span wire.Span, send func(wire.FileInfo, io.Reader) error) error {
+		return c.Control.Download(c.ctx, place, name, span, send)
+	})
+	if errors.Is(err, front.ErrOutsideFile) {
+		return withStatus(http.StatusRequestedRangeNotSatisfiable, err)
+	}
+	return err
+}
+
+type written struct {
+	Name     string            `json:"name"`
+	Path     string            `json:"path"`
+	Type     string            `json:"type"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+}
+
+// uploadPart is some of an upload, or what that unpacks to. It is guest.Interruptible.
+type uploadPart struct {
+	content io.Reader
+	whole   *front.Upload
+}
+
+func (p uploadPart) Read(into []byte) (int, error) {
+	n, err := p.content.Read(into)
+	if err != nil && err != io.EOF { //nolint:errorlint // a multipart reader wraps the end that comes too soon
+		err = malformedUpload(err)
+	}
+	return n, err
+}
+
+func (p uploadPart) Interrupt() { p.whole.Interrupt() }
+
+func malformedUpload(err error) error {
+	return errs.New(errs.Invalid, "the upload is malformed, or did not arrive whole: %.200v", err)
+}
+
+func uploadFiles(c *call) (err error) {
+	upload := front.NewUpload(c.w, c.r)
+	body := io.Reader(upload)
+	if encoding := c.r.Header.Get("Content-Encoding"); encoding == "gzip" {
+		if body, err = gzip.NewReader(body); err != nil {
+			return malformedUpload(err)
+		}
+	} else if encoding != "" && encoding != "identity" {
+		return errs.Field("Content-Encoding", "hutch supports only gzip")
+	}
+	given := c.r.URL.Query().Get("path")
+	media, parameters, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type"))
+	if !strings.HasPrefix(media, "multipart/") {
+		file, err := c.store(given, uploadPart{body, upload})
+		if err != nil {
+			return err
+		}
+		return c.reply(http.StatusOK, []written{file})
+	}
+	files := []written{}
+	for parts := multipart.NewReader(body, parameters["boundary"]); len(files) <= maxUploadedFiles; {
+		part, err := parts.NextRawPart()
+		if err == io.EOF { //nolint:errorlint // as above
+			return c.reply(http.StatusOK, files)
+		} else if err != nil {
+			return malformedUpload(err)
+		} else if part.FormName() != "file" {
+			return errs.New(errs.Invalid, "each part must be named file")
+		} else if given != "" && len(files) > 0 {
+			return errs.Field("path", "is for one file, and the upload has more")
+		}
+		file, err := c.store(cmp.Or(given, pathOf(part)), uploadPart{part, upload})
+		if files = append(files, file); err != nil {
+			return err
+		}
+	}
+	return errs.New(errs.TooLarge, "an upload has %d files at most", maxUploadedFiles)
+}
+
+// pathOf keeps the directories, which Part.FileName drops, and undoes the escapes that HTML's forms have.
+func pathOf(part *multipart.Part) string {
+	_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+	return strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r").Replace(parameters["filename"])
+}
+
+func (c *call) store(given string, content io.Reader) (written, error) {
+	if given == "" {
+		return written{}, errs.Field("path", "is required")
+	}
+	metadata, attributes := map[string]string{}, map[string]string{}
+	for header := range c.r.Header {
+		if key, isMetadata := strings.CutPrefix(header, metadataHeader); isMetadata {
+			key = strings.ToLower(key)
+			metadata[key], attributes[metadataPrefix+key] = c.r.Header.Get(header), c.r.Header.Get(header)
+		}
+	}
+	place, name := c.locate(given)
+	err := c.Control.UploadWithAttributes(c.ctx, place, name, attributes, content)
+	if err == nil && !path.IsAbs(name) {
+		var home wire.FileInfo
+		home, err = c.stat("~")
+		name = path.Join(home.Path, name)
+	}
+	return written{path.Base(name), path.Clean(name), "file", metadata}, err
+}

@@ -1,0 +1,59 @@
+// Package front holds what the HTTP front doors share: naming a request, reading and writing bodies within limits, and
+// relaying to a guest's port.
+package front
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"regexp"
+
+	"github.com/google/uuid"
+
+	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+)
+
+var requestIDPattern = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,128}$`)
+
+// RequestID returns the client's own, if that is fit for a log, or else a new one.
+func RequestID(r *http.Request) string {
+	for _, header := range []string{"X-Request-Id", "X-Correlation-Id"} {
+		if id := r.Header.Get(header); requestIDPattern.MatchString(id) {
+			return id
+		}
+	}
+	return "req_" + uuid.NewString()
+}
+
+// WithOrigin tells control what to know a request by, and adds its address.
+func WithOrigin(r *http.Request, origin control.Origin) context.Context {
+	address, _ := netip.ParseAddrPort(r.RemoteAddr) // the local socket has none
+	origin.Address = address.Addr()
+	return control.WithOrigin(r.Context(), origin)
+}
+
+// Explain classifies the failure of a call that was made under ctx, and logs an internal one.
+func Explain(ctx context.Context, log *slog.Logger, r *http.Request, requestID string, err error) *errs.Error {
+	// What fails after a token has ended does so for that reason, whatever it says.
+	if cause := context.Cause(ctx); errors.Is(cause, errs.Unauthorized) || errors.Is(cause, errs.Forbidden) {
+		err = cause
+	} else if errors.Is(err, context.Canceled) {
+		err = errs.New(errs.Unavailable, "the request was cut short")
+	}
+	failure := errs.From(err)
+	if failure.Class == errs.Internal {
+		log.Error("a request failed", "request", requestID, "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	return failure
+}
+
+// Message keeps an internal fault's text, which may name the host's files, from the caller.
+func Message(failure *errs.Error) string {
+	if failure.Class == errs.Internal {
+		return "hutch failed inside: the server's log says why"
+	}
+	return failure.Message
+}
