@@ -131,7 +131,7 @@ func forAnyJudge(t *testing.T, property func(*rapid.T, Operator, Policy, []Targe
 		if o.ceiling.Deny = anyRules.Draw(t, "ceiling.deny"); rapid.Bool().Draw(t, "listed") {
 			o.ceiling.Default, o.ceiling.Allow = Deny, anyRules.Draw(t, "ceiling.allow")
 		}
-		policy := Policy{Lists: Lists{anyAction.Draw(t, "default"), anyRules.Draw(t, "allow"), anyRules.Draw(t, "deny")}}
+		policy := Policy{Lists: Lists{anyAction.Draw(t, "default"), anyRules.Draw(t, "allow"), anyRules.Draw(t, "deny"), rapid.Bool().Draw(t, "allow wins")}}
 		address, resolved := anyAddress.Draw(t, "address"), rapid.SliceOfN(anyName, 0, 2).Draw(t, "resolved")
 		for _, port := range []string{":22", ":443"} {
 			target := to(address+port, resolved...)
@@ -158,13 +158,15 @@ func TestNothingIsAllowedThatTheCeilingOrThePolicyAloneDenies(t *testing.T) {
 	})
 }
 
-func TestADenyRuleBeatsEveryAllowRule(t *testing.T) {
+func TestOneListBeatsTheOther(t *testing.T) {
 	forAnyJudge(t, func(t *rapid.T, o Operator, policy Policy, targets []Target) {
 		for _, target := range targets {
 			for _, rule := range rules(t, target.Name+" "+target.Address.String()) {
 				denying := policy
 				denying.Allow, denying.Deny = append(Rules{rule}, policy.Allow...), append(slices.Clone(policy.Deny), rule)
-				if d := o.Judge(denying).Connection(target); d.Outcome != Denied {
+				allowing := Policy{Lists: Lists{Allow: denying.Allow}}
+				allowed := policy.AllowWins && o.Judge(allowing).Connection(target).Outcome == Allowed
+				if d := o.Judge(denying).Connection(target); (d.Outcome != Denied) != allowed {
 					t.Fatal(rule, d.Message())
 				}
 			}
