@@ -201,7 +201,7 @@ func TestWhatIsLearnedIsEnoughToAllowIt(t *testing.T) {
 		policy.Default = Learn
 		for _, target := range targets[1:] {
 			if learned := o.Judge(policy).Connection(target); learned.Outcome == Learned {
-				strict := Policy{Lists: Lists{Deny, append(rules(t, learned.Remedy()), policy.Allow...), policy.Deny}}
+				strict := Policy{Lists: Lists{Default: Deny, Allow: append(rules(t, learned.Remedy()), policy.Allow...), Deny: policy.Deny}}
 				if d := o.Judge(strict).Connection(target); d.Outcome != Allowed {
 					t.Fatal(learned.Remedy(), d.Message())
 				}
