@@ -53,6 +53,9 @@ func (d *Door) answer(w http.ResponseWriter, r *http.Request, route route, inSan
 
 func (c *call) token() string { return tokenOf(strings.TrimSpace(c.r.Header.Get(keyHeader))) }
 
+// encoding is that of the body, or empty for none.
+func (c *call) encoding() string { return strings.TrimPrefix(c.r.Header.Get("Content-Encoding"), "identity") }
+
 // decode reads the body into request. A missing body is {}.
 func (c *call) decode(request any) error {
 	body, err := front.ReadBody(c.w, c.r, maxBodyBytes)

@@ -116,11 +116,11 @@ func malformedUpload(err error) error {
 func uploadFiles(c *call) (err error) {
 	upload := front.NewUpload(c.w, c.r)
 	body := io.Reader(upload)
-	if encoding := c.r.Header.Get("Content-Encoding"); encoding == "gzip" {
+	if c.encoding() == "gzip" {
 		if body, err = gzip.NewReader(body); err != nil {
 			return malformedUpload(err)
 		}
-	} else if encoding != "" && encoding != "identity" {
+	} else if c.encoding() != "" {
 		return errs.Field("Content-Encoding", "hutch supports only gzip")
 	}
 	given := c.r.URL.Query().Get("path")

@@ -40,7 +40,7 @@ func (c *call) isUnaryRPC() bool {
 }
 
 func (c *call) requireMedia(media string) error {
-	if !strings.HasPrefix(c.r.Header.Get("Content-Type"), media) || c.r.Header.Get("Content-Encoding") != "" {
+	if !strings.HasPrefix(c.r.Header.Get("Content-Type"), media) || c.encoding() != "" {
 		return withStatus(http.StatusUnsupportedMediaType, errs.New(errs.Invalid, "hutch supports this call only as uncompressed %s", media))
 	}
 	return nil
