@@ -11,6 +11,8 @@ export RAPID_SEED ?= 1
 NEED      := scripts/need.sh
 TEST_DATA := $(CURDIR)/.cache/test/data
 RACE_BIN  := $(CURDIR)/.cache/test/bin
+# Its libraries are in the template alone.
+GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 # Runs a program as root, with the data that real guests need.
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
@@ -35,9 +37,10 @@ lint:
 	go vet ./...
 	golangci-lint run ./...
 	shellcheck scripts/*.sh .ci/run
-	ruff check --no-cache --line-length 120 examples test/sdk
+	ruff check --no-cache --line-length 120 examples test/sdk $(GUEST_PYTHON)
 	cd test/sdk && node_modules/.bin/eslint js
 	mypy --strict --cache-dir .cache/mypy examples
+	mypy --strict --cache-dir .cache/mypy --ignore-missing-imports $(GUEST_PYTHON)
 
 test: lint test-go test-firecracker ## Everything.
 

@@ -315,3 +315,9 @@ func TestCodeDrawsOtherNumbersInEachSandbox(t *testing.T) {
 		"(True, True)")
 	check(t, h.api.DeleteSnapshot(bounded(t), snapshot.ID))
 }
+
+func TestCodeThroughTheClientsOfE2B(t *testing.T) {
+	h := ownHost(t, testhost.Data(t), "--runtime", interpreterRuntime())
+	t.Run("Python", func(t *testing.T) { h.pytest(t, "test_interpreter.py") })
+	t.Run("JavaScript", func(t *testing.T) { h.nodeTest(t, "interpreter.test.mjs") })
+}

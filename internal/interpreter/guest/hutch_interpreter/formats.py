@@ -36,9 +36,8 @@ class Budget:
             return [self.plain(item, otherwise) for item in value]
         if isinstance(value, dict):
             return {str(key): self.plain(item, otherwise) for key, item in value.items()}
-        if is_of(value, "numpy", "number") or is_of(value, "numpy", "bool_"):
-            if isinstance(item := value.item(), int | float):
-                return self.plain(item, otherwise)
+        if any(is_of(value, "numpy", kind) for kind in ("integer", "float32", "float16", "bool_")):
+            return self.plain(value.item(), otherwise)
         return otherwise(value)
 
 
@@ -89,7 +88,7 @@ class Extra(BaseFormatter):  # type: ignore[misc]
         try:
             converted = self.convert(value)
             json.dumps(converted, allow_nan=False)
-        except Exception:
+        except Exception:  # noqa: BLE001
             return None
         return converted
 
