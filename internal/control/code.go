@@ -13,6 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/interpreter"
 	"github.com/hutch-sandbox/hutch/internal/mask"
+	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -126,7 +127,8 @@ func (c *Control) markMeanwhile(id string, hide *mask.Mask) (release func()) {
 // confineInterpreter ends the one that a template has started, which could lend sudo to a sandbox that is to have none. The
 // first call starts another, within the sandbox's bounds.
 func (c *Control) confineInterpreter(ctx context.Context, sandbox store.Sandbox, action store.Action) {
-	if !sandbox.NoNewPrivileges || action != store.Create && action != store.Rollback && !wakes(action) {
+	mayHaveBooted := action == store.Create || action == store.Rollback || wakes(action)
+	if !sandbox.NoNewPrivileges || !mayHaveBooted || c.node.Status(sandbox.ID).State != node.Running {
 		return
 	}
 	if err := c.node.KillStart(ctx, sandbox.ID, interpreter.StartCommand); err != nil {

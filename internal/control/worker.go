@@ -117,9 +117,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	watch := timing.Start()
 	c.withEntry(sandbox.ID, func(e *entry) { watch, e.watch = cmp.Or(e.watch, watch), nil })
 	failure := c.act(timing.With(ctx, watch), sandbox, &op)
-	if failure == nil {
-		c.confineInterpreter(ctx, sandbox, op.Action)
-	}
+	c.confineInterpreter(ctx, sandbox, op.Action)
 	op.Outcome.Stages = watch.Stages()
 	// The application was promised that a deleted sandbox goes away, and it may not ask again.
 	if failure != nil && (ctx.Err() != nil || errors.Is(failure, ErrClosing) || op.Action == store.Delete) {

@@ -55,8 +55,10 @@ func (n *Node) KillStart(ctx context.Context, id string, argv []string) error {
 		return err
 	}
 	process, err := agent.Process(ctx, startProcessID)
-	if errors.Is(err, errs.NotFound) || err == nil && !slices.Equal(process.Argv, argv) {
+	if errors.Is(err, errs.NotFound) || err == nil && (process.Exit != nil || !slices.Equal(process.Argv, argv)) {
 		return nil
+	} else if err != nil {
+		return err
 	} else if err := agent.Kill(ctx, startProcessID); err != nil {
 		return err
 	}

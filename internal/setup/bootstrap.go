@@ -40,10 +40,18 @@ var stages = map[string]string{
 	"I: running --customize-hook":      "adding the user",
 }
 
+// recipe is what differs between templates.
+type recipe struct {
+	packages    []string
+	dpkgOptions string
+	// uncompiled tells py3compile of the files that those options leave out, which it would fail on.
+	uncompiled string
+}
+
 // bootstrap builds a root file system, and returns the path of its tar and a record that lacks only the digest.
-func (j *job) bootstrap(ctx context.Context, packages []string) (archive string, record TemplateRecord, err error) {
+func (j *job) bootstrap(ctx context.Context, r recipe) (archive string, record TemplateRecord, err error) {
 	record = TemplateRecord{
-		Suite: j.apt.suite, Sources: guestSources(j.apt.sources), Requested: packages,
+		Suite: j.apt.suite, Sources: guestSources(j.apt.sources), Requested: r.packages,
 		// Whole days, so that a rebuild soon after gives the same digest unless a package has changed.
 		Epoch: time.Now().Truncate(24 * time.Hour).Unix(),
 	}
@@ -55,7 +63,8 @@ func (j *job) bootstrap(ctx context.Context, packages []string) (archive string,
 	}
 	for name, content := range map[string]string{
 		"customize.sh": customizeScript,
-		"dpkg.cfg":     dpkgOptions,
+		"dpkg.cfg":     dpkgOptions + r.dpkgOptions,
+		"uncompiled":   r.uncompiled,
 		"guest.list":   sourcesList(record.Sources, ""),
 		"pins":         pins(record.Packages),
 	} {
@@ -92,6 +101,7 @@ func (j *job) mmdebstrap(record TemplateRecord, archive string) command {
 			"--aptopt=" + j.apt.path(aptNetwork),
 			"--dpkgopt=" + filepath.Join(j.work, "dpkg.cfg"),
 			`--setup-hook=cp "$WORK"/apt/lists/*_* "$1/var/lib/apt/lists" && cp "$WORK/pins" "$1/etc/apt/preferences"`,
+			`--setup-hook=[ ! -s "$WORK/uncompiled" ] || install -D -m 644 "$WORK/uncompiled" "$1/usr/share/python3/bcep/hutch"`,
 			`--customize-hook=sh "$WORK/customize.sh" "$1"`,
 			j.apt.suite, archive, j.apt.path(aptSources),
 		},

@@ -14,6 +14,16 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/interpreter"
 )
 
+// These files, mostly libraries' own tests, would only make the build longer.
+const (
+	unusedFiles = `path-exclude=/usr/lib/python3/dist-packages/pandas/tests/*
+path-exclude=/usr/lib/python3/dist-packages/sympy/*/tests/*
+path-exclude=/usr/share/nodejs/typescript/lib/tsserver*
+path-exclude=/usr/share/unicode/*
+`
+	uncompiledTests = "re|-4.0|/usr/lib/python3/dist-packages|(pandas|sympy/.*)/tests/.*\n"
+)
+
 // InterpreterRecord says what Interpreter made.
 type InterpreterRecord struct {
 	Format   int            `json:"format"`
@@ -64,7 +74,7 @@ func (j *job) installPackages(ctx context.Context, store *image.Store, packages 
 	} else if err := j.prepareApt(ctx); err != nil {
 		return "", record, err
 	}
-	archive, record, err := j.bootstrap(ctx, packages)
+	archive, record, err := j.bootstrap(ctx, recipe{packages: packages, dpkgOptions: unusedFiles, uncompiled: uncompiledTests})
 	if err == nil {
 		layer, err = j.storeFiles(ctx, store, archive)
 	}

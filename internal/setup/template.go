@@ -21,7 +21,7 @@ const (
 func (j *job) makeTemplate(ctx context.Context) (record TemplateRecord, err error) {
 	archive := j.RootFS
 	if j.templateFrom == distribution {
-		if archive, record, err = j.bootstrap(ctx, basePackages); err != nil {
+		if archive, record, err = j.bootstrap(ctx, recipe{packages: basePackages}); err != nil {
 			return record, err
 		}
 	}
