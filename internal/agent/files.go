@@ -34,6 +34,7 @@ var fileCalls = map[wire.Op]handler{
 	wire.OpGetTree: beating(getTree),
 
 	wire.OpWatch:    beating(watchFiles),
+	wire.OpMark:     beating(markWatch),
 	wire.OpTrack:    beating(trackChanges),
 	wire.OpUntrack:  beating(untrackChanges),
 	wire.OpModified: beating(listModified),

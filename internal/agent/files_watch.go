@@ -252,7 +252,19 @@ func watchFiles(f *fileCall) (*wire.Reply, error) {
 	defer w.close()
 	return nil, f.send(nil, func(out *bufio.Writer) error {
 		lines = json.NewEncoder(out)
-		if err := w.run(f.hostPresent(), out.Flush); !errors.Is(err, errRootsGone) {
+		flush := func() error {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			return out.Flush()
+		}
+		if f.WatchName != "" {
+			defer nameWatch(f.WatchName, w, func() error {
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				return cmp.Or(lines.Encode(wire.FileEvent{Path: root, Kind: wire.FileMark}), out.Flush())
+			})()
+		}
+		if err := w.run(f.hostPresent(), flush); !errors.Is(err, errRootsGone) {
 			return err
 		}
 		return nil

@@ -30,6 +30,24 @@ var defaultExcludes = []string{".git", "node_modules", "__pycache__", ".venv", "
 // WatchFiles passes handle each change at a path, until ctx ends, handle fails, or the directory goes away. It calls begun
 // when it starts to watch, and again after each pause of the sandbox, around which changes may have been missed.
 func (c *Control) WatchFiles(ctx context.Context, place Place, path string, recursive bool, begun func(), handle func(wire.FileEvent) error) error {
+	return c.WatchWithMarks(ctx, "", place, path, recursive, begun, handle)
+}
+
+// MarkWatch has the watch of that name pass on every change that has been made so far, and then a wire.FileMark.
+func (c *Control) MarkWatch(ctx context.Context, name string, place Place) error {
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place)
+	if err != nil {
+		return err
+	}
+	return c.onFile(ctx, at, "", func(ctx context.Context, agent *guest.Client, file wire.File) error {
+		return agent.ChangeFile(ctx, wire.OpMark, file, wire.FilesRequest{WatchName: name})
+	})
+}
+
+// WatchWithMarks is WatchFiles for a watch that MarkWatch can name.
+func (c *Control) WatchWithMarks(
+	ctx context.Context, name string, place Place, path string, recursive bool, begun func(), handle func(wire.FileEvent) error,
+) error {
 	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, checkFilePath("path", path))
 	if err != nil {
 		return err
@@ -40,7 +58,7 @@ func (c *Control) WatchFiles(ctx context.Context, place Place, path string, recu
 		if err != nil {
 			return err
 		}
-		if err := agent.Watch(ctx, at.file(path), recursive, begun, handle); !errors.Is(err, guest.ErrDisconnected) {
+		if err := agent.Watch(ctx, at.file(path), wire.FilesRequest{Recursive: recursive, WatchName: name}, begun, handle); !errors.Is(err, guest.ErrDisconnected) {
 			return err
 		}
 		select {

@@ -78,6 +78,8 @@ func (c *call) explain(err error) (w wording, message string) {
 	switch {
 	case isExact:
 		w.status = exact.status
+	case c.inSandbox && isGone(failure) && c.begun:
+		w, message = wording{http.StatusBadGateway, "unavailable"}, sandboxGone+": the sandbox was killed or reached its end of life"
 	case c.inSandbox && isGone(failure):
 		w, message = wording{http.StatusBadGateway, "unavailable"}, sandboxGone
 	case c.inSandbox && isNotRunning(failure):

@@ -74,7 +74,7 @@ func TestHostileAgentOnFiles(t *testing.T) {
 		return c.Put(t.Context(), wire.File{}, wire.FilesRequest{}, endless{})
 	}
 	watch := func(t *testing.T, c *Client) error {
-		return c.Watch(t.Context(), wire.File{}, false, func() {}, func(wire.FileEvent) error { return nil })
+		return c.Watch(t.Context(), wire.File{}, wire.FilesRequest{Recursive: false}, func() {}, func(wire.FileEvent) error { return nil })
 	}
 	for name, test := range map[string]struct {
 		call   func(*testing.T, *Client) error

@@ -18,15 +18,17 @@ func checkKinds(kinds ...string) error {
 }
 
 // Watch calls begun once a path is watched, and then handle for each change. It returns nil if the directory goes away.
-func (c *Client) Watch(ctx context.Context, file wire.File, recursive bool, begun func(), handle func(wire.FileEvent) error) error {
-	f, err := c.beginOnFile(ctx, wire.OpWatch, file, wire.FilesRequest{Recursive: recursive})
+func (c *Client) Watch(ctx context.Context, file wire.File, options wire.FilesRequest, begun func(), handle func(wire.FileEvent) error) error {
+	f, err := c.beginOnFile(ctx, wire.OpWatch, file, options)
 	if err != nil {
 		return err
 	}
 	defer f.end()
 	begun()
 	return eachLine(f, func(event wire.FileEvent, _ int) error {
-		if err := cmp.Or(checkPath(event.Path), checkKinds(event.Kind)); err != nil {
+		if event.Kind == wire.FileMark && options.WatchName != "" {
+			return handle(wire.FileEvent{Kind: wire.FileMark})
+		} else if err := cmp.Or(checkPath(event.Path), checkKinds(event.Kind)); err != nil {
 			return err
 		}
 		return handle(event)

@@ -12,6 +12,7 @@ const (
 	OpPutTree  Op = "put_tree" // then a tar archive from the host, and a second Reply
 	OpGetTree  Op = "get_tree" // then a tar archive from the guest
 	OpWatch    Op = "watch"    // then data from the guest: a line of JSON for each FileEvent
+	OpMark     Op = "mark"     // has a named watch send what it has seen, and then a FileMark
 	OpTrack    Op = "track"
 	OpUntrack  Op = "untrack"
 	OpModified Op = "modified" // then data from the guest: a line of JSON for each Modification
@@ -36,13 +37,14 @@ type FilesRequest struct {
 	// Once names a change. The agent makes no change whose name it has seen succeed in the last minute.
 	Once string `json:"once,omitempty"`
 
-	Depth     int    `json:"depth,omitempty"`     // OpList
-	Span      Span   `json:"span,omitzero"`       // OpGet
-	Append    bool   `json:"append,omitempty"`    // OpPut
-	Mode      *int   `json:"mode,omitempty"`      // OpPut; without it a file keeps its mode, and a new one gets 0644
-	Parents   bool   `json:"parents,omitempty"`   // OpPut, OpMkdir
-	Recursive bool   `json:"recursive,omitempty"` // OpRemove, OpWatch
-	NewPath   string `json:"new_path,omitempty"`  // OpRename
+	Depth     int    `json:"depth,omitempty"`      // OpList
+	Span      Span   `json:"span,omitzero"`        // OpGet
+	Append    bool   `json:"append,omitempty"`     // OpPut
+	Mode      *int   `json:"mode,omitempty"`       // OpPut; without it a file keeps its mode, and a new one gets 0644
+	Parents   bool   `json:"parents,omitempty"`    // OpPut, OpMkdir
+	Recursive bool   `json:"recursive,omitempty"`  // OpRemove, OpWatch
+	NewPath   string `json:"new_path,omitempty"`   // OpRename
+	WatchName string `json:"watch_name,omitempty"` // OpWatch, OpMark
 	// Attributes are the extended ones that OpPut gives the file, named without their "user.".
 	Attributes map[string]string `json:"attributes,omitempty"`
 
@@ -128,6 +130,8 @@ const (
 	FileChmod    = "chmod"
 	// FileUnknown says that events were lost at or below the path.
 	FileUnknown = "unknown"
+	// FileMark is no change, but the answer to an OpMark.
+	FileMark = "mark"
 )
 
 // FileEvent is one change to a path.

@@ -130,13 +130,13 @@ def test_signed_urls(shared):
     assert httpx.post(download, content=b"x").status_code == 401
 
 
-def test_polled_watching(shared, eventually):
+def test_polled_watching(shared):
     shared.files.make_dir("watched/below")
     watch = shared.files.watch_dir("watched", recursive=True, include_entry=True)
-    shared.files.write("watched/below/a", "abc")
-    events = []
-    eventually(lambda: events.extend(watch.get_new_events()) or any(e.type == FilesystemEventType.WRITE for e in events))
-    assert (events[-1].name, events[-1].entry.size) == ("below/a", 3)
+    for size in range(1, 20):
+        shared.files.write("/home/user/watched/below/a", "x" * size)
+        last = watch.get_new_events()[-1]
+        assert (last.type, last.name, last.entry.size) == (FilesystemEventType.WRITE, "below/a", size)
     watch.stop()
     with pytest.raises(InvalidArgumentException):
         shared.files.watch_dir("watched/below/a")
