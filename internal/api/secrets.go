@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -26,7 +27,7 @@ func listSecrets(c *call, _ none) (apiv1.Page[apiv1.Secret], error) {
 }
 
 func setSecret(c *call, r apiv1.SetSecretRequest) (apiv1.Secret, error) {
-	secret, err := c.Control.SetSecret(c.ctx, c.parameters["name"], r.Value)
+	secret, err := c.Control.SetSecret(c.ctx, c.parameters["name"], r.Value, control.SecretOptions{})
 	return presentSecret(secret), err
 }
 

@@ -20,16 +20,17 @@ const (
 	maxSecretBytes = 8192
 )
 
-// secretName is that of a variable, which by default holds the placeholder.
-var secretName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,63}$`)
+var secretName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
 
 // checkSecretName does not repeat the name, which may be a value given in its place.
 func checkSecretName(field, name string) error {
-	if !secretName.MatchString(name) {
-		return errs.Field(field, "a secret's name has up to 64 letters, digits and underscores, as GITHUB_TOKEN does, and no digit first")
+	if !secretName.MatchString(name) || isSecretID(name) {
+		return errs.Field(field, "a secret's name has up to 128 letters, digits, hyphens and underscores, as GITHUB_TOKEN does, and is no UUID")
 	}
 	return nil
 }
+
+func isSecretID(text string) bool { return len(text) == uuidLength && uuid.Validate(text) == nil }
 
 // secretValue is the only way to one. It is for a sandbox's gateway.
 func (c *Control) secretValue(ctx context.Context, sandbox, name string) (string, error) {
@@ -54,10 +55,17 @@ func permitOnSecret(ctx context.Context, scope apiv1.Scope, name string) (*calle
 	return who, who.mayUseSecret("name", name)
 }
 
+// SecretOptions qualify SetSecret.
+type SecretOptions struct {
+	// Metadata replaces all of it, unless it is nil.
+	Metadata map[string]string
+	OnlyNew  bool
+}
+
 // SetSecret stores a value, which the next request of every sandbox then gets.
-func (c *Control) SetSecret(ctx context.Context, name, value string) (store.Secret, error) {
+func (c *Control) SetSecret(ctx context.Context, name, value string, o SecretOptions) (store.Secret, error) {
 	who, err := permitOnSecret(ctx, apiv1.ScopeSecretsWrite, name)
-	if err != nil {
+	if err := firstError(err, metadataLimits.check("metadata", o.Metadata)); err != nil {
 		return store.Secret{}, err
 	}
 	if len(value) < minSecretBytes || len(value) > maxSecretBytes {
@@ -70,7 +78,9 @@ func (c *Control) SetSecret(ctx context.Context, name, value string) (store.Secr
 		return store.Secret{}, err
 	}
 	now := store.Now()
-	record, err := c.store.SetSecret(ctx, store.Secret{ID: uuid.NewString(), ProjectID: who.project.ID, Name: name, Sealed: sealed, CreatedAt: now, UpdatedAt: now})
+	record, err := c.store.SetSecret(ctx, store.Secret{
+		ID: uuid.NewString(), ProjectID: who.project.ID, Name: name, Sealed: sealed, CreatedAt: now, UpdatedAt: now, Version: 1, Metadata: o.Metadata,
+	}, o.OnlyNew)
 	c.record(ctx, "", "secret.set", err, details{"secret": name})
 	return record, err
 }
@@ -82,6 +92,19 @@ func (c *Control) Secret(ctx context.Context, name string) (store.Secret, error)
 		return store.Secret{}, err
 	}
 	return c.store.Secret(ctx, who.project.ID, name)
+}
+
+// SecretByID is Secret for an ID.
+func (c *Control) SecretByID(ctx context.Context, id string) (store.Secret, error) {
+	who, err := permit(ctx, apiv1.ScopeSecretsRead)
+	if err != nil {
+		return store.Secret{}, err
+	}
+	record, err := c.store.Secret(ctx, who.project.ID, id)
+	if err == nil && !within(who.token.Grant.Secrets, record.Name) {
+		return store.Secret{}, hidden("secret", id)
+	}
+	return record, err
 }
 
 // Secrets lists those whose names sort after one.

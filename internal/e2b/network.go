@@ -58,8 +58,16 @@ func defaultPolicy(c *call) (*egress.Policy, error) { return policyFor(c, egress
 
 func policyFor(c *call, asked egressSettings, internet *bool) (*egress.Policy, error) {
 	policy, err := asked.policy(internet)
-	if err != nil || policy.Default != egress.Allow || len(policy.Deny) > 0 {
-		return policy, err
+	if err != nil {
+		return nil, err
+	}
+	for _, rule := range policy.SecretRules {
+		for i := range rule.Headers {
+			rule.Headers[i].Secret = secretNamed(c, rule.Headers[i].Secret)
+		}
+	}
+	if policy.Default != egress.Allow || len(policy.Deny) > 0 {
+		return policy, nil
 	}
 	_, token, err := c.Control.Identity(c.ctx)
 	if token != nil && token.Grant.Egress != nil {
@@ -135,7 +143,7 @@ func headerBinding(name, value string) (apiv1.HeaderBinding, error) {
 		return apiv1.HeaderBinding{}, errs.Field("network.rules", "in the header %.64q, hutch supports one placeholder, and only a secret's", name)
 	}
 	prefix, suffix, _ := strings.Cut(value, found[0])
-	return apiv1.HeaderBinding{HeaderName: name, Secret: strings.ToLower(secret), Prefix: prefix, Suffix: suffix}, nil
+	return apiv1.HeaderBinding{HeaderName: name, Secret: secret, Prefix: prefix, Suffix: suffix}, nil
 }
 
 func putNetwork(c *call) error {

@@ -42,7 +42,7 @@ var (
 	}
 
 	// These two are stored from version 3 on.
-	secret = Secret{ID: "1b4e28ba-2fa1-41d2-883f-0016d3cca427", ProjectID: DefaultProject, Name: "KEY", Sealed: "v1.c2VhbGVk", CreatedAt: then, UpdatedAt: then}
+	secret = Secret{ID: "1b4e28ba-2fa1-41d2-883f-0016d3cca427", ProjectID: DefaultProject, Name: "KEY", Sealed: "v1.c2VhbGVk", Version: 1, CreatedAt: then, UpdatedAt: then}
 	online = Sandbox{ID: "sbx_online", ProjectID: DefaultProject, CreatedAt: then, UpdatedAt: then, Settings: Settings{Network: &egress.Policy{
 		Lists:    egress.Lists{Default: egress.Learn, Allow: rules("*.example.com:80,443", "[2001:db8::/32]:22"), Deny: rules("203.0.113.7")},
 		Profiles: []string{"pypi"}, Interception: egress.ForAll, Exemptions: rules("pinned.example.com"),
@@ -103,7 +103,7 @@ func expectSamples(t *testing.T, s *Store) {
 
 func addNetworkSamples(t *testing.T, s *Store) {
 	t.Helper()
-	_, err := s.SetSecret(t.Context(), secret)
+	_, err := s.SetSecret(t.Context(), secret, true)
 	check(t, errors.Join(err, s.AddSandbox(t.Context(), online, Operation{ID: "op_online", SandboxID: online.ID}, nil)))
 }
 
@@ -111,7 +111,7 @@ func expectNetworkSamples(t *testing.T, s *Store) {
 	t.Helper()
 	gotSecret, err1 := s.Secret(t.Context(), DefaultProject, secret.Name)
 	gotSandbox, err2 := s.Sandbox(t.Context(), online.ID)
-	if check(t, errors.Join(err1, err2)); gotSecret != secret || !reflect.DeepEqual(gotSandbox, online) {
+	if check(t, errors.Join(err1, err2)); !reflect.DeepEqual(gotSecret, secret) || !reflect.DeepEqual(gotSandbox, online) {
 		t.Errorf("got %+v and %+v", gotSecret, gotSandbox.Network)
 	}
 }

@@ -1,14 +1,129 @@
 package e2e
 
 import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"strings"
 	"testing"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/e2b"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
 func TestClientsOfE2B(t *testing.T) {
-	h := ownHost(t, testhost.Data(t))
+	n := connect(t)
+	h := n.host(t, "[ceiling]\ndeny = [\"billing.test\"]")
+	n.locked(func() { n.zone["billing.test."] = "A 203.0.113.30" })
 	t.Run("inside", func(t *testing.T) { h.pytest(t, "test_inside.py") })
 	t.Run("lifecycle", func(t *testing.T) { h.pytest(t, "test_lifecycle.py") })
 	t.Run("JavaScript", func(t *testing.T) { h.nodeTest(t, "e2b.test.mjs") })
+	t.Run("network", func(t *testing.T) {
+		h.pytest(t, "test_network.py")
+		for _, want := range []webRequest{
+			{"api.test", "/first", "Bearer first-value;"}, {"api.test", "/echo", "Bearer second-value;"},
+			{"web.test", "/wide", "wide"}, {"a.wild.test", "/narrow", "narrow"},
+		} {
+			equal(t, "the requests for "+want.path, n.sent(want.host, want.path, want.authorization), 1)
+		}
+		record := h.cli(t, "audit", "--json", "--action", "sandbox.create")
+		if contains(t, "the audit record", record, "*.wild.test"); strings.Contains(record, "narrow") {
+			t.Error("the audit record has a header's value")
+		}
+	})
+}
+
+// TestE2BFilesOnAVM has what depends on the guest's kernel. It also runs on Firecracker.
+func TestE2BFilesOnAVM(t *testing.T) {
+	h := ownHost(t, testhost.Data(t), "--runtime", cmp.Or(os.Getenv(testhost.EnvRuntime), "qemu"))
+	h.pytest(t, "test_inside.py", "-k", "test_files or anywhere or polled or joined")
+}
+
+// atDoor makes a request with headers, which come in pairs, and returns its status and its body.
+func (h *host) atDoor(t testing.TB, method, path, body string, headers ...string) (int, string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(bounded(t), method, h.url+path, strings.NewReader(body))
+	check(t, err)
+	request.Header.Set("Content-Type", "application/json")
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	response, err := http.DefaultClient.Do(request)
+	check(t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	check(t, err)
+	return response.StatusCode, string(text)
+}
+
+func (h *host) withKey(t testing.TB, method, path, body string) (int, string) {
+	t.Helper()
+	return h.atDoor(t, method, path, body, "X-API-Key", e2b.KeyOf(h.token))
+}
+
+type doorSandbox struct {
+	ID      string `json:"sandboxID"`
+	Access  string `json:"envdAccessToken"`
+	Traffic string `json:"trafficAccessToken"`
+}
+
+func (h *host) throughDoor(t testing.TB, path, body string) (s doorSandbox) {
+	t.Helper()
+	status, text := h.withKey(t, http.MethodPost, path, body)
+	if check(t, json.Unmarshal([]byte(text), &s)); s.Access == "" {
+		t.Fatal(status, text)
+	}
+	return s
+}
+
+// reads gives the statuses of a download with the access token, and with a URL that it has signed.
+func (s doorSandbox) reads(t testing.TB, h *host) (statuses [2]int) {
+	t.Helper()
+	sum := sha256.Sum256([]byte("/etc/hosts:read::" + s.Access))
+	signature := strings.ReplaceAll(base64.RawStdEncoding.EncodeToString(sum[:]), "+", "%2B")
+	statuses[0], _ = h.atDoor(t, http.MethodGet, "/files?path=/etc/hosts", "", "E2b-Sandbox-Id", s.ID, "X-Access-Token", s.Access)
+	statuses[1], _ = h.atDoor(t, http.MethodGet, "/files?path=/etc/hosts&signature=v1_"+signature, "")
+	return statuses
+}
+
+func TestAnE2BSandboxIsBoundByItsToken(t *testing.T) {
+	admin := ownHost(t, testhost.Data(t))
+	const plain = `{"templateID":"base"}`
+	ok, unauthorized := [2]int{http.StatusOK, http.StatusOK}, [2]int{http.StatusUnauthorized, http.StatusUnauthorized}
+	bounded := admin.bound(t, apiv1.Bounds{MemoryMiB: 512, Egress: &apiv1.EgressCeiling{Allow: []apiv1.Destination{{Domain: "web.test"}}}})
+	s, other := bounded.throughDoor(t, "/v2/sandboxes", plain), admin.throughDoor(t, "/sandboxes", plain)
+
+	_, described := bounded.withKey(t, http.MethodGet, "/sandboxes/"+s.ID, "")
+	contains(t, "the default network", described, `"allowOut":["web.test"],"denyOut":["0.0.0.0/0"]`)
+	for _, beyond := range []string{`"memoryMB":1024`, `"network":{"allowOut":["other.test"]}`, `"network":{"denyOut":["203.0.113.1"]}`} {
+		status, _ := bounded.withKey(t, http.MethodPost, "/v2/sandboxes", `{"templateID":"base",`+beyond+`}`)
+		equal(t, beyond, status, http.StatusForbidden)
+	}
+	status, _ := admin.project(t, "apart").withKey(t, http.MethodPost, "/sandboxes/"+s.ID+"/connect", "")
+	equal(t, "another project's connect", status, http.StatusNotFound)
+	status, text := admin.withKey(t, http.MethodPost, "/v2/sandboxes", `{"templateID":"base","gpus":1}`)
+	contains(t, http.StatusText(status), text, `does not support \"gpus\"`)
+
+	equal(t, "its own token", s.reads(t, admin), ok)
+	equal(t, "its traffic token", doorSandbox{ID: s.ID, Access: s.Traffic}.reads(t, admin), unauthorized)
+	equal(t, "another sandbox's", doorSandbox{ID: s.ID, Access: other.Access}.reads(t, admin)[0], http.StatusUnauthorized)
+	admin.as(s.Access).call(t, http.MethodGet, "/v1/sandboxes", "").expect(t, http.StatusUnauthorized)
+	manager := admin.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeRead, apiv1.ScopeManage}})
+	equal(t, "that of a token without files:read", manager.throughDoor(t, "/sandboxes/"+s.ID+"/connect", "").reads(t, admin),
+		[2]int{http.StatusForbidden, http.StatusForbidden})
+
+	admins := admin.throughDoor(t, "/sandboxes/"+s.ID+"/connect", "")
+	issuer := bounded.tokenID(t)
+	admin.kill()
+	admin = admin.again(t)
+	equal(t, "after a restart", s.reads(t, admin), ok)
+	contains(t, "the audit record", admin.cli(t, "audit", "--action", "file.download"), issuer)
+	admin.cli(t, "token", "revoke", issuer)
+	equal(t, "after a revocation", s.reads(t, admin), unauthorized)
+	equal(t, "another holder's", admins.reads(t, admin), ok)
 }

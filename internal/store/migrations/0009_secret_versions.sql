@@ -1,0 +1,3 @@
+-- +goose Up
+ALTER TABLE secrets ADD COLUMN version BIGINT NOT NULL DEFAULT 1;
+ALTER TABLE secrets ADD COLUMN metadata TEXT NOT NULL DEFAULT 'null';
