@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net/http"
 	"strconv"
 	"testing"
 	"time"
@@ -79,15 +80,31 @@ func compareCode(b *testing.B) []comparison {
 		return bench.Median(times)
 	}, func() float64 { return inGuest(bareRoundTrips) })
 
-	request.NoPool = true
-	first := comparison{measure: "Create to first result with pandas, pool miss", baseline: "a cold kernel", unit: "ms", atMost: 0.333}.inTurns(b, 10, func() float64 {
+	firstResult := func(measure string, fromPool bool) comparison {
+		request.NoPool = !fromPool
+		return comparison{measure: measure, baseline: "a cold kernel", unit: "ms", atMost: 0.333}.inTurns(b, 10, func() float64 {
+			return ms(h.timeToFirstResult(b, request))
+		}, func() float64 { return inGuest(coldKernel) })
+	}
+	return []comparison{warm, firstResult("Create to first result with pandas, pool miss", false), firstResult("The same, pool hit", true)}
+}
+
+// timeToFirstResult tries until it has a hit, unless the request wants none.
+func (h *host) timeToFirstResult(b *testing.B, request apiv1.CreateSandboxRequest) time.Duration {
+	for wait := 200 * time.Millisecond; wait < patience; wait *= 2 {
 		began := time.Now()
-		created, err := h.api.Create(bounded(b), request)
+		accepted, err := h.api.BeginCreate(bounded(b), request)
 		check(b, err)
-		equal(b, "the sum", sandbox{h, created.ID}.eval(b, "python", "import pandas; 1+1"), "2")
+		check(b, h.api.Wait(bounded(b), accepted))
+		equal(b, "the sum", sandbox{h, accepted.SandboxID}.eval(b, "python", "import pandas; 1+1"), "2")
 		took := time.Since(began)
-		check(b, h.api.Delete(bounded(b), created.ID))
-		return ms(took)
-	}, func() float64 { return inGuest(coldKernel) })
-	return []comparison{warm, first}
+		hit := h.call(b, http.MethodGet, "/v1/operations/"+accepted.OperationID, "").get("result.from_pool") == "true"
+		if check(b, h.api.Delete(bounded(b), accepted.SandboxID)); hit || request.NoPool {
+			return took
+		}
+		time.Sleep(wait)
+		awaitQuiet(b)
+	}
+	b.Fatal("no create found a spare")
+	return 0
 }

@@ -1,5 +1,7 @@
 """The forms of a result that IPython lacks. None imports a library that the user's code has not."""
 
+import ctypes
+import gc
 import json
 import math
 import sys
@@ -115,3 +117,8 @@ def warm_up() -> None:
     for value in table, figure:
         get_ipython().display_formatter.format(value)
     matplotlib.pyplot.close(figure)
+    del table, figure, value
+    # A restore takes longer for each page, and a collection would write to them all.
+    gc.collect()
+    gc.freeze()
+    ctypes.CDLL(None).malloc_trim(0)

@@ -12,9 +12,9 @@ from .kernels import EnvChanges, Kernel
 LAUNCH = """
 import sys
 del sys.path[0]  # or a user's random.py would break the kernel; IPython adds the folder again, later
-sys.modules["debugpy"] = None  # which ipykernel can do without, and is slow to load
+sys.modules["debugpy"] = sys.modules["jedi"] = None  # they are large, and only a notebook needs them
 from hutch_interpreter.ipython import main
-del sys.modules["debugpy"]
+del sys.modules["debugpy"], sys.modules["jedi"]
 main()
 """
 PORTS = {"shell_port": 1, "iopub_port": 2, "stdin_port": 3, "control_port": 4, "hb_port": 5}
