@@ -47,6 +47,6 @@ func main() {
 	cli.Run(map[subcommands.Command]string{
 		asUser{new(cmd.Run), cell.User}: "", asUser{new(cmd.Restore), cell.User}: "",
 		new(cmd.Checkpoint): "", new(cmd.Pause): "", new(cmd.Resume): "", new(cmd.State): "",
-		new(cmd.Boot): "", new(cmd.Gofer): "", new(cmd.Umount): "", // runsc runs these itself
+		&onCues{Command: new(cmd.Boot)}: "", new(cmd.Gofer): "", new(cmd.Umount): "", // runsc runs these itself
 	}, nil)
 }

@@ -2,9 +2,17 @@ package main
 
 import (
 	"slices"
+	_ "unsafe" // for go:linkname
 
 	"gvisor.dev/gvisor/pkg/gomaxprocs"
 )
+
+//go:linkname baseProcessors gvisor.dev/gvisor/pkg/gomaxprocs.base
+var baseProcessors int
+
+// keepProcessors has Go keep as many as it has now: with no base, gVisor changes nothing. It would add 128 for a checkpoint or a
+// restore. Go never frees them, and what a restore sizes by their number, such as the network's goroutines, stays that large.
+func keepProcessors() { baseProcessors = 0 }
 
 // suitOneProcessor acts if args give the guest only one, which runsc itself never does. It comes before restWhenIdle.
 func suitOneProcessor(args []string) {
