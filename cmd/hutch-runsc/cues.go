@@ -10,7 +10,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 )
 
-// These are lines of gVisor's log. TestCuesInGVisor holds them to its source.
+// These are lines of gVisor's log. TestNamesInGVisor and TestLoadingPages hold them to it.
 const (
 	cuePlatform   = "Platform: %s"
 	cueMemoryFile = "Loading metadata for main MemoryFile: %p"

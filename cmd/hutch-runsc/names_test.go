@@ -35,6 +35,10 @@ func TestNamesInGVisor(t *testing.T) {
 	if len(links) == 0 {
 		t.Error("no names were found")
 	}
+	boot, err := exec.Command("go", "list", "-f", "{{.Dir}}", "gvisor.dev/gvisor/runsc/boot").Output()
+	if err != nil || !strings.Contains(source(strings.TrimSpace(string(boot))), `log.Infof("`+cuePlatform+`"`) {
+		t.Errorf("gVisor does not log %q: %v", cuePlatform, err)
+	}
 	// This is the last field, so it is in its place only if the others are.
 	if got := runtime.FuncForPC(reflect.ValueOf(spin.decideAndSet).Pointer()).Name(); !strings.HasSuffix(got, "systrap.sentryOffStubOff") {
 		t.Errorf("spinState does not have gVisor's layout: its function is %q", got)

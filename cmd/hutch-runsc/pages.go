@@ -32,7 +32,10 @@ type readQueue struct {
 
 // takeOverReads is for the goroutine that loads memory, before its first request.
 func takeOverReads(memory *pgalloc.MemoryFile) {
-	load := field(reflect.ValueOf(memory), "asyncPageLoad").Addr().MethodByName("Load").Call(nil)[0]
+	load := atomicField(memory, "asyncPageLoad")
+	if load.IsNil() || memory.TotalSize() == 0 {
+		return // the restore has failed
+	}
 	reader := reflect.ValueOf(field(field(load, "pf"), "ar").Interface().(*stateio.FDReader))
 	queue := field(reader, "q").Addr().Interface().(**aio.GoQueue)
 
@@ -41,7 +44,7 @@ func takeOverReads(memory *pgalloc.MemoryFile) {
 	// Only a mapping can ask for huge pages.
 	if unix.Fstat(int(field(reader, "fd").Int()), &pages) == nil && pages.Size >= minCopiedBytes && !memory.HugepagesEnabled() {
 		// A restore maps all of its chunks as one.
-		first := field(reflect.ValueOf(memory), "chunks").Addr().MethodByName("Load").Call(nil)[0].Elem().Index(0)
+		first := atomicField(memory, "chunks").Elem().Index(0)
 		into = memoryFile{memory.FD(), uintptr(first.FieldByName("mapping").Uint()), uintptr(memory.TotalSize())}
 	}
 	own := newReadQueue((*queue).Cap(), into)
@@ -53,6 +56,10 @@ func takeOverReads(memory *pgalloc.MemoryFile) {
 func field(pointer reflect.Value, name string) reflect.Value {
 	found := pointer.Elem().FieldByName(name)
 	return reflect.NewAt(found.Type(), found.Addr().UnsafePointer()).Elem()
+}
+
+func atomicField(memory *pgalloc.MemoryFile, name string) reflect.Value {
+	return field(reflect.ValueOf(memory), name).Addr().MethodByName("Load").Call(nil)[0]
 }
 
 func newReadQueue(capacity int, into memoryFile) *readQueue {
