@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"runtime/debug"
 
@@ -29,8 +28,7 @@ func Run() error {
 		return errors.New("this program runs only as the first process of a guest")
 	}
 	debug.SetMemoryLimit(memoryLimitBytes)
-	// `kill 1` must not end the guest. Ignoring the signals instead would be inherited by commands.
-	signal.Notify(make(chan os.Signal, 1))
+	outliveSignals()
 
 	if !onGVisor {
 		if err := startKernel(); err != nil {

@@ -169,8 +169,12 @@ func children(t *testing.T, runtimeName string) {
 		s.sh(t, "sleep .5; while ps -eo stat= | grep -q Z; do sleep .1; done")
 	})
 	t.Run("the agent outlives a signal", func(t *testing.T) {
-		s.sh(t, "sudo kill -TERM 1; sudo kill -KILL 1")
+		s.sh(t, "sudo sh -c 'for n in $(seq 64); do kill -$n 1; done'")
 		equal(t, "the next command", s.sh(t, "echo well"), "well")
+	})
+	t.Run("a command ignores no signal", func(t *testing.T) {
+		const ignored = "import signal as s; print([int(n) for n in s.valid_signals() - {s.SIGPIPE, s.SIGXFSZ} if s.getsignal(n) == s.SIG_IGN])"
+		equal(t, "those besides Python's own", s.sh(t, "exec python3 -c '"+ignored+"'"), "[]")
 	})
 }
 
