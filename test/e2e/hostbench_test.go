@@ -33,6 +33,14 @@ func awaitQuiet(b *testing.B) {
 	}
 }
 
+// warmMemory uses and frees that much. A host that is a VM may give idle memory to its hypervisor, and then pays several times
+// over for the first use of each page. Which side of a comparison did would depend on how long ago the other had ended.
+func warmMemory(b *testing.B, mib int) {
+	memory, err := unix.Mmap(-1, 0, mib<<20, unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+	check(b, err)
+	check(b, unix.Munmap(memory))
+}
+
 // busyTime is that of all processors together, with their waits for the disk.
 func busyTime(b *testing.B) (busy time.Duration) {
 	const idleColumn, tick = 3, 10 * time.Millisecond

@@ -158,6 +158,7 @@ func compareFork(b *testing.B) []comparison {
 	row := comparison{baseline: "`runsc checkpoint`, `restore` and `exec`", unit: "ms", atMost: 1.25}
 	row.measure = fmt.Sprintf("Fork with %d MiB in use, until %d children have answered", heldMiB, children)
 	return []comparison{row.inTurns(b, 3, func() float64 {
+		warmMemory(b, (children+2)*heldMiB)
 		ctx, began, answered := bounded(b), time.Now(), make([]time.Duration, children)
 		copies, err := c.Fork(ctx, source.id, children)
 		check(b, err)
@@ -169,6 +170,7 @@ func compareFork(b *testing.B) []comparison {
 		check(b, c.Delete(ctx, copies...))
 		return ms(forked + slices.Max(answered))
 	}, func() float64 {
+		warmMemory(b, (children+2)*heldMiB)
 		began := time.Now()
 		bare.checkpoint(b)
 		saved := time.Since(began)
