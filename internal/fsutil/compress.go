@@ -10,15 +10,11 @@ import (
 
 // Compress writes a copy of a file, durably, as a patch in zstd. Its holes cost no time.
 func Compress(from, to string) error {
-	source, err := os.Open(from)
+	source, info, err := openSource(from)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	info, err := source.Stat()
-	if err != nil {
-		return err
-	}
 	return WriteAtomic(to, info.Mode().Perm(), func(w io.Writer) error {
 		packer, err := zstd.NewWriter(w, zstd.WithEncoderConcurrency(1))
 		if err != nil {
@@ -31,15 +27,11 @@ func Compress(from, to string) error {
 
 // Expand undoes Compress, durably.
 func Expand(from, to string) error {
-	source, err := os.Open(from)
+	source, info, err := openSource(from)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	info, err := source.Stat()
-	if err != nil {
-		return err
-	}
 	unpacker, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1))
 	if err != nil {
 		return err

@@ -19,15 +19,11 @@ var zeroPage [PageBytes]byte
 // Clone makes a new file with the content of another: by reflink where the file system has them, else by a copy that
 // leaves pages of zeros as holes.
 func Clone(from, to string) (err error) {
-	source, err := os.Open(from)
+	source, info, err := openSource(from)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	info, err := source.Stat()
-	if err != nil {
-		return err
-	}
 	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
 	if err != nil {
 		return err
@@ -38,6 +34,18 @@ func Clone(from, to string) (err error) {
 		}
 	}()
 	return CloneInto(target, source)
+}
+
+func openSource(path string) (*os.File, os.FileInfo, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return file, info, nil
 }
 
 // CloneInto is Clone, into a file that is open and empty.
