@@ -54,6 +54,8 @@ type Queue struct {
 	waiting                   int
 	startingUse, startingSize int64
 	recheck                   *time.Timer
+	// lastUsage is what the last in line was judged by.
+	lastUsage Usage
 }
 
 type line struct {
@@ -152,14 +154,21 @@ func (q *Queue) Room() int64 {
 	return q.room(q.measure()) - startBytes
 }
 
+// LastRoom is Room for one who has just entered, by the measurement that let it in.
+func (q *Queue) LastRoom() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.room(q.lastUsage) - startBytes
+}
+
 // advance lets no small sandbox pass a large one, which would then never start. It needs q.mu.
 func (q *Queue) advance() {
 	if q.waiting == 0 {
 		return
 	}
-	for usage := q.measure(); q.waiting > 0; q.waiting-- {
+	for q.lastUsage = q.measure(); q.waiting > 0; q.waiting-- {
 		first := q.lines[0]
-		if !q.fits(usage, first.tickets[0]) {
+		if !q.fits(q.lastUsage, first.tickets[0]) {
 			q.recheck.Reset(recheckInterval)
 			return
 		}

@@ -171,7 +171,7 @@ func (c *bootCache) bootAndSuspend(ctx context.Context, rt runtime.Runtime, dir 
 		return err
 	}
 	runQuietly(ctx, r.agent.Load(), config, "warm-up", warmUp)
-	settle(ctx, r.agent.Load())
+	settle(ctx, r)
 	if err := r.pause(ctx, false); err != nil {
 		return err
 	}
@@ -188,12 +188,13 @@ func runQuietly(ctx context.Context, agent *guest.Client, config image.Config, i
 	}
 }
 
-// settle freezes the guest as a graceful pause does, but leaves it time for what follows from that.
-func settle(ctx context.Context, agent *guest.Client) {
+// settle freezes the guest as a graceful pause does, but leaves it time for what follows from that. Nobody else has the resident.
+func settle(ctx context.Context, r *resident) {
 	freezing, cancel := context.WithTimeout(ctx, freezeTimeout)
 	defer cancel()
-	_ = agent.Freeze(freezing, true) // a guest that refuses is paused all the same
-	agent.Dismiss(freezing)
+	if agent := r.freeze(freezing); agent != nil {
+		agent.Dismiss(freezing)
+	}
 	_ = sleep(ctx, settleTime) // the pause then fails too
 }
 

@@ -28,6 +28,9 @@ func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.P
 				return true, nil
 			}
 			n.log.Warn("a spare did not start as a sandbox", "error", err)
+			if err := n.Remove(ctx, id, spec.Runtime); err != nil {
+				return false, classify(err)
+			}
 		}
 	}
 	if err := n.beforeSpares(func() error { return n.createAnew(ctx, id, spec, policy) }); err != nil {
@@ -45,7 +48,7 @@ func (n *Node) createAnew(ctx context.Context, id string, spec Spec, policy egre
 	if err != nil && !fresh && ctx.Err() == nil && !lacksRoom(err) {
 		// An upgrade of the host's kernel, say, is in no fingerprint.
 		n.log.Warn("a boot snapshot did not restore, and is made again", "error", err)
-		if err = n.boots.discard(rt, spec); err == nil {
+		if err = errors.Join(n.boots.discard(rt, spec), n.Remove(ctx, id, spec.Runtime)); err == nil {
 			_, err = n.restore(ctx, id, rt, spec, policy)
 		}
 	}
@@ -54,9 +57,6 @@ func (n *Node) createAnew(ctx context.Context, id string, spec Spec, policy egre
 
 // restore says whether the snapshot is beyond suspicion: made just now, or not at all.
 func (n *Node) restore(ctx context.Context, id string, rt runtime.Runtime, spec Spec, policy egress.Policy) (fresh bool, err error) {
-	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
-		return true, err
-	}
 	machine, fresh, err := n.boots.clone(ctx, rt, spec, n.dir(id))
 	if err != nil {
 		return fresh, err

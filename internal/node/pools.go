@@ -109,7 +109,7 @@ func (p *pools) reviewSoon() {
 
 // reviewIfShort is for when a sandbox has been admitted, perhaps into memory that spares have.
 func (p *pools) reviewIfShort() {
-	if held := p.heldBytes.Load(); held > 0 && held > p.node.queue.Room() {
+	if held := p.heldBytes.Load(); held > 0 && held > p.node.queue.LastRoom() {
 		p.balance()
 	}
 }

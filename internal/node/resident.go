@@ -135,6 +135,18 @@ func (r *resident) resume(ctx context.Context, timeout time.Duration) error {
 	return err
 }
 
+// freeze returns the agent, if that answers. A guest that refuses is paused all the same. The caller holds the gate.
+func (r *resident) freeze(ctx context.Context) *guest.Client {
+	ctx, cancel := context.WithTimeout(ctx, freezeTimeout)
+	defer cancel()
+	agent, err := r.connect(ctx, freezeTimeout)
+	if err != nil {
+		return nil
+	}
+	_ = agent.Freeze(ctx, true)
+	return agent
+}
+
 // pause, if graceful, freezes the guest's commands first, so that none runs between a later resume and its new clock. It also has
 // the guest write its caches out, so that its disk is whole if its memory is never used again.
 func (r *resident) pause(ctx context.Context, graceful bool) error {
@@ -147,11 +159,7 @@ func (r *resident) pause(ctx context.Context, graceful bool) error {
 		return nil
 	}
 	if graceful {
-		freezeCtx, cancel := context.WithTimeout(ctx, freezeTimeout)
-		defer cancel()
-		if agent, err := r.connect(freezeCtx, freezeTimeout); err == nil {
-			_ = agent.Freeze(freezeCtx, true) // a guest that refuses is paused all the same
-		}
+		r.freeze(ctx)
 	}
 	r.disconnect()
 	if err := r.machine.Pause(ctx); err != nil {
