@@ -34,8 +34,15 @@ type Parts struct {
 	KernelRelease  string `json:"kernel_release"`
 	KernelDigest   string `json:"kernel_digest"`
 	AgentDigest    string `json:"agent_digest"`
+	// ArgumentsDigest is of what hutch starts the runtime and the kernel with.
+	ArgumentsDigest string `json:"arguments_digest"`
 	// CPU is the host's model, and a digest of its features.
 	CPU string `json:"cpu"`
+}
+
+// DigestArguments gives Parts.ArgumentsDigest.
+func DigestArguments(arguments ...string) string {
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(fmt.Appendf(nil, "%q", arguments)))
 }
 
 // Fingerprint changes when any part does.

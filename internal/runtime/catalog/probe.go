@@ -87,7 +87,7 @@ func (c *Catalog) recallOne(r runtime.Runtime) (verdict Verdict, known bool) {
 func (c *Catalog) readMemory(parts runtime.Parts) (m memory, found bool) {
 	err := fsutil.ReadJSON(c.memoryPath(parts.Runtime), &m)
 	if m.MissedDeadline != 0 && parts.Runtime.Isolation == runtime.IsolationVM {
-		m.Parts.AgentDigest = parts.AgentDigest // a new agent does not mend KVM
+		m.Parts.AgentDigest, m.Parts.ArgumentsDigest = parts.AgentDigest, parts.ArgumentsDigest // a new hutch does not mend KVM
 	}
 	return m, err == nil && m.Parts == parts && m.BootID == fsutil.BootID()
 }

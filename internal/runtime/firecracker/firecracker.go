@@ -58,6 +58,9 @@ func (d Driver) Locate() ([]string, error) {
 	return nil, errs.New(errs.Precondition, "firecracker is not installed: run `hutch setup firecracker`, or give --firecracker")
 }
 
+// FixedArguments implements microvm.Driver.
+func (Driver) FixedArguments() []string { return slices.Clone(kernelArgs) }
+
 // Boot implements microvm.Driver.
 func (Driver) Boot(ctx context.Context, vm *microvm.VM, commonArgs []string) error {
 	if err := start(ctx, vm, microvm.KernelFile, microvm.InitramfsFile); err != nil {

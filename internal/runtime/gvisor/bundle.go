@@ -7,11 +7,13 @@ import (
 	"math"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -54,6 +56,11 @@ func (s *sandbox) offerFiles() error {
 	}
 	return fsutil.Share(s.path(filesFile), s.path(guestFiles))
 }
+
+var argumentsDigest = sync.OnceValue(func() string {
+	spec, _ := json.Marshal(new(sandbox).spec()) // only plain values
+	return runtime.DigestArguments(append([]string{string(spec)}, runscFlags...)...)
+})
 
 // spec's mounts are part of the format: a checkpoint restores only with the same ones.
 func (s *sandbox) spec() *specs.Spec {

@@ -78,11 +78,12 @@ func (r *Runtime) inspect() (runtime.Parts, string, error) {
 		return runtime.Parts{}, "", err
 	}
 	return runtime.Parts{
-		Runtime:        r.Kind(),
-		RuntimeVersion: kept.Version,
-		RuntimeDigest:  "sha256:" + kept.Digest,
-		AgentDigest:    "sha256:" + agentDigest,
-		CPU:            microvm.HostCPU(),
+		Runtime:         r.Kind(),
+		RuntimeVersion:  kept.Version,
+		RuntimeDigest:   "sha256:" + kept.Digest,
+		AgentDigest:     "sha256:" + agentDigest,
+		ArgumentsDigest: argumentsDigest(),
+		CPU:             microvm.HostCPU(),
 	}, kept.Folder, nil
 }
 

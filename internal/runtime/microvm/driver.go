@@ -16,6 +16,9 @@ type Driver interface {
 	// error says how to change that.
 	Locate() (files []string, err error)
 
+	// FixedArguments are those for the VMM and the kernel that are the same at every boot. A change has templates boot again.
+	FixedArguments() []string
+
 	// Boot calls vm.Start, and runs KernelFile with InitramfsFile. Like Load, it holds the drives to vm.Wanted.
 	Boot(ctx context.Context, vm *VM, kernelArgs []string) error
 

@@ -57,13 +57,14 @@ func (r *Runtime) inspect() (installation, error) {
 		return installation{}, errs.New(errs.Precondition, "%s cannot run in a jail (%w): name the program itself, not a script", files[0], err)
 	}
 	return installation{kernel: guestKernel, vmmFolder: vmm.Folder, Parts: runtime.Parts{
-		Runtime:        r.Kind(),
-		RuntimeVersion: vmm.Version,
-		RuntimeDigest:  "sha256:" + vmm.Digest,
-		KernelRelease:  guestKernel.Release,
-		KernelDigest:   guestKernel.Digest,
-		AgentDigest:    "sha256:" + agentDigest,
-		CPU:            HostCPU(),
+		Runtime:         r.Kind(),
+		RuntimeVersion:  vmm.Version,
+		RuntimeDigest:   "sha256:" + vmm.Digest,
+		KernelRelease:   guestKernel.Release,
+		KernelDigest:    guestKernel.Digest,
+		AgentDigest:     "sha256:" + agentDigest,
+		ArgumentsDigest: runtime.DigestArguments(append(r.driver.FixedArguments(), kernelArgs...)...),
+		CPU:             HostCPU(),
 	}}, nil
 }
 

@@ -91,11 +91,16 @@ func (d *Driver) extraCacheMiB() int {
 	return 0
 }
 
-func (d *Driver) kernelArgs() []string {
+// FixedArguments implements microvm.Driver. It leaves out the counter's rate, which no two measurements agree on.
+func (d *Driver) FixedArguments() []string {
+	return append(d.Arguments(runtime.Size{}, runtime.Limits{}, microvm.Drives(), microvm.MemoryFile), d.kernelArgs(func() int64 { return 0 })...)
+}
+
+func (d *Driver) kernelArgs(tscKilohertz func() int64) []string {
 	args := []string{"reboot=t", "pci=off", "i8042.nokbd", "i8042.noaux"}
 	if d.Emulated {
 		// An emulated guest reads the host's counter, and may hang while it tries to time that.
-		args = append(args, fmt.Sprintf("tsc_early_khz=%d", hostTSCKilohertz()), "tsc=reliable", "no_timer_check")
+		args = append(args, fmt.Sprintf("tsc_early_khz=%d", tscKilohertz()), "tsc=reliable", "no_timer_check")
 	}
 	return args
 }

@@ -50,7 +50,7 @@ func (d *Driver) Boot(ctx context.Context, vm *microvm.VM, kernelArgs []string) 
 	if err := fsutil.CreateSparse(vm.Path(blankMemory), int64(vm.Size.MemoryMiB)<<20); err != nil {
 		return err
 	}
-	kernelArgs = slices.Concat(kernelArgs, d.kernelArgs(), []string{wire.EnvChannel + "=" + wire.ChannelSerial})
+	kernelArgs = slices.Concat(kernelArgs, d.kernelArgs(hostTSCKilohertz), []string{wire.EnvChannel + "=" + wire.ChannelSerial})
 	if err := d.start(vm, blankMemory, microvm.Launch{
 		Args:  []string{"-kernel", microvm.KernelFile, "-initrd", microvm.InitramfsFile, "-append", strings.Join(kernelArgs, " ")},
 		Reads: []string{microvm.KernelFile, microvm.InitramfsFile},
