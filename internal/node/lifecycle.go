@@ -19,18 +19,12 @@ var ErrNotResident = errors.New("the sandbox is not in memory")
 // fails, nothing is left.
 func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy, pooled bool) (fromPool bool, err error) {
 	defer n.pools.reviewSoon()
-	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
-		return false, err
-	}
 	if pooled {
 		if s := n.pools.take(spec); s != nil {
 			if err = n.claim(ctx, id, s, spec, policy); err == nil {
 				return true, nil
 			}
 			n.log.Warn("a spare did not start as a sandbox", "error", err)
-			if err := n.Remove(ctx, id, spec.Runtime); err != nil {
-				return false, classify(err)
-			}
 		}
 	}
 	if err := n.beforeSpares(func() error { return n.createAnew(ctx, id, spec, policy) }); err != nil {
@@ -48,7 +42,7 @@ func (n *Node) createAnew(ctx context.Context, id string, spec Spec, policy egre
 	if err != nil && !fresh && ctx.Err() == nil && !lacksRoom(err) {
 		// An upgrade of the host's kernel, say, is in no fingerprint.
 		n.log.Warn("a boot snapshot did not restore, and is made again", "error", err)
-		if err = errors.Join(n.boots.discard(rt, spec), n.Remove(ctx, id, spec.Runtime)); err == nil {
+		if err = n.boots.discard(rt, spec); err == nil {
 			_, err = n.restore(ctx, id, rt, spec, policy)
 		}
 	}
@@ -57,6 +51,9 @@ func (n *Node) createAnew(ctx context.Context, id string, spec Spec, policy egre
 
 // restore says whether the snapshot is beyond suspicion: made just now, or not at all.
 func (n *Node) restore(ctx context.Context, id string, rt runtime.Runtime, spec Spec, policy egress.Policy) (fresh bool, err error) {
+	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
+		return true, err
+	}
 	machine, fresh, err := n.boots.clone(ctx, rt, spec, n.dir(id))
 	if err != nil {
 		return fresh, err

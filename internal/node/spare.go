@@ -107,7 +107,9 @@ func (s *spare) discard() error {
 
 // claim makes a spare the sandbox. If it fails, the caller removes that.
 func (n *Node) claim(ctx context.Context, id string, s *spare, spec Spec, policy egress.Policy) error {
-	if err := s.Claim(n.dir(id)); err != nil {
+	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
+		return errors.Join(err, s.discard())
+	} else if err := s.Claim(n.dir(id)); err != nil {
 		return errors.Join(err, s.discard())
 	}
 	timing.End(ctx, "claim")
