@@ -26,7 +26,7 @@ var goSignals = []unix.Signal{
 type sigaction struct{ handler, flags, restorer, mask uintptr }
 
 // outliveSignals keeps `kill 1` from ending the guest. Ignoring the signals would be inherited by commands. Go resets each one that
-// it handles between fork and exec, by a call of its own, and on gVisor those were a sixth of all that an echo makes. So the
+// it handles between fork and exec, by a call of its own, and calls are dear on gVisor. So the
 // others get a handler that Go does not know of, which the exec resets.
 func outliveSignals() {
 	signal.Notify(make(chan os.Signal, 1))
