@@ -83,6 +83,7 @@ type Sandbox struct {
 	CreatedAt     time.Time      `json:"created_at"`
 	UpdatedAt     time.Time      `json:"updated_at"`
 	Deadline      *time.Time     `json:"deadline" doc:"When its lifetime ends."`
+	LeaseEndsAt   time.Time      `json:"lease_ends_at,omitzero" doc:"When the timeout or the retention that it was given at E2B's door ends."`
 	ExpiresAt     *time.Time     `json:"expires_at" doc:"When the idle action happens, if it is left alone."`
 	IdleTimeout   *Duration      `json:"idle_timeout"`
 	IdleAction    *IdleAction    `json:"idle_action"`

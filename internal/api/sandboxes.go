@@ -92,6 +92,7 @@ func presentSandbox(s control.Sandbox) apiv1.Sandbox {
 		Resources: presentResources(s.Settings), ParentID: s.ParentID, SnapshotID: s.FromSnapshot,
 		Size: apiv1.Size(s.Size), Metadata: s.Metadata, NoNewPrivileges: s.NoNewPrivileges,
 		CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt, Deadline: orNull(s.Lifetime.Deadline), ExpiresAt: orNull(s.IdleAt),
+		LeaseEndsAt: s.LeaseEndsAt,
 		IdleTimeout: orNull(apiv1.Duration(s.Lifetime.IdleTimeout)), IdleAction: orNull(apiv1.IdleAction(s.Lifetime.IdleAction)),
 		AutoLifecycle: presentPolicy(s.Lifetime.Idle),
 	}
