@@ -32,6 +32,8 @@ type call struct {
 	sandbox string
 	// inSandbox says that the client takes the server for a part of that one.
 	inSandbox bool
+	// isUnary says that its errors are those of the Connect protocol.
+	isUnary bool
 	// begun says that it is too late for another reply.
 	begun bool
 }
@@ -54,7 +56,9 @@ func (d *Door) answer(w http.ResponseWriter, r *http.Request, route route, inSan
 func (c *call) token() string { return tokenOf(strings.TrimSpace(c.r.Header.Get(keyHeader))) }
 
 // encoding is that of the body, or empty for none.
-func (c *call) encoding() string { return strings.TrimPrefix(c.r.Header.Get("Content-Encoding"), "identity") }
+func (c *call) encoding() string {
+	return strings.TrimPrefix(c.r.Header.Get("Content-Encoding"), "identity")
+}
 
 // decode reads the body into request. A missing body is {}.
 func (c *call) decode(request any) error {

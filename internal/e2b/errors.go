@@ -63,6 +63,9 @@ func (e statusError) Unwrap() error { return e.error }
 type problem struct {
 	Code    int    `json:"code"`
 	Message string `json:"message"`
+	// SandboxID and Port say what a request did not reach.
+	SandboxID string `json:"sandboxId,omitempty"`
+	Port      uint16 `json:"port,omitempty"`
 }
 
 func isNotRunning(err error) bool { return errs.From(err).Detail("reason") == "sandbox_not_running" }
@@ -84,6 +87,8 @@ func (c *call) explain(err error) (w wording, message string) {
 		w, message = wording{http.StatusBadGateway, "unavailable"}, sandboxGone
 	case c.inSandbox && isNotRunning(failure):
 		w, message = wording{http.StatusBadGateway, "unavailable"}, sandboxGone+" running: it is "+failure.Detail("state")+", and connecting resumes it"
+	case c.inSandbox && failure.Detail("reason") == "port_closed":
+		w, message = wording{http.StatusBadGateway, "unavailable"}, portClosed
 	case !c.inSandbox && failure.Detail("field") == "sandbox_id" && failure.Class == errs.Invalid:
 		w, message = wordings[errs.NotFound], sandboxGone
 	}
@@ -102,9 +107,11 @@ func (c *call) fail(err error) {
 	case errors.Is(err, errs.OverQuota):
 		c.w.Header().Set("Should-Retry", "false")
 	}
-	if c.isUnaryRPC() && w.status != http.StatusBadGateway {
-		_ = c.reply(w.status, rpcError{w.code, message})
-		return
+	var body any = problem{Code: w.status, Message: message}
+	if to, _ := destinationOf(c.r); w.status == http.StatusBadGateway {
+		body = problem{w.status, message, to.sandbox, to.port}
+	} else if c.isUnary {
+		body = rpcError{w.code, message}
 	}
-	_ = c.reply(w.status, problem{w.status, message})
+	_ = c.reply(w.status, body)
 }

@@ -32,7 +32,15 @@ const (
 var envdRoutes = []route{
 	withSignature("GET "+filesPath, "read", downloadFile),
 	withSignature("POST "+filesPath, "write", uploadFiles),
+	{"OPTIONS " + filesPath, allowPages},
 	withAccess("GET /health", checkHealth),
+}
+
+// allowPages lets a page of any origin use a signed URL. A browser adds no credential that counts here.
+func allowPages(c *call) error {
+	c.w.Header().Set("Access-Control-Allow-Origin", "*")
+	c.w.Header().Set("Access-Control-Allow-Headers", "Content-Type, Content-Encoding, Range")
+	return c.done(nil)
 }
 
 // checkHealth is how the SDKs tell whether a sandbox runs. Like any traffic, it resumes one that is set to.
@@ -53,6 +61,7 @@ func withSignature(pattern, operation string, serve func(*call) error) route {
 		} else if !query.Has("signature") {
 			return errs.New(errs.Unauthorized, "this needs a signature")
 		}
+		c.w.Header().Set("Access-Control-Allow-Origin", "*")
 		if query.Has("signature_expiration") {
 			if expiry, _ := strconv.ParseInt(query.Get("signature_expiration"), 10, 64); expiry < time.Now().Unix() {
 				return errs.New(errs.Unauthorized, "signature is already expired")

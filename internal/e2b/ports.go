@@ -66,13 +66,7 @@ func relayAsVisitor(c *call) error {
 		return errs.New(errs.Invalid, "the port must be from 1 to 65535")
 	}
 	opened, err := c.Control.Connect(c.ctx, c.sandbox, to.port)
-	if err != nil && errs.From(err).Detail("reason") == "port_closed" {
-		return c.reply(http.StatusBadGateway, struct {
-			problem
-			SandboxID string `json:"sandboxId"`
-			Port      uint16 `json:"port"`
-		}{problem{http.StatusBadGateway, portClosed}, to.sandbox, to.port})
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	defer opened.Close()

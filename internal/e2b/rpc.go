@@ -35,10 +35,6 @@ type rpcError struct {
 	Message string `json:"message"`
 }
 
-func (c *call) isUnaryRPC() bool {
-	return c.inSandbox && strings.Contains(c.r.Pattern, ".") && !strings.HasPrefix(c.r.Header.Get("Content-Type"), streamMedia)
-}
-
 func (c *call) requireMedia(media string) error {
 	if !strings.HasPrefix(c.r.Header.Get("Content-Type"), media) || c.encoding() != "" {
 		return withStatus(http.StatusUnsupportedMediaType, errs.New(errs.Invalid, "hutch supports this call only as uncompressed %s", media))
@@ -47,7 +43,7 @@ func (c *call) requireMedia(media string) error {
 }
 
 func unary[Request, Reply any](method string, serve func(*call, Request) (Reply, error)) route {
-	return withAccess("POST /"+method, func(c *call) error {
+	guarded := withAccess("POST /"+method, func(c *call) error {
 		var request Request
 		if err := c.requireMedia(unaryMedia); err != nil {
 			return err
@@ -60,6 +56,10 @@ func unary[Request, Reply any](method string, serve func(*call, Request) (Reply,
 		}
 		return c.reply(http.StatusOK, reply)
 	})
+	return route{guarded.pattern, func(c *call) error {
+		c.isUnary = true
+		return guarded.serve(c)
+	}}
 }
 
 // streaming makes a route whose reply is a stream. serve reads the request's own with readFrame.

@@ -194,7 +194,7 @@ func forkSandbox(c *call) error {
 		}
 		if err != nil {
 			w, message := c.explain(err)
-			outcomes[i].Error = &problem{w.status, message}
+			outcomes[i].Error = &problem{Code: w.status, Message: message}
 		}
 	}
 	return c.reply(http.StatusCreated, outcomes)

@@ -123,6 +123,7 @@ def test_signed_urls(shared):
     assert httpx.post(upload, files={"file": ("/etc/ignored", b"hello")}).json()[0]["path"] == "/home/user/signed"
     download = shared.download_url("signed")
     assert httpx.get(download).text == "hello"
+    assert [send(download).headers["Access-Control-Allow-Origin"] for send in [httpx.get, httpx.options]] == ["*", "*"]
     assert httpx.get(download, headers={"Range": "bytes=1-2"}).text == "el"
     expired = shared.download_url("signed", use_signature_expiration=-10)
     for wrong in [upload, expired, download.replace("path=signed", "path=other"), download + "&username=root"]:
@@ -167,7 +168,7 @@ HTTPServer(('', 8000), H).serve_forever()" """
 
 def test_ports(shared, create, eventually):
     host = shared.get_host(8000)
-    assert "port is not open" in curl(f"http://{host}")
+    assert f'port is not open","sandboxId":"{shared.sandbox_id}","port":8000}}' in curl(f"http://{host}")
     server = shared.commands.run(SERVER, background=True)
     eventually(lambda: curl(f"http://{host}") == f"{host} None 200")
     server.kill()
