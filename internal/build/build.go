@@ -1,4 +1,4 @@
-// Package build makes a template from a Dockerfile and its context.
+// Package build makes a template from a Dockerfile and its context, or from a Recipe.
 //
 // RUN happens in a sandbox, one for each stage, whose agent sends back what changed as a layer. COPY, ADD and WORKDIR run
 // no program: they edit an index of the stage's layers in memory, and write their layer from that. So the host opens no
@@ -29,6 +29,8 @@ type Host struct {
 	Base func(ctx context.Context, reference string) (image.Template, error)
 	// Start makes a sandbox.
 	Start func(ctx context.Context, t image.Template) (Sandbox, error)
+	// Upload opens the tar that a recipe's CopyStep names.
+	Upload func(key string) (io.ReadCloser, error)
 }
 
 // Request qualifies a build. The zero value builds the last stage of the context's Dockerfile.
@@ -39,6 +41,8 @@ type Request struct {
 	Args       map[string]string
 	// NoCache runs every step, and replaces what the cache has for it.
 	NoCache bool
+	// Size replaces the base's, where it is not 0.
+	Size image.Size
 
 	// These are as in image.Config. A Start replaces the base's readiness check, by default with the HEALTHCHECK.
 	Start, Ready []string
@@ -69,13 +73,14 @@ type Event struct {
 	Egress      egress.Report
 }
 
-// Build is one whose context has arrived, and whose Dockerfile makes sense.
+// Build is one whose context has arrived, and whose Dockerfile or recipe makes sense.
 type Build struct {
 	Host
 	request Request
 	spool   *spool
 	context *tree
 	plan    *dockerfile.Plan
+	recipe  *Recipe // instead of a context and a plan
 	inputs  []image.Input
 
 	report      func(Event)
@@ -85,13 +90,19 @@ type Build struct {
 	lastSource  *stage
 }
 
-// Prepare reads a context, which is a tar. Unless it fails, the caller must close the build.
-func Prepare(ctx context.Context, host Host, request Request, archive io.Reader) (_ *Build, err error) {
-	b := &Build{Host: host, request: request, stages: map[*dockerfile.Stage]*stage{}, bases: map[string]*stage{}}
+func newBuild(host Host, request Request) (b *Build, err error) {
+	b = &Build{Host: host, request: request, stages: map[*dockerfile.Stage]*stage{}, bases: map[string]*stage{}}
 	if err := os.MkdirAll(host.cacheDir(), 0o700); err != nil {
 		return nil, err
 	}
-	if b.spool, err = newSpool(host.Dir); err != nil {
+	b.spool, err = newSpool(host.Dir)
+	return b, err
+}
+
+// Prepare reads a context, which is a tar. Unless it fails, the caller must close the build.
+func Prepare(ctx context.Context, host Host, request Request, archive io.Reader) (*Build, error) {
+	b, err := newBuild(host, request)
+	if err != nil {
 		return nil, err
 	}
 	var text []byte
@@ -117,7 +128,9 @@ func (b *Build) Close() error { return b.spool.file.Close() }
 // Run performs the steps, once, and stores a template that has no name yet. The build waits while report is busy.
 func (b *Build) Run(ctx context.Context, report func(Event)) (_ image.Template, err error) {
 	defer b.pruneCache()
-	b.report = report
+	if b.report = report; b.recipe != nil {
+		return b.follow(ctx, *b.recipe)
+	}
 	for _, name := range b.plan.UnusedArgs {
 		b.note("no ARG declares the argument %.128s", name)
 	}
@@ -130,14 +143,14 @@ func (b *Build) Run(ctx context.Context, report func(Event)) (_ image.Template, 
 	}
 	config := last.state.Config
 	if len(b.request.Start) > 0 {
-		config.Start, config.Ready, config.ReadyTimeout = b.request.Start, last.state.HealthCheck, 0
+		config.Start, config.Ready, config.ReadyTimeout, config.StartPlace = b.request.Start, last.state.HealthCheck, 0, nil
 	} else if len(last.state.HealthCheck) > 0 {
 		b.note("the HEALTHCHECK has no effect, since the build names no start command")
 	}
 	if len(b.request.Ready) > 0 {
 		config.Ready = b.request.Ready
 	}
-	config.ReadyTimeout = cmp.Or(b.request.ReadyTimeout, config.ReadyTimeout)
+	config.ReadyTimeout, config.Size = cmp.Or(b.request.ReadyTimeout, config.ReadyTimeout), b.request.Size.Or(config.Size)
 	return b.Store.Add(digests(last.layers), config, b.inputs...)
 }
 

@@ -120,8 +120,8 @@ func adviceOn(c dockerfile.Copy, pattern string, inContext bool) string {
 func (s *stage) place(ctx context.Context, e *editor, c dockerfile.Copy, sources []source) error {
 	e.mode = c.Mode
 	for _, doc := range c.Heredocs {
-		n := &node{kind: tar.TypeReg, mode: 0o644, modified: e.now, content: &content{size: int64(len(doc.Text))}}
-		if err := s.spool.fill(n.content, strings.NewReader(doc.Text)); err != nil {
+		n, err := s.textFile(doc.Text, 0o644, e.now)
+		if err != nil {
 			return err
 		}
 		sources = append(sources, source{name: path.Base(doc.Name), node: n})
@@ -153,6 +153,11 @@ func (s *stage) place(ctx context.Context, e *editor, c dockerfile.Copy, sources
 		}
 	}
 	return nil
+}
+
+func (s *stage) textFile(text string, mode int64, modified time.Time) (*node, error) {
+	n := &node{kind: tar.TypeReg, mode: mode, modified: modified, content: &content{size: int64(len(text))}}
+	return n, s.spool.fill(n.content, strings.NewReader(text))
 }
 
 // edit makes a layer of the changes that change makes to the stage's files, or to none if it is to stand alone.

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"context"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -21,13 +22,37 @@ func (s *stage) findOwner(ctx context.Context, spec string) (*owner, error) {
 	user, group, _ := strings.Cut(spec, ":")
 	var o owner
 	var err error
-	if o.uid, o.gid, err = s.findAccount(ctx, "/etc/passwd", user); err == nil && group != "" {
-		o.gid, _, err = s.findAccount(ctx, "/etc/group", group)
+	if o.uid, o.gid, err = s.findAccount(ctx, passwdFile, user); err == nil && group != "" {
+		o.gid, _, err = s.findAccount(ctx, groupFile, group)
 	}
 	return &o, err
 }
 
-// findAccount returns the numbers in the third and fourth fields of a name's line. A group's has no use for the second.
+// account is a line of /etc/passwd, or of /etc/group, where only the name and the ID count.
+type account struct {
+	name        string
+	id, groupID int
+	home        string
+}
+
+func parseAccounts(text string) (all []account) {
+	for line := range strings.Lines(text) {
+		fields := strings.SplitN(strings.TrimSpace(line)+":::::", ":", 7)
+		if id, valid := parseID(fields[2]); valid {
+			groupID, _ := parseID(fields[3])
+			all = append(all, account{fields[0], id, groupID, fields[5]})
+		}
+	}
+	return all
+}
+
+func findAmong(all []account, name string) (account, bool) {
+	if i := slices.IndexFunc(all, func(a account) bool { return a.name == name }); i >= 0 {
+		return all[i], true
+	}
+	return account{}, false
+}
+
 func (s *stage) findAccount(ctx context.Context, file, name string) (id, groupID int, err error) {
 	if id, numeric := parseID(name); numeric || name == "root" || name == "" {
 		return id, id, nil
@@ -36,13 +61,8 @@ func (s *stage) findAccount(ctx context.Context, file, name string) (id, groupID
 	if err != nil {
 		return 0, 0, err
 	}
-	for line := range strings.Lines(text) {
-		if fields := strings.Split(strings.TrimSpace(line)+":", ":"); len(fields) > 3 && fields[0] == name {
-			if id, valid := parseID(fields[2]); valid {
-				groupID, _ = parseID(fields[3])
-				return id, groupID, nil
-			}
-		}
+	if found, known := findAmong(parseAccounts(text), name); known {
+		return found.id, found.groupID, nil
 	}
 	return 0, 0, invalid("the stage's %s has no %.64q: add it in an earlier step, or give a number", file, name)
 }

@@ -101,7 +101,7 @@ func (s *stage) templateToBoot() (image.Template, error) {
 	if s.base.Digest != "" && count == len(s.base.Layers) && len(s.base.Config.Start)+len(s.base.Config.Ready) == 0 {
 		return s.base, nil
 	}
-	return s.Store.Add(digests(s.layers[:count]), image.Config{})
+	return s.Store.Add(digests(s.layers[:count]), image.Config{Size: s.base.Config.Size})
 }
 
 func (s *stage) execute(ctx context.Context, r dockerfile.Run) error {
@@ -111,11 +111,11 @@ func (s *stage) execute(ctx context.Context, r dockerfile.Run) error {
 	if err != nil {
 		return err
 	}
-	command := wire.Command{ID: fmt.Sprint("step-", w.commands), Argv: r.Argv, Env: maps.Clone(r.Proxies), User: r.User, Dir: r.Dir}
-	maps.Copy(command.Env, r.Env)
-	maps.Copy(command.Env, connection.Env)
+	command := wire.Command{ID: fmt.Sprint("step-", w.commands), Argv: r.Argv, Env: merged(r.Proxies, r.Env, connection.Env), User: r.User, Dir: r.Dir}
 	// As under Docker, a missing folder is made. If that fails, the command says why it cannot enter it.
-	_ = w.Agent.ChangeFile(ctx, wire.OpMkdir, wire.File{Path: r.Dir}, wire.FilesRequest{Parents: true})
+	if r.Dir != "" {
+		_ = w.Agent.ChangeFile(ctx, wire.OpMkdir, wire.File{Path: r.Dir}, wire.FilesRequest{Parents: true})
+	}
 	if r.Script != "" {
 		if err := w.Agent.WriteFile(ctx, wire.File{Path: dockerfile.ScriptPath, Mode: 0o755}, strings.NewReader(r.Script)); err != nil {
 			return err
@@ -142,6 +142,14 @@ func (s *stage) execute(ctx context.Context, r dockerfile.Run) error {
 	}
 	// As under Docker, nothing that a step started outlives it.
 	return w.Agent.Kill(ctx, command.ID)
+}
+
+func merged(layers ...map[string]string) map[string]string {
+	all := map[string]string{}
+	for _, layer := range layers {
+		maps.Copy(all, layer)
+	}
+	return all
 }
 
 func failure(exit wire.Exit, tail []byte) error {

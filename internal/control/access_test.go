@@ -17,6 +17,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -49,7 +50,7 @@ func enter(t *testing.T, c *Control, token string) context.Context {
 
 func TestEveryMethodChecksItsCaller(t *testing.T) {
 	// These are the server's own, or take a token, or take what another call has given.
-	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "AuthorizeSession", "Await", "OpenStream", "DialPort"}
+	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "AuthorizeSession", "Await", "OpenStream", "DialPort", "ReceiveUpload"}
 	c, _ := withoutNode(t)
 	scopeless := context.WithValue(t.Context(), callerKey{}, &caller{visit: &visit{ctx: t.Context()}})
 	for method, call := range reflect.ValueOf(c).Methods() {
@@ -119,7 +120,7 @@ func abilities(t *rapid.T) func(store.Grant) map[string]bool {
 	}
 	return func(g store.Grant) map[string]bool {
 		who := &caller{token: store.Token{Grant: g}}
-		_, sizeErr := who.sizeFor(sandbox.Size)
+		_, sizeErr := who.sizeFor(sandbox.Size, image.Size{})
 		return map[string]bool{
 			"scope": who.require(scope) == nil, "see": who.sees("", id), "create": who.mayCreate() == nil, "size": sizeErr == nil,
 			"template": who.mayUseTemplate("", sandbox.Template) == nil, "secret": who.mayUseSecret("", secret) == nil,

@@ -33,6 +33,9 @@ var errBuildStopped = errs.New(errs.Unavailable, "the server is stopping: build 
 type buildState struct {
 	once  sync.Once
 	turns chan struct{}
+
+	jobs    jobSet
+	uploads uploadState
 }
 
 // takeTurn waits until fewer than maxBuilds are under way, since each holds an index of files and a sandbox.
@@ -51,8 +54,12 @@ type BuildRequest struct {
 	build.Request
 	Name    string
 	Timeout time.Duration
-	// Sandbox has the runtime and the size of those that run the steps, and the values to redact.
+	// Sandbox has the runtime and the size of those that run the steps, and the values to redact. What it gives of a size
+	// becomes the template's.
 	Sandbox SandboxRequest
+
+	// moreTags are of the same name.
+	moreTags []string
 }
 
 func (r BuildRequest) check() error {
@@ -72,6 +79,10 @@ func (r BuildRequest) check() error {
 	)
 }
 
+func (r BuildRequest) facts(digest string) details {
+	return details{"template": r.Name, "template_digest": digest, "more_tags": strings.Join(r.moreTags, ",")}
+}
+
 // Build is one that is ready to run.
 type Build struct {
 	control *Control
@@ -87,10 +98,7 @@ func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archiv
 	if err := firstError(err, request.check()); err != nil {
 		return nil, err
 	}
-	_, err = who.sizeFor(request.Sandbox.size())
-	if err := firstError(
-		who.mayCreate(), who.mayChangeTemplate(request.Name), err, c.admitPolicy(ctx, who, request.Sandbox.Network, "network_policy"),
-	); err != nil {
+	if err := c.admitBuild(ctx, who, request); err != nil {
 		return nil, err
 	}
 	// A build that happens to need no sandbox must not make a wrong runtime look right.
@@ -99,13 +107,28 @@ func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archiv
 			return nil, err
 		}
 	}
+	return c.prepareBuild(ctx, who, request, func(host build.Host, r build.Request) (*build.Build, error) {
+		return build.Prepare(ctx, host, r, archive)
+	})
+}
+
+func (c *Control) admitBuild(ctx context.Context, who *caller, r BuildRequest) error {
+	_, err := who.sizeFor(r.Sandbox.size(), image.Size{})
+	return firstError(who.mayCreate(), who.mayChangeTemplate(r.Name), err, c.admitPolicy(ctx, who, r.Sandbox.Network, "network_policy"))
+}
+
+// prepareBuild waits for a turn.
+func (c *Control) prepareBuild(
+	ctx context.Context, who *caller, request BuildRequest, prepare func(build.Host, build.Request) (*build.Build, error),
+) (*Build, error) {
 	endTurn, err := c.builds.takeTurn(ctx)
 	if err != nil {
 		return nil, err
 	}
+	request.Size = image.Size(request.Sandbox.size())
 	b := &Build{control: c, who: who, request: request, endTurn: endTurn}
 	host := build.Host{Store: c.templatesOf(who), Dir: c.buildFolder(who.project.ID), Base: b.resolveBase, Start: b.startSandbox}
-	if b.steps, err = build.Prepare(ctx, host, request.Request, archive); err != nil {
+	if b.steps, err = prepare(host, request.Request); err != nil {
 		endTurn()
 		return nil, masks{maskOf(request.Sandbox.Redact)}.failure(err)
 	}
@@ -123,7 +146,7 @@ func (b *Build) Close() {
 func (b *Build) Run(ctx context.Context, report func(build.Event)) (made image.Template, err error) {
 	c, began := b.control, time.Now()
 	defer func() {
-		c.record(ctx, "", "template.build", err, details{"template": b.request.Name, "template_digest": made.Digest})
+		c.record(ctx, "", "template.build", err, b.request.facts(made.Digest))
 	}()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -148,20 +171,24 @@ func (b *Build) Run(ctx context.Context, report func(build.Event)) (made image.T
 		return image.Template{}, masks{hide}.failure(err)
 	}
 	c.log.Info("built a template", "name", b.request.Name, "template", t.Digest, "took", time.Since(began).Round(time.Millisecond))
-	return t, c.templatesOf(b.who).Tag(b.request.Name, t.Digest)
+	return t, c.templatesOf(b.who).Tag(b.request.Name, t.Digest, b.request.moreTags...)
 }
 
 // resolveBase finds what a FROM names: a template that the caller may use, or else an image in a registry.
 func (b *Build) resolveBase(ctx context.Context, reference string) (image.Template, error) {
 	c := b.control
-	if c.options.Templates.RequirePinned && !strings.Contains(reference, "@") {
-		return image.Template{}, oci.Unpinned(reference)
-	}
-	t, err := c.resolveTemplate(b.who, "FROM", reference)
+	t, err := c.baseTemplate(b.who, "FROM", reference)
 	if errors.Is(err, errs.NotFound) || errors.Is(err, errs.Invalid) {
 		return c.pull(ctx, b.who, reference, c.importOptions(b.who))
 	}
 	return t, err
+}
+
+func (c *Control) baseTemplate(who *caller, field, reference string) (image.Template, error) {
+	if c.options.Templates.RequirePinned && !strings.Contains(reference, "@") {
+		return image.Template{}, oci.Unpinned(reference)
+	}
+	return c.resolveTemplate(who, field, reference)
 }
 
 func (b *Build) startSandbox(ctx context.Context, t image.Template) (build.Sandbox, error) {
@@ -205,7 +232,7 @@ func (b *Build) connect(ctx context.Context, id string, online bool) (build.Conn
 
 // recordSandbox is create, for a template that has no name. The sandbox is never idle.
 func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Operation, error) {
-	settings, err := b.control.machineFor(ctx, b.who, b.request.Sandbox)
+	settings, err := b.control.machineFor(ctx, b.who, b.request.Sandbox, t)
 	if err != nil {
 		return store.Operation{}, err
 	}

@@ -150,8 +150,11 @@ func (c *Control) Close(ctx context.Context) {
 	c.chores.Wait()
 }
 
-// Quiet reports whether no sandbox needs a server: none is in memory, and none is being changed.
+// Quiet reports whether no sandbox needs a server: none is in memory, none is being changed, and no build runs.
 func (c *Control) Quiet() bool {
+	if c.builds.jobs.busy() {
+		return false
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.entries {

@@ -26,8 +26,11 @@ const (
 	maxSignal   = 64
 )
 
+// DefaultDiskMiB is the room that a sandbox has beside its template, unless one of them says otherwise.
+const DefaultDiskMiB = 10 << 10
+
 var (
-	defaultSize = runtime.Size{VCPU: 1, MemoryMiB: 1024, DiskMiB: 10 << 10}
+	defaultSize = runtime.Size{VCPU: 1, MemoryMiB: 1024, DiskMiB: DefaultDiskMiB}
 	minSize     = runtime.Size{VCPU: 1, MemoryMiB: 128, DiskMiB: 1}
 	maxSize     = runtime.Size{VCPU: 32, MemoryMiB: 64 << 10, DiskMiB: 1 << 20}
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -115,11 +116,16 @@ func (who *caller) mayUseSecret(field, name string) error {
 	return nil
 }
 
-// sizeFor fills in what a request left out, with the token's cap if that is below the default.
-func (who *caller) sizeFor(asked runtime.Size) (size runtime.Size, err error) {
-	caps := who.token.Grant.Size
+// usualSize is that of a template's sandboxes, unless their creates say otherwise.
+func usualSize(template image.Size) runtime.Size {
+	return runtime.Size(template.Or(image.Size(defaultSize)))
+}
+
+// sizeFor fills in what a request left out with the template's usual size, or with the token's cap if that is lower.
+func (who *caller) sizeFor(asked runtime.Size, template image.Size) (size runtime.Size, err error) {
+	caps, defaults := who.token.Grant.Size, usualSize(template)
 	for _, d := range dimensions {
-		usual := *d.of(&defaultSize)
+		usual := *d.of(&defaults)
 		*d.of(&size) = cmp.Or(*d.of(&asked), min(usual, cmp.Or(*d.of(&caps), usual)))
 	}
 	return size, checkSize("resources.", size, caps)

@@ -9,6 +9,7 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/timing"
@@ -130,16 +131,16 @@ func (c *Control) settingsFromTemplate(ctx context.Context, who *caller, r Sandb
 	if err != nil {
 		return store.Settings{}, err
 	}
-	settings, err := c.machineFor(ctx, who, r)
+	settings, err := c.machineFor(ctx, who, r, template)
 	settings.Template, settings.TemplateDigest = r.Template, template.Digest
 	settings.User, settings.WorkDir, settings.Env = template.Config.User, template.Config.WorkDir, overlay(template.Config.Env, r.Env)
 	return settings, err
 }
 
 // machineFor gives the settings that a build's sandbox has too.
-func (c *Control) machineFor(ctx context.Context, who *caller, r SandboxRequest) (s store.Settings, err error) {
+func (c *Control) machineFor(ctx context.Context, who *caller, r SandboxRequest, t image.Template) (s store.Settings, err error) {
 	s = store.Settings{Network: r.Network, Requested: r.size(), Limits: r.Limits}
-	if s.Size, err = who.sizeFor(s.Requested); err == nil {
+	if s.Size, err = who.sizeFor(s.Requested, t.Config.Size); err == nil {
 		s.Runtime, err = c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
 	}
 	return s, firstError(err, r.Limits.Check(s.Runtime))

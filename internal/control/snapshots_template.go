@@ -62,7 +62,7 @@ func (c *Control) templateOf(ctx context.Context, who *caller, snapshot store.Sn
 	// Not the sandbox's environment, which may have secrets that a template would show to all.
 	config := base.Config
 	if len(r.Start)+len(r.Ready) > 0 {
-		config.Start, config.Ready, config.ReadyTimeout = r.Start, r.Ready, r.ReadyTimeout
+		config.Start, config.Ready, config.ReadyTimeout, config.StartPlace = r.Start, r.Ready, r.ReadyTimeout, nil
 	}
 	settings := store.Settings{
 		Metadata: map[string]any{"hutch.build": r.Name}, Template: snapshot.Template, TemplateDigest: snapshot.TemplateDigest,

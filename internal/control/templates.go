@@ -197,7 +197,7 @@ func (c *Control) describeName(who *caller, name image.Name, snapshots func(stri
 		}
 		v := TemplateVersion{
 			Template: t, Tags: version.Tags, Inputs: inputs, StoredAt: templates.StoredAt(t.Digest),
-			DefaultSize: defaultSize,
+			DefaultSize: usualSize(t.Config.Size),
 		}
 		// Those of a shared template tell what other projects have run.
 		if who.admin || t.Owner == ownerOf(who.project.ID) && !isShared(name.Name) {

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -55,6 +56,7 @@ type Cleanup struct {
 func (c *Control) openTemplates(context.Context) error { //nolint:unparam // Open treats all its parts alike
 	c.templates.imports, c.templates.overdue = make(chan struct{}, maxImports), make(chan struct{}, 1)
 	c.node.SetCacheBudget(int64(cmp.Or(c.options.Templates.CacheMiB, node.DefaultCacheMiB)) << 20)
+	c.builds.jobs.openedAt = store.Now()
 	c.chores.Go(c.collectInTime)
 	return nil
 }
@@ -80,6 +82,10 @@ func (c *Control) RemoveTemplate(ctx context.Context, reference string) (Cleanup
 	}
 	// A sandbox that is recorded after that check loses only the name: a collection keeps its template.
 	lost, err := c.templatesOf(who).Untag(reference, veto)
+	// A name whose builds all failed has nothing but their records.
+	if (err == nil || errors.Is(err, errs.NotFound)) && reference == image.NameOf(reference) && c.forgetJobs(who, reference) {
+		err = nil
+	}
 	if err != nil {
 		return Cleanup{}, who.withoutOtherNames(reference, err)
 	}
@@ -164,6 +170,7 @@ func (c *Control) collectInTime() {
 			case <-time.After(collectionPatience):
 			}
 		}
+		c.sweepUploads()
 		if _, err := c.collectTemplates(nil, false); err != nil && c.lifetime.Err() == nil {
 			c.log.Warn("cannot collect unused template data", "error", err)
 		}

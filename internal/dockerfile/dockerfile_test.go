@@ -81,7 +81,7 @@ func TestEveryInstruction(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	env := variables{"A": "2", "B": "two words", "OLD": "1", "PATH": "/opt:" + defaultPath}
+	env := variables{"A": "2", "B": "two words", "OLD": "1", "PATH": "/opt:" + DefaultPath}
 	same(t, "the settings", state.Config, image.Config{
 		User: "app:staff", WorkDir: "/srv/app", Env: env, Labels: map[string]string{"version": "7", authorLabel: "Someone"},
 		ExposedPorts: []string{"53/udp", "7/tcp", "8/tcp", "80/tcp"}, Volumes: []string{"/data"}, StopSignal: "SIGINT",

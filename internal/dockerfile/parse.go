@@ -90,7 +90,7 @@ func parse(text []byte) ([]Step, error) {
 	}
 	steps := make([]Step, len(parsed.AST.Children))
 	for i, node := range parsed.AST.Children {
-		steps[i] = Step{Line: node.StartLine, Text: shown(node.Original), escape: parsed.EscapeToken}
+		steps[i] = Step{Line: node.StartLine, Text: Shown(node.Original), escape: parsed.EscapeToken}
 		if err := checkFlags(node.Value, node.Flags); err != nil {
 			return nil, steps[i].Blame(err)
 		}
@@ -110,7 +110,8 @@ func isStandardFrontend(reference string) bool {
 	return name == "docker/dockerfile"
 }
 
-func shown(line string) string {
+// Shown is an instruction as logs and errors name it: on one line, and shortened.
+func Shown(line string) string {
 	words := strings.Fields(strings.ToValidUTF8(line, "\ufffd"))
 	if len(words) > 0 {
 		words[0] = strings.ToUpper(words[0])

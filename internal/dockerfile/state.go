@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// DefaultPath is the PATH of a base that has none.
+	DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	authorLabel = "org.opencontainers.image.authors"
 	maxSignal   = 64
 	maxPorts    = 1 << 16
@@ -47,7 +48,7 @@ func (p *Plan) Begin(stage *Stage, base State) (*State, []Step, error) {
 		Config: base.Config, HealthCheck: base.HealthCheck,
 		plan: p, stage: stage, args: merged(base.args), room: maxExpandedBytes,
 	}
-	s.Config.Env = merged(variables{"PATH": defaultPath}, base.Config.Env)
+	s.Config.Env = merged(variables{"PATH": DefaultPath}, base.Config.Env)
 	maps.DeleteFunc(s.args, func(name, _ string) bool { _, isEnv := s.Config.Env[name]; return isEnv })
 	s.Config.Labels, s.Config.OnBuild = merged(base.Config.Labels), nil
 	var triggers []Step
@@ -57,7 +58,7 @@ func (p *Plan) Begin(stage *Stage, base State) (*State, []Step, error) {
 			err = invalid("it is not one instruction")
 		}
 		if err != nil {
-			return nil, nil, invalid("the base's ONBUILD %s: %w", shown(text), err)
+			return nil, nil, invalid("the base's ONBUILD %s: %w", Shown(text), err)
 		}
 		steps[0].Line, steps[0].Text = stage.From.Line, "ONBUILD "+steps[0].Text
 		triggers = append(triggers, steps[0])

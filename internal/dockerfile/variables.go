@@ -78,6 +78,16 @@ func (v variables) expandHeredoc(text string) (string, error) {
 	return v.expandBy(lexer, text)
 }
 
+// ExpandText replaces the variables in a text that is no part of a Dockerfile. Its quotes and backslashes are plain text.
+func ExpandText(text string, env map[string]string) (string, error) {
+	lexer := shell.NewLex(0)
+	lexer.SkipProcessQuotes = true
+	return variables(env).expandBy(lexer, text)
+}
+
+// CheckEnv refuses more than a stage may have.
+func CheckEnv(env map[string]string) error { return variables(env).checkSize() }
+
 func (v variables) expandBy(lexer *shell.Lex, word string) (string, error) {
 	if err := v.checkGrowth(word); err != nil {
 		return "", err

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -38,7 +39,36 @@ type Config struct {
 	Start        []string      `json:"start,omitempty"`
 	Ready        []string      `json:"ready,omitempty"`
 	ReadyTimeout time.Duration `json:"ready_timeout_ns,omitempty"` // 0 is DefaultReadyTimeout
+	// StartPlace, if there is one, is for those two commands, instead of User, WorkDir and Env.
+	StartPlace *Place `json:"start_place,omitempty"`
+
+	// BuildEnv is for the steps of recipes that build on the template. No command in a sandbox gets it.
+	BuildEnv map[string]string `json:"build_env,omitempty"`
+	// Size is that of a sandbox whose create names none.
+	Size Size `json:"size,omitzero"`
 }
+
+// Place is whom a command runs as, where, and with which variables.
+type Place struct {
+	User    string            `json:"user,omitempty"`
+	WorkDir string            `json:"workdir,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+}
+
+// Size has 0 for what is left to the server.
+type Size struct {
+	VCPU      int `json:"vcpu,omitempty"`
+	MemoryMiB int `json:"memory_mib,omitempty"`
+	DiskMiB   int `json:"disk_mib,omitempty"`
+}
+
+// Or fills in what s leaves out.
+func (s Size) Or(other Size) Size {
+	return Size{cmp.Or(s.VCPU, other.VCPU), cmp.Or(s.MemoryMiB, other.MemoryMiB), cmp.Or(s.DiskMiB, other.DiskMiB)}
+}
+
+// PlaceOfStart is that of the start and readiness commands.
+func (c Config) PlaceOfStart() Place { return *cmp.Or(c.StartPlace, &Place{c.User, c.WorkDir, c.Env}) }
 
 // Validate refuses what Add would.
 func (c Config) Validate() error {

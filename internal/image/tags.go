@@ -51,24 +51,32 @@ func parseTag(reference string) (ref, error) {
 	return r, err
 }
 
-// Tag points "name" or "name:tag" at a stored template.
-func (s *Store) Tag(reference, digest string) error {
+// Tag points "name" or "name:tag" at a stored template, and at once any more tags of that name.
+func (s *Store) Tag(reference, digest string, moreTags ...string) error {
 	r, err := parseTag(reference)
 	if err != nil {
 		return err
 	}
+	for _, tag := range moreTags {
+		if err := CheckTag(r.name + ":" + tag); err != nil {
+			return err
+		}
+	}
+	tags := append([]string{r.tag}, moreTags...)
 	if _, err := s.Get(digest); err != nil {
 		return err
 	}
 	return s.changeIndex(func(known index) (changed bool, _ error) {
 		named := known.Names[r.name]
-		if named.Tags[r.tag] == digest {
+		if !slices.ContainsFunc(tags, func(tag string) bool { return named.Tags[tag] != digest }) {
 			return false, nil
 		}
 		if named.UpdatedAt = s.now().UTC(); len(named.Digests) == 0 {
 			named.Tags, named.CreatedAt = map[string]string{}, named.UpdatedAt
 		}
-		named.Tags[r.tag] = digest
+		for _, tag := range tags {
+			named.Tags[tag] = digest
+		}
 		if !slices.Contains(named.Digests, digest) {
 			named.Digests = append(named.Digests, digest)
 		}

@@ -74,7 +74,8 @@ type starter struct {
 }
 
 func (s starter) command(id string, argv []string, timeout time.Duration) wire.Command {
-	return wire.Command{ID: id, Argv: argv, User: s.config.User, Dir: s.config.WorkDir, Env: s.config.Env, Timeout: timeout}
+	at := s.config.PlaceOfStart()
+	return wire.Command{ID: id, Argv: argv, User: at.User, Dir: at.WorkDir, Env: at.Env, Timeout: timeout}
 }
 
 func (s starter) awaitReady(ctx context.Context, timeout time.Duration) error {

@@ -1,0 +1,196 @@
+package control
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/store"
+)
+
+const (
+	// maxJobWait is for the uploads, between a job's record and its start.
+	maxJobWait  = 3 * time.Hour
+	maxKeptJobs = 500 // of one project
+
+	jobSuffix = ".json"
+	logSuffix = ".log"
+)
+
+// JobState is how far a BuildJob has come.
+type JobState string
+
+// The states, in order.
+const (
+	JobWaiting  JobState = "waiting"
+	JobBuilding JobState = "building"
+	JobBuilt    JobState = "built"
+	JobFailed   JobState = "failed"
+)
+
+// BuildJob is a build that is polled. Its JSON is a file beside the project's build cache.
+type BuildJob struct {
+	// ID is a UUID that sorts by age.
+	ID   string   `json:"id"`
+	Name string   `json:"name"`
+	Tags []string `json:"tags"`
+	// Requested has 0 for what was left out. Size has none.
+	Requested runtime.Size `json:"requested"`
+	Size      runtime.Size `json:"size"`
+
+	State     JobState    `json:"state"`
+	Digest    string      `json:"digest,omitempty"`
+	Failure   *errs.Error `json:"failure,omitempty"`
+	CreatedAt time.Time   `json:"created_at"`
+	UpdatedAt time.Time   `json:"updated_at"`
+}
+
+// Ended reports whether it is built or has failed.
+func (j BuildJob) Ended() bool { return j.State == JobBuilt || j.State == JobFailed }
+
+func (c *Control) jobFolder(project string) string {
+	return filepath.Join(c.buildFolder(project), "jobs")
+}
+
+func (c *Control) jobFile(project, id, suffix string) string {
+	return filepath.Join(c.jobFolder(project), id+suffix)
+}
+
+func missingJob(id string) error {
+	return errs.New(errs.NotFound, "build %.64q not found", id).With("resource", "build")
+}
+
+// findJob also returns what is in memory of one that is under way.
+func (c *Control) findJob(who *caller, name, id string) (BuildJob, *startedJob, error) {
+	if err := who.mayUseTemplate("name", name); err != nil {
+		return BuildJob{}, nil, err
+	} else if len(id) != uuidLength || uuid.Validate(id) != nil {
+		return BuildJob{}, nil, missingJob(id)
+	}
+	jobs := &c.builds.jobs
+	jobs.mu.Lock()
+	defer jobs.mu.Unlock()
+	job, err := c.readJob(who.project.ID, id)
+	if err == nil && job.Name != name {
+		return BuildJob{}, nil, missingJob(id)
+	}
+	return job, jobs.started[id], err
+}
+
+// readJob needs jobSet.mu, as does all that reads or writes a job's record. It gives a job that nothing will finish as failed.
+func (c *Control) readJob(project, id string) (job BuildJob, err error) {
+	if err := fsutil.ReadJSON(c.jobFile(project, id, jobSuffix), &job); errors.Is(err, fs.ErrNotExist) {
+		return job, missingJob(id)
+	} else if err != nil {
+		return job, err
+	}
+	switch jobs := &c.builds.jobs; {
+	case job.Ended() || jobs.started[id] != nil:
+	case job.State == JobBuilding || job.CreatedAt.Before(jobs.openedAt):
+		job.State, job.Failure = JobFailed, errs.New(errs.Unavailable,
+			"the server stopped before the build had finished: build again, which takes the finished steps from the cache")
+	case time.Since(job.CreatedAt) > maxJobWait:
+		job.State, job.Failure = JobFailed, errs.New(errs.Invalid, "the build was not started within %s: ask for a new one", maxJobWait)
+	}
+	return job, nil
+}
+
+// jobIDs lists a project's, newest first.
+func (c *Control) jobIDs(project string) (ids []string) {
+	entries, _ := os.ReadDir(c.jobFolder(project)) // there is none before the first job
+	for _, entry := range slices.Backward(entries) {
+		if id, isJob := strings.CutSuffix(entry.Name(), jobSuffix); isJob {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// readJobs leaves out a damaged one, so that the others can be listed.
+func (c *Control) readJobs(project string) (jobs []BuildJob) {
+	for _, id := range c.jobIDs(project) {
+		if job, err := c.readJob(project, id); err == nil {
+			jobs = append(jobs, job)
+		}
+	}
+	return jobs
+}
+
+// writeJob makes no folder, so that a job which its project's deletion has ended leaves nothing.
+func (c *Control) writeJob(project string, job BuildJob) error {
+	return fsutil.WriteJSON(c.jobFile(project, job.ID, jobSuffix), job)
+}
+
+func (c *Control) addJob(project string, job BuildJob) error {
+	c.builds.jobs.mu.Lock()
+	defer c.builds.jobs.mu.Unlock()
+	if err := os.MkdirAll(c.jobFolder(project), 0o700); err != nil {
+		return err
+	}
+	ids := c.jobIDs(project)
+	for _, id := range ids[min(maxKeptJobs-1, len(ids)):] {
+		c.removeJob(project, id)
+	}
+	return c.writeJob(project, job)
+}
+
+// removeJob spares one that is under way. What it cannot remove is tried again with the next job.
+func (c *Control) removeJob(project, id string) {
+	if c.builds.jobs.started[id] == nil {
+		_ = os.Remove(c.jobFile(project, id, logSuffix))
+		_ = os.Remove(c.jobFile(project, id, jobSuffix))
+	}
+}
+
+// forgetJobs reports whether the name had any.
+func (c *Control) forgetJobs(who *caller, name string) (found bool) {
+	c.builds.jobs.mu.Lock()
+	defer c.builds.jobs.mu.Unlock()
+	for _, job := range c.readJobs(who.project.ID) {
+		if job.Name == name {
+			c.removeJob(who.project.ID, job.ID)
+			found = true
+		}
+	}
+	return found
+}
+
+func (c *Control) finishJob(who *caller, job BuildJob, made image.Template, failure error) {
+	jobs, project := &c.builds.jobs, who.project.ID
+	jobs.mu.Lock()
+	defer jobs.mu.Unlock()
+	log := &jobs.started[job.ID].log
+	if job.UpdatedAt = store.Now(); failure == nil {
+		job.State, job.Digest, job.Size = JobBuilt, made.Digest, usualSize(made.Config.Size)
+		log.add(LogInfo, "built "+job.Name+"@"+made.Digest)
+	} else {
+		if job.State, job.Failure = JobFailed, errs.From(failure); job.Failure.Class == errs.Internal {
+			c.log.Error("a build failed", "build", job.ID, "error", failure)
+			job.Failure = errs.New(errs.Internal, "the build met a fault in the server, whose log has it under %s", job.ID)
+		}
+		log.add(LogError, job.Failure.Message)
+	}
+	// The log comes first, since a client stops reading it once the job has ended.
+	err := errors.Join(fsutil.WriteJSON(c.jobFile(project, job.ID, logSuffix), log.soFar()), c.writeJob(project, job))
+	if delete(jobs.started, job.ID); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		c.log.Error("cannot store the outcome of a build", "build", job.ID, "error", err)
+	}
+}
+
+// readJobLog gives none for a job that has not started, or that died with its server.
+func (c *Control) readJobLog(project, id string) (lines []BuildLogLine, err error) {
+	if err = fsutil.ReadJSON(c.jobFile(project, id, logSuffix), &lines); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return lines, err
+}
