@@ -37,6 +37,8 @@ type NamedTemplate struct {
 	Name                 string
 	Versions             []TemplateVersion // newest first
 	CreatedAt, UpdatedAt time.Time
+	// Shared says that every project has it.
+	Shared bool
 }
 
 // TemplateVersion is a template under a name.
@@ -133,6 +135,29 @@ func (c *Control) TagTemplate(ctx context.Context, target, source string) (Named
 	return c.tag(ctx, who, "template.tag", target, source, t)
 }
 
+// AddTags points tags of the source's own name at it, all or none.
+func (c *Control) AddTags(ctx context.Context, source string, tags []string) error {
+	who, err := permit(ctx, apiv1.ScopeTemplatesWrite)
+	name := image.NameOf(source)
+	if err != nil {
+		return err
+	} else if len(tags) == 0 {
+		return errs.Field("tags", "needs at least one")
+	} else if err := firstError(checkTags(name, tags), who.mayChangeTemplate(name)); err != nil {
+		return err
+	}
+	defer c.holdTemplates()()
+	t, err := c.resolveTemplate(who, "source", source)
+	if err != nil {
+		return err
+	}
+	target := name + ":" + tags[0]
+	err = c.templatesOf(who).Tag(target, t.Digest, tags[1:]...)
+	c.record(ctx, "", "template.tag", err,
+		details{"template": target, "more_tags": strings.Join(tags[1:], ","), "template_digest": t.Digest, "source": source})
+	return err
+}
+
 // tag describes that one tag, even if another request has moved it since.
 func (c *Control) tag(ctx context.Context, who *caller, action, target, source string, t image.Template) (NamedTemplate, error) {
 	err := c.templatesOf(who).Tag(target, t.Digest)
@@ -187,7 +212,7 @@ func (c *Control) Templates(ctx context.Context, after string, limit int) (page 
 // describeName shows a damaged template by its digest alone, so that the others can be listed and that one removed.
 func (c *Control) describeName(who *caller, name image.Name, snapshots func(string) []node.BootSnapshot) NamedTemplate {
 	templates := c.node.Templates()
-	named := NamedTemplate{Name: name.Name, CreatedAt: name.CreatedAt, UpdatedAt: name.UpdatedAt}
+	named := NamedTemplate{Name: name.Name, CreatedAt: name.CreatedAt, UpdatedAt: name.UpdatedAt, Shared: isShared(name.Name)}
 	for _, version := range name.Versions {
 		t, err := templates.Get(version.Digest)
 		t.Digest = version.Digest
