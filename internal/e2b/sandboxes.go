@@ -90,7 +90,7 @@ func createSandbox(c *call) (err error) {
 func createFrom(c *call, source string, request control.SandboxRequest) (op store.Operation, err error) {
 	key := c.r.Header.Get("Idempotency-Key")
 	if !isSnapshotReference(source) {
-		request.Template = source
+		request.Template = templateReference(c, source)
 		if op, err = c.Control.Create(c.ctx, key, request); !errors.Is(err, errs.NotFound) || errs.From(err).Detail("resource") != "template" {
 			return op, err
 		}
