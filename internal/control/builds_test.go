@@ -78,3 +78,25 @@ func TestUploadsAreBounded(t *testing.T) {
 		t.Errorf("the files are %v", left)
 	}
 }
+
+func TestUploadsExpire(t *testing.T) {
+	root, expired := t.TempDir(), uploadLifetime+time.Minute
+	files := []struct {
+		name string
+		age  time.Duration
+		kept bool
+	}{
+		{"uploads/old", expired, false}, {"prj_1/uploads/old", expired, false}, {"prj_1/uploads/used", time.Hour, true}, {"cache/step", expired, true},
+		{"uploads/" + fsutil.TempPrefix + "abandoned", time.Hour, false}, {"uploads/" + fsutil.TempPrefix + "arriving", 0, true},
+	}
+	for _, f := range files {
+		file := filepath.Join(root, f.name)
+		check(t, errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, nil, 0o600), os.Chtimes(file, time.Time{}, time.Now().Add(-f.age))))
+	}
+	new(uploadState).sweep(root, time.Now().Add(-time.Minute))
+	for _, f := range files {
+		if fsutil.Exists(filepath.Join(root, f.name)) != f.kept {
+			t.Errorf("%s should be kept: %t", f.name, f.kept)
+		}
+	}
+}

@@ -208,18 +208,17 @@ func (c *Control) openUpload(who *caller, name, key string) (io.ReadCloser, erro
 	return os.Open(file)
 }
 
-// sweepUploads removes every project's that have expired, and what a dead server was receiving. The next sweep repeats what fails.
-func (c *Control) sweepUploads() {
-	c.builds.uploads.mu.Lock()
-	defer c.builds.uploads.mu.Unlock()
-	root := c.node.BuildFolder()
+// sweep removes every project's that have expired, and what an earlier server was receiving. The next one repeats what fails.
+func (s *uploadState) sweep(root string, openedAt time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	folders := []string{filepath.Join(root, uploadFolderName)}
 	for _, project := range filesByAge(root) {
 		folders = append(folders, filepath.Join(root, project.Name(), uploadFolderName))
 	}
 	for _, folder := range folders {
 		for _, f := range filesByAge(folder) {
-			abandoned := strings.HasPrefix(f.Name(), fsutil.TempPrefix) && f.ModTime().Before(c.builds.jobs.openedAt)
+			abandoned := strings.HasPrefix(f.Name(), fsutil.TempPrefix) && f.ModTime().Before(openedAt)
 			if abandoned || time.Since(f.ModTime()) > uploadLifetime {
 				_ = os.Remove(filepath.Join(folder, f.Name()))
 			}

@@ -170,7 +170,7 @@ func (c *Control) collectInTime() {
 			case <-time.After(collectionPatience):
 			}
 		}
-		c.sweepUploads()
+		c.builds.uploads.sweep(c.node.BuildFolder(), c.builds.jobs.openedAt)
 		if _, err := c.collectTemplates(nil, false); err != nil && c.lifetime.Err() == nil {
 			c.log.Warn("cannot collect unused template data", "error", err)
 		}

@@ -62,7 +62,7 @@ def test_steps_make_a_template_that_starts_warm(tmp_path: Path) -> None:
         described = sandbox.get_info()
         assert (described.cpu_count, described.memory_mb) == (2, 384)
         assert sandbox.commands.run('echo "$(id -un) $PWD ${TEXT-unset}"').stdout == "worker /srv/app unset\n"
-        assert sandbox.files.read("started") == sandbox.files.read("/home/user/text") == AWKWARD
+        assert sandbox.files.read("/srv/app/started") == sandbox.files.read("/home/user/text") == AWKWARD
         assert sandbox.commands.run("cd ~user; cat first second; stat -c %U second").stdout == "user /home/user\nroot\nuser\n"
         assert sandbox.commands.run("cd ~user/in*; stat -c '%N %U' *").stdout == "'a.txt' user\n'link.txt' -> 'a.txt' user\n"
         assert sandbox.commands.run("stat -c '%a %U' /etc/'$a\nb'").stdout == "600 root\n"
@@ -99,7 +99,7 @@ def test_a_failure_points_at_its_step() -> None:
         "nobody-here": (small().run_cmd("true", user="nobody-here"), "nobody-here"),
         "must not contain =": (small().set_envs({"A=B": ""}), "A=B"),
         'template "absent': (Template().from_template("absent"), "absent"),
-        "credentials": (Template().from_image(IMAGE, username="me", password="wrong"), "wrong"),
+        "refused access": (Template().from_image(IMAGE, username="me", password="wrong"), "wrong"),
         "needs ss": (small().set_start_cmd("true", wait_for_port(80)), "wait_for_port"),
         "start command exited with code 4": (good.set_start_cmd("exit 4", "false"), "exit 4"),
     }
