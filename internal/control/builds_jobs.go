@@ -157,11 +157,12 @@ func (c *Control) launchJob(who *caller, job BuildJob, work func(BuildJob, *buil
 	jobs.mu.Lock()
 	defer jobs.mu.Unlock()
 	job, err := c.readJob(project, job.ID)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if job.Failure != nil {
+	case job.Failure != nil:
 		return errs.New(errs.Conflict, "the build has failed: %s", job.Failure.Message)
-	} else if job.State != JobWaiting {
+	case job.State != JobWaiting:
 		return errs.New(errs.Conflict, "the build has been started before: ask for a new one")
 	}
 	others := 0
