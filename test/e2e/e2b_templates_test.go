@@ -138,7 +138,8 @@ func TestUploadsAndBuildsKeepToTheirTokens(t *testing.T) {
 func TestABuildsSizeBecomesItsTemplates(t *testing.T) {
 	t.Parallel()
 	h := buildHost(t)
-	h.events(t, http.StatusOK, http.MethodPost, "/v1/builds?name=sized&vcpu=2", string(layerTar(t, layerFile("Dockerfile", "FROM base")))).until(t, "built")
+	_, err := h.buildFrom(t, apiv1.BuildRequest{Name: "sized", Resources: apiv1.Resources{VCPU: new(2)}}, "FROM base")
+	check(t, err)
 	b := h.askAsSDK(t, http.MethodGet, "/v2/templates/sized", "").expect(t, http.StatusOK, "defaultBuild.cpuCount", "2", "defaultBuild.memoryMB", "1024")
 	h.askAsSDK(t, http.MethodPost, "/templates/tags", `{"target":"sized","tags":["v1"]}`).
 		expect(t, http.StatusCreated, "buildID", b.get("defaultBuild.buildID"))
