@@ -24,6 +24,9 @@ break-system-packages = true
 disable-pip-version-check = true
 END
 
+# Debian 12's libcurl, 7.88, repeats a piece of an HTTP/2 upload when the socket is full, which corrupts a push.
+printf '[http]\n\tversion = HTTP/1.1\n' >>"$root/etc/gitconfig"
+
 # Under SOURCE_DATE_EPOCH, Python writes .pyc files that make every import read and hash the source. Give them the
 # header that needs only a stat, with the time that the source will have in the tar.
 inside python3 -B - <<'END'
