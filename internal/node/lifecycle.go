@@ -19,9 +19,6 @@ var ErrNotResident = errors.New("the sandbox is not in memory")
 // fails, nothing is left.
 func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy, pooled bool) (fromPool bool, err error) {
 	defer n.pools.reviewSoon()
-	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
-		return false, err
-	}
 	if pooled {
 		if s := n.pools.take(spec); s != nil {
 			if err = n.claim(ctx, id, s, spec, policy); err == nil {
