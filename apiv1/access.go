@@ -26,6 +26,8 @@ const (
 	ScopeSecretsRead    Scope = "secrets:read"
 	ScopeSecretsWrite   Scope = "secrets:write"
 	ScopeSecretsUse     Scope = "secrets:use"
+	ScopeVolumesRead    Scope = "volumes:read"
+	ScopeVolumesWrite   Scope = "volumes:write"
 	ScopeTokens         Scope = "tokens"
 	ScopeAudit          Scope = "audit"
 
@@ -38,7 +40,7 @@ const (
 func (Scope) Values() []Scope {
 	return []Scope{
 		ScopeRead, ScopeCreate, ScopeManage, ScopeExec, ScopeRun, ScopeFilesRead, ScopeFilesWrite, ScopeTemplatesRead,
-		ScopeTemplatesWrite, ScopeSecretsRead, ScopeSecretsWrite, ScopeSecretsUse, ScopeTokens, ScopeAudit,
+		ScopeTemplatesWrite, ScopeSecretsRead, ScopeSecretsWrite, ScopeSecretsUse, ScopeVolumesRead, ScopeVolumesWrite, ScopeTokens, ScopeAudit,
 	}
 }
 
@@ -54,6 +56,7 @@ const (
 type Bounds struct {
 	Templates []string `json:"templates,omitzero" doc:"Names, with no tag."`
 	Secrets   []string `json:"secrets,omitzero" doc:"Names."`
+	Volumes   []string `json:"volumes,omitzero" doc:"Names."`
 	SandboxID string   `json:"sandbox_id,omitempty" doc:"The token sees no other sandbox, and creates none."`
 
 	VCPU      int `json:"vcpu,omitempty" doc:"The most that a sandbox may have, as are the next two."`

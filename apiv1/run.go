@@ -11,6 +11,8 @@ type RunRequest struct {
 
 	NetworkPolicy *NetworkPolicy `json:"network_policy,omitempty" doc:"The default is no network."`
 
+	Volumes []VolumeMount `json:"volumes,omitempty" doc:"Up to four. Each needs volumes:write, or volumes:read if it is read-only."`
+
 	CreateCommandRequest
 
 	Files       []RunFile `json:"files,omitempty" doc:"Written before the command starts, as its user."`

@@ -15,6 +15,8 @@ type CreateSandboxRequest struct {
 	Metadata  map[string]any    `json:"metadata,omitempty" doc:"Strings, 64-bit integers and booleans."`
 	Resources *Resources        `json:"resources,omitempty"`
 
+	Volumes []VolumeMount `json:"volumes,omitempty" doc:"Up to four. Each needs volumes:write, or volumes:read if it is read-only."`
+
 	Redact []string `json:"redact,omitempty" doc:"Values to mask in the output of every command."`
 
 	RequireIsolation string `json:"require_isolation,omitempty" doc:"vm or application-kernel: refuses any weaker runtime."`
@@ -76,6 +78,8 @@ type Sandbox struct {
 	Metadata       map[string]any `json:"metadata"`
 
 	NoNewPrivileges bool `json:"no_new_privileges"`
+
+	Volumes []VolumeMount `json:"volumes,omitempty"`
 
 	ParentID   string `json:"parent_id,omitempty" doc:"The sandbox that it was forked from, or whose snapshot it was created from."`
 	SnapshotID string `json:"snapshot_id,omitempty" doc:"That snapshot."`

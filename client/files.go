@@ -8,19 +8,19 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 )
 
-// Files are a sandbox's files, as one account sees them.
+// Files are a sandbox's files, as one account sees them, or a volume's.
 type Files struct {
-	client  *Client
-	sandbox string
-	access  apiv1.FileAccess
+	client *Client
+	owner  string // its path in the API
+	access apiv1.FileAccess
 }
 
 // Files returns a sandbox's files. The zero access is that of a command which names no user and no directory.
 func (c *Client) Files(sandboxID string, access apiv1.FileAccess) Files {
-	return Files{c, sandboxID, access}
+	return Files{c, sandboxPath(sandboxID), access}
 }
 
-func (f Files) path(verb string) string { return sandboxPath(f.sandbox) + "/files:" + verb }
+func (f Files) path(verb string) string { return f.owner + "/files:" + verb }
 
 // repeatable is a request that changes nothing when it is repeated with its key.
 func (f Files) repeatable(verb string, body any) request {

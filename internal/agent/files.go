@@ -30,6 +30,8 @@ var fileCalls = map[wire.Op]handler{
 	wire.OpRemove: beating(removeFile),
 	wire.OpRename: beating(renameFile),
 
+	wire.OpSetAttributes: beating(setAttributes),
+
 	wire.OpPutTree: beating(putTree),
 	wire.OpGetTree: beating(getTree),
 
@@ -66,6 +68,11 @@ func asUser(c call, serve fileHandler) (reply *wire.Reply, err error) {
 	}
 	f.user, f.dir, f.path = user, dir, within(dir, f.file.Path)
 	err = user.Do(func() (err error) {
+		if f.file.Volume != "" {
+			if err := volumes.confine(f.file.Volume); err != nil {
+				return err
+			}
+		}
 		reply, err = serve(f)
 		return err
 	})
@@ -122,7 +129,7 @@ func explainPath(path string, err error) error {
 	case unix.ENOTEMPTY:
 		reason = wire.ReasonNotEmpty
 	case unix.ENOSPC, unix.EDQUOT, unix.EFBIG:
-		return fail(wire.ReasonDiskFull, "%q: %v: remove files, or give the sandbox a larger disk", path, errno)
+		return fail(wire.ReasonDiskFull, "%q: %v: remove files, or use a larger disk or volume", path, errno)
 	}
 	return fail(reason, "%q: %v", path, errno)
 }

@@ -26,6 +26,7 @@ func (f *freezer) freeze(flush bool) error {
 		}
 	}
 	if flush {
+		volumes.freeze()
 		unix.Sync()
 		debug.FreeOSMemory() // now, rather than in every copy of a snapshot
 	}
@@ -33,6 +34,7 @@ func (f *freezer) freeze(flush bool) error {
 }
 
 func (f *freezer) thaw() error {
+	volumes.thaw()
 	f.continueCommands()
 	return f.set(false, "0")
 }

@@ -46,6 +46,9 @@ func enterGVisorRoot() (upper *os.File, err error) {
 	); err != nil {
 		return nil, err
 	}
+	if err := keepOfferedVolumes("/sandbox"); err != nil {
+		return nil, err
+	}
 	// Below a chroot, no command could make a user namespace.
 	const oldRoot = "/dev/.old"
 	if err := errors.Join(

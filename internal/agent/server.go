@@ -79,6 +79,8 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 		return done, errors.Join(s.identity.apply(*r.Settings), s.freezer.thaw())
 	case r.Op == wire.OpFreeze:
 		return done, s.freezer.freeze(r.Flush)
+	case r.Op == wire.OpMount:
+		return done, volumes.mount(r.Mounts)
 	case r.Op == wire.OpTrust:
 		return done, s.trust.Add(r.Authority)
 	case r.Op == wire.OpStart && r.Command != nil:

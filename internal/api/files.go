@@ -37,7 +37,7 @@ func fileVerb[Request, Response any](
 }
 
 func (c *call) place(access apiv1.FileAccess) control.Place {
-	return control.Place{Sandbox: c.parameters["sandbox_id"], User: access.User, Dir: access.Cwd}
+	return control.Place{Sandbox: c.parameters["sandbox_id"], Volume: c.parameters["volume"], User: access.User, Dir: access.Cwd}
 }
 
 func presentFile(info wire.FileInfo) apiv1.FileInfo {

@@ -79,7 +79,7 @@ type none struct{}
 
 var routes = slices.Concat(
 	sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
-	snapshotRoutes, tokenRoutes, projectRoutes, auditRoutes,
+	snapshotRoutes, volumeRoutes, tokenRoutes, projectRoutes, auditRoutes,
 )
 
 var sandboxRoutes = []route{

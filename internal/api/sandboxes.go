@@ -31,7 +31,7 @@ func sandboxRequest(r apiv1.CreateSandboxRequest) control.SandboxRequest {
 	return control.SandboxRequest{
 		Template: r.Template, Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Name: r.Name, Env: r.Env, Metadata: r.Metadata,
 		VCPU: resources.VCPU, MemoryMiB: resources.MemoryMiB, DiskMiB: resources.DiskMiB, Limits: runtime.Limits(resources.Rates),
-		Snapshot: r.Snapshot, DiscardMemory: r.DiscardMemory, NoPool: r.NoPool,
+		Snapshot: r.Snapshot, DiscardMemory: r.DiscardMemory, NoPool: r.NoPool, Volumes: volumeMounts(r.Volumes),
 		NoNewPrivileges: r.NoNewPrivileges,
 		Redact:          r.Redact,
 		Lifetime:        time.Duration(r.Lifetime),
@@ -89,7 +89,7 @@ func presentSandbox(s control.Sandbox) apiv1.Sandbox {
 		ID: s.ID, Name: orNull(s.Name), State: apiv1.SandboxState(s.State), Conditions: []apiv1.Condition{ready},
 		Template: s.Template, TemplateDigest: s.TemplateDigest,
 		Runtime: s.Runtime.Name, Isolation: string(s.Runtime.Isolation),
-		Resources: presentResources(s.Settings), ParentID: s.ParentID, SnapshotID: s.FromSnapshot,
+		Resources: presentResources(s.Settings), ParentID: s.ParentID, SnapshotID: s.FromSnapshot, Volumes: presentMounts(s.Volumes),
 		Size: apiv1.Size(s.Size), Metadata: s.Metadata, NoNewPrivileges: s.NoNewPrivileges,
 		CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt, Deadline: orNull(s.Lifetime.Deadline), ExpiresAt: orNull(s.IdleAt),
 		IdleTimeout: orNull(apiv1.Duration(s.Lifetime.IdleTimeout)), IdleAction: orNull(apiv1.IdleAction(s.Lifetime.IdleAction)),

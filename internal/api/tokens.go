@@ -44,7 +44,7 @@ func createToken(c *call, r apiv1.CreateTokenRequest) (apiv1.Token, error) {
 		return apiv1.Token{}, err
 	}
 	grant := store.Grant{
-		Scopes: r.Scopes, Templates: b.Templates, Secrets: b.Secrets, SandboxID: b.SandboxID,
+		Scopes: r.Scopes, Templates: b.Templates, Secrets: b.Secrets, Volumes: b.Volumes, SandboxID: b.SandboxID,
 		Size: runtime.Size{VCPU: b.VCPU, MemoryMiB: b.MemoryMiB, DiskMiB: b.DiskMiB}, Egress: ceiling,
 	}
 	token, secret, err := c.Control.MintToken(c.ctx, control.TokenRequest{Name: r.Name, Grant: grant, Lifetime: time.Duration(r.ExpiresIn)})
@@ -79,7 +79,8 @@ func presentToken(t store.Token, secret string) apiv1.Token {
 	shown := apiv1.Token{
 		ID: t.ID, Name: orNull(t.Name), State: "active", Scopes: g.Scopes, Secret: secret,
 		Bounds: apiv1.Bounds{
-			Templates: g.Templates, Secrets: g.Secrets, SandboxID: g.SandboxID, VCPU: g.Size.VCPU, MemoryMiB: g.Size.MemoryMiB, DiskMiB: g.Size.DiskMiB,
+			Templates: g.Templates, Secrets: g.Secrets, Volumes: g.Volumes, SandboxID: g.SandboxID,
+			VCPU: g.Size.VCPU, MemoryMiB: g.Size.MemoryMiB, DiskMiB: g.Size.DiskMiB,
 			Egress: g.Egress.Present(),
 		},
 		CreatedAt: t.CreatedAt, ExpiresAt: t.ExpiresAt, OverlapEndsAt: orNull(t.OverlapEndsAt), RevokedAt: orNull(t.RevokedAt),

@@ -84,7 +84,7 @@ func newRoot(hasDash bool) *cobra.Command {
 		rmCommand(&g), pauseCommand(&g), suspendCommand(&g), wakeCommand(&g),
 		stopCommand(&g), startCommand(&g), updateCommand(&g), statsCommand(&g),
 		shellCommand(&g), attachCommand(&g), psCommand(&g), forwardCommand(&g), previewCommand(&g),
-		networkCommand(&g), secretCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
+		networkCommand(&g), secretCommand(&g), volumeCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
 	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g))
 	root.AddCommand(slices.Concat(snapshotCommands(&g), fileCommands(&g), templateCommands(&g))...)

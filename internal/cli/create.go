@@ -27,6 +27,7 @@ type sandboxFlags struct {
 	noNewPrivileges          bool
 	lifetime, idleTimeout    time.Duration
 	idleAction, isolation    string
+	volumes                  []string
 	network                  *networkFlags
 	redact                   func(map[string]string) ([]string, error)
 }
@@ -45,6 +46,7 @@ func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 	flags.Int64Var(&f.rates.MilliCPU, "milli-cpu", 0, "the thousandths of a core that it may use")
 	flags.Int64Var(&f.rates.DiskBytesPerSecond, "disk-rate", 0, "the `bytes` that a VM may read and write in a second")
 	flags.Int64Var(&f.rates.DiskOpsPerSecond, "disk-ops", 0, "how often a VM may read or write in a second")
+	flags.StringArrayVar(&f.volumes, "volume", nil, "mount a volume, as `NAME:PATH[:ro]`")
 	flags.VarP(&f.env, "env", "e", "a variable for its commands; a bare KEY passes yours on")
 	flags.Var(&f.metadata, "metadata", "a label")
 	flags.BoolVar(&f.noNewPrivileges, "no-new-privileges", false, "turn off sudo and other setuid programs")
@@ -74,6 +76,9 @@ func (f *sandboxFlags) request() (_ apiv1.CreateSandboxRequest, err error) {
 	}
 	if f.flags.Changed("idle-timeout") && f.idleTimeout == 0 {
 		request.AutoLifecycle = &apiv1.AutoLifecycle{}
+	}
+	if request.Volumes, err = parseMounts(f.volumes); err != nil {
+		return request, err
 	}
 	if request.Redact, err = f.redact(f.env.values); err == nil {
 		request.NetworkPolicy, err = f.network.policy()

@@ -84,6 +84,7 @@ func addBoundFlags(flags *pflag.FlagSet) func() (apiv1.Bounds, error) {
 	var b apiv1.Bounds
 	flags.StringSliceVar(&b.Templates, "template", nil, "it may use only these templates; '' is none")
 	flags.StringSliceVar(&b.Secrets, "secret", nil, "it may use only these secrets; '' is none")
+	flags.StringSliceVar(&b.Volumes, "volume", nil, "it may use only these volumes; '' is none")
 	flags.StringVar(&b.SandboxID, "sandbox", "", "it sees only the sandbox with this `ID`")
 	flags.IntVar(&b.VCPU, "vcpu", 0, "the most processors that a sandbox may have")
 	flags.IntVar(&b.MemoryMiB, "memory", 0, "the most memory, in `MiB`")
@@ -179,6 +180,7 @@ func tokenRows(t *apiv1.Token) [][]string {
 	return [][]string{
 		{"id", t.ID}, {"name", shown(t.Name)}, {"state", t.State}, {"parent", shown(t.ParentID)}, {"expires", localTime(&t.ExpiresAt)},
 		{"scopes", scopeList(t.Scopes)}, {"sandbox", cmp.Or(b.SandboxID, "any")}, {"templates", names(b.Templates)}, {"secrets", names(b.Secrets)},
+		{"volumes", names(b.Volumes)},
 		{"vcpu", limit(b.VCPU)}, {"memory in MiB", limit(b.MemoryMiB)}, {"disk in MiB", limit(b.DiskMiB)}, {"egress", network},
 	}
 }

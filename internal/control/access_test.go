@@ -95,6 +95,7 @@ func drawGrant(t *rapid.T) store.Grant {
 	for _, set := range rapid.SliceOfN(rapid.SampledFrom([]func(){
 		func() { g.Templates = bound.Draw(t, "templates") },
 		func() { g.Secrets = bound.Draw(t, "secrets") },
+		func() { g.Volumes = bound.Draw(t, "volumes") },
 		func() { g.SandboxID = someIDs.Draw(t, "sandbox") },
 		func() {
 			g.Egress = &egress.Ceiling{Allow: someRules.Draw(t, "allow"), Profiles: rapid.SliceOfN(someNames, 0, 2).Draw(t, "profiles")}
@@ -117,13 +118,17 @@ func abilities(t *rapid.T) func(store.Grant) map[string]bool {
 	if rapid.Bool().Draw(t, "has a secret") {
 		sandbox.Network.SecretRules = []egress.SecretRule{{Swaps: []egress.Swap{{Secret: secret}}}}
 	}
+	volume := someNames.Draw(t, "volume")
+	if rapid.Bool().Draw(t, "has a volume") {
+		sandbox.Volumes = []store.VolumeMount{{Name: volume}}
+	}
 	return func(g store.Grant) map[string]bool {
 		who := &caller{token: store.Token{Grant: g}}
 		_, sizeErr := who.sizeFor(sandbox.Size)
 		return map[string]bool{
 			"scope": who.require(scope) == nil, "see": who.sees("", id), "create": who.mayCreate() == nil, "size": sizeErr == nil,
 			"template": who.mayUseTemplate("", sandbox.Template) == nil, "secret": who.mayUseSecret("", secret) == nil,
-			"use": checkFit(g, sandbox) == nil,
+			"volume": who.mayUseVolume("", volume) == nil, "use": checkFit(g, sandbox) == nil,
 		}
 	}
 }

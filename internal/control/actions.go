@@ -41,7 +41,7 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op *store.Oper
 		// A server that died in the midst of this has left the state as Starting.
 		return c.wake(ctx, sandbox, op.Options.DiscardMemory, during(*op, sandbox.Condition).State == store.Starting)
 	case store.Delete:
-		return c.node.Remove(ctx, sandbox.ID, sandbox.Runtime)
+		return c.node.Delete(ctx, sandbox.ID, c.specOf(sandbox))
 	default:
 		return errs.New(errs.Precondition, "a newer hutch asked to %s the sandbox: upgrade hutch", op.Action)
 	}
@@ -51,8 +51,8 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op *store.Oper
 	return err
 }
 
-func specOf(s store.Sandbox) node.Spec {
-	return node.Spec{TemplateDigest: s.TemplateDigest, Runtime: s.Runtime, Size: s.Size, Limits: s.Limits}
+func (c *Control) specOf(s store.Sandbox) node.Spec {
+	return node.Spec{TemplateDigest: s.TemplateDigest, Runtime: s.Runtime, Size: s.Size, Limits: s.Limits, Volumes: c.volumesOf(s)}
 }
 
 func (c *Control) makeSandbox(ctx context.Context, sandbox store.Sandbox, op *store.Operation) error {
@@ -66,10 +66,10 @@ func (c *Control) makeSandbox(ctx context.Context, sandbox store.Sandbox, op *st
 	defer started()
 	timing.End(ctx, "queue")
 	if op.SnapshotID == "" {
-		op.Outcome.FromPool, err = c.node.Create(ctx, sandbox.ID, specOf(sandbox), sandbox.Policy(), !op.Options.NoPool)
+		op.Outcome.FromPool, err = c.node.Create(ctx, sandbox.ID, c.specOf(sandbox), sandbox.Policy(), !op.Options.NoPool)
 		return err
 	}
-	booted, err := c.node.CreateFrom(ctx, sandbox.ID, op.SnapshotID, specOf(sandbox), sandbox.Policy(), op.Options.DiscardMemory)
+	booted, err := c.node.CreateFrom(ctx, sandbox.ID, op.SnapshotID, c.specOf(sandbox), sandbox.Policy(), op.Options.DiscardMemory)
 	if err != nil || !booted || op.Options.Idle {
 		return err
 	}
@@ -93,7 +93,7 @@ func (c *Control) wake(ctx context.Context, sandbox store.Sandbox, discardMemory
 	if boots = boots || state == node.Stopped; boots {
 		c.withEntry(sandbox.ID, func(e *entry) { e.boots++ })
 	}
-	if err := c.node.Wake(ctx, sandbox.ID, specOf(sandbox), node.WakeOptions{DiscardMemory: discardMemory, Booting: boots}); err != nil || !boots {
+	if err := c.node.Wake(ctx, sandbox.ID, c.specOf(sandbox), node.WakeOptions{DiscardMemory: discardMemory, Booting: boots}); err != nil || !boots {
 		return err
 	}
 	return c.node.StartTemplate(ctx, sandbox.ID, sandbox.TemplateDigest)

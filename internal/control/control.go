@@ -64,6 +64,7 @@ type Control struct {
 	starting       keyedMutex
 	templates      templateState
 	snapshots      snapshotState
+	volumes        volumeState
 	builds         buildState
 	visits         visitSet
 	rates, guesses rateLimits
@@ -94,7 +95,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		more = len(page) == loadBatch
 	}
 	host.ServeGateways(c.secretValue, c.recordDecision)
-	if err := errors.Join(host.Recover(ctx, recorded), c.openSnapshots(ctx)); err != nil {
+	if err := errors.Join(host.Recover(ctx, recorded), c.openSnapshots(ctx), c.openVolumes(ctx)); err != nil {
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())

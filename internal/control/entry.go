@@ -29,6 +29,9 @@ type entry struct {
 	lifetime    store.Lifetime
 	state       store.State // as of the worker's last rest
 	orphaned    bool
+	volumes     []store.VolumeMount
+	// A carrier that is dismissed is deleted as soon as it is not in use.
+	carrier, dismissed bool
 	// boots counts the agents that have begun afresh, knowing nothing of what the last was told.
 	boots int
 	// started and watch are what a request hands to its create: its place in the node's queue, and its stages so far.
@@ -51,7 +54,7 @@ type entry struct {
 // track needs the lock, once there are workers.
 func (c *Control) track(sandbox store.Sandbox) *entry {
 	e := &entry{
-		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size,
+		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size, volumes: sandbox.Volumes, carrier: sandbox.Carrier,
 		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), commands: map[string]*started{},
 	}
 	e.wanted, e.unwant = context.WithCancelCause(context.Background())
@@ -126,7 +129,7 @@ func (e *entry) next(now time.Time) (action store.Action, cause string, at time.
 	deadline := e.lifetime.Deadline
 	idleAction, idleAt := e.nextIdle(now)
 	switch {
-	case e.orphaned:
+	case e.orphaned, e.dismissed && e.anyUse.users == 0:
 		return store.Delete, causeOrphaned, now
 	case !deadline.IsZero() && (idleAt.IsZero() || !deadline.After(idleAt) || !deadline.After(now)):
 		return store.Delete, causeDeadline, deadline

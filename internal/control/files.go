@@ -13,6 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
+	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -28,6 +29,8 @@ const (
 // Place is where a call's paths start, and whose permissions apply. User and Dir default as a command's do.
 type Place struct {
 	Sandbox, User, Dir string
+	// Volume, a name or an ID, stands in place of Sandbox. Its top folder is /, and its scopes apply in place of those for files.
+	Volume string
 }
 
 func (p Place) check() error {
@@ -54,32 +57,41 @@ func checkUTF8(field, text string) error {
 type site struct {
 	Place
 	who *caller
+	// These two are for a place in a volume.
+	volume store.Volume
+	writes bool
 }
 
 // locate gives a site, unless the caller is not allowed there or one of the request's checks has failed.
 func (c *Control) locate(ctx context.Context, scope apiv1.Scope, place Place, checks ...error) (site, error) {
-	if err := firstError(c.Permit(ctx, scope), firstError(checks...), place.check()); err != nil {
+	if place.Volume != "" {
+		return c.locateVolume(ctx, scope == apiv1.ScopeFilesWrite, place, checks...)
+	} else if err := firstError(c.Permit(ctx, scope), firstError(checks...), place.check()); err != nil {
 		return site{}, err
 	}
 	who, sandbox, err := c.permitOn(ctx, scope, place.Sandbox)
-	return site{Place{place.Sandbox, cmp.Or(place.User, sandbox.User), cmp.Or(place.Dir, sandbox.WorkDir)}, who}, err
+	return site{Place: Place{Sandbox: place.Sandbox, User: cmp.Or(place.User, sandbox.User), Dir: cmp.Or(place.Dir, sandbox.WorkDir)}, who: who}, err
 }
 
 func (s site) file(path string) wire.File { return wire.File{Path: path, Dir: s.Dir, User: s.User} }
 
 // recordFile notes a transfer, with the bytes that it moved.
-func (c *Control) recordFile(ctx context.Context, sandbox, action string, file wire.File, size int64, failure error) {
-	c.record(ctx, sandbox, action, failure, details{"path": file.Path, "cwd": file.Dir, "user": file.User, "bytes": decimal(size)})
+func (c *Control) recordFile(ctx context.Context, at site, action, path string, size int64, failure error) {
+	c.record(ctx, at.Sandbox, action, failure, details{"path": path, "cwd": at.Dir, "user": at.User, "volume": at.Volume, "bytes": decimal(size)})
 }
 
 // onFile makes a call that is safe to repeat.
 func (c *Control) onFile(ctx context.Context, at site, path string, call func(context.Context, *guest.Client, wire.File) error) error {
-	defer c.use(at.Sandbox)()
+	sandbox, file, release, err := c.occupy(ctx, at, path)
+	if err != nil {
+		return err
+	}
+	defer release()
 	ctx, cancel := context.WithTimeoutCause(ctx, fileCallTimeout,
 		errs.New(errs.Guest, "the sandbox did not finish the call within %s", fileCallTimeout))
 	defer cancel()
-	err := c.persist(ctx, at.Sandbox, wakeOrRefuse, func(agent *guest.Client) error { return call(ctx, agent, at.file(path)) })
-	return c.masksIn(at.Sandbox).failure(err)
+	err = c.persist(ctx, sandbox, wakeOrRefuse, func(agent *guest.Client) error { return call(ctx, agent, file) })
+	return c.masksIn(sandbox).failure(err)
 }
 
 // StatFile describes a file, and a symbolic link rather than its target.
@@ -125,7 +137,7 @@ func (c *Control) ReadFile(ctx context.Context, place Place, path string, offset
 			return err
 		})
 	})
-	c.recordFile(ctx, at.Sandbox, "file.read", at.file(path), int64(len(content)), err)
+	c.recordFile(ctx, at, "file.read", path, int64(len(content)), err)
 	return content, err
 }
 
@@ -216,10 +228,10 @@ func (c *Control) recordFiles(ctx context.Context, at site, action string, files
 		paths, size = append(paths, file.Path), size+int64(len(file.Content))
 	}
 	if len(paths) == 1 {
-		c.recordFile(ctx, at.Sandbox, action, at.file(paths[0]), size, failure)
+		c.recordFile(ctx, at, action, paths[0], size, failure)
 	} else if len(paths) > 1 {
 		c.record(ctx, at.Sandbox, action, failure,
-			details{"paths": inJSON(c.masksIn(at.Sandbox).texts(paths)), "files": decimal(len(paths)), "cwd": at.Dir, "user": at.User, "bytes": decimal(size)})
+			details{"paths": inJSON(c.masksIn(at.Sandbox).texts(paths)), "files": decimal(len(paths)), "cwd": at.Dir, "user": at.User, "volume": at.Volume, "bytes": decimal(size)})
 	}
 }
 
@@ -250,7 +262,9 @@ func (c *Control) RenameFile(ctx context.Context, key string, place Place, oldPa
 	return c.changeFile(ctx, wire.OpRename, key, at, oldPath, wire.FilesRequest{NewPath: newPath})
 }
 
-var fileActions = map[wire.Op]string{wire.OpMkdir: "file.mkdir", wire.OpRemove: "file.remove", wire.OpRename: "file.rename"}
+var fileActions = map[wire.Op]string{
+	wire.OpMkdir: "file.mkdir", wire.OpRemove: "file.remove", wire.OpRename: "file.rename", wire.OpSetAttributes: "file.set_attributes",
+}
 
 func (c *Control) changeFile(ctx context.Context, op wire.Op, key string, at site, path string, options wire.FilesRequest) error {
 	return fileKeys.with(ctx, at.who.keyScope(string(op)), key, []any{at.Place, path, options}, func(name string) error {
@@ -259,7 +273,7 @@ func (c *Control) changeFile(ctx context.Context, op wire.Op, key string, at sit
 			return agent.ChangeFile(ctx, op, file, options)
 		})
 		if action := fileActions[op]; action != "" {
-			c.record(ctx, at.Sandbox, action, err, details{"path": path, "new_path": options.NewPath, "cwd": at.Dir, "user": at.User})
+			c.record(ctx, at.Sandbox, action, err, details{"path": path, "new_path": options.NewPath, "cwd": at.Dir, "user": at.User, "volume": at.Volume})
 		}
 		return err
 	})

@@ -22,15 +22,20 @@ func (c *Control) transfer(
 		return err
 	}
 	var moved tally
-	defer func() { c.recordFile(ctx, at.Sandbox, action, at.file(path), moved.Load(), err) }()
-	err = c.withGuest(ctx, place.Sandbox, func(agent *guest.Client) error { return call(agent, at.file(path), &moved) })
+	defer func() { c.recordFile(ctx, at, action, path, moved.Load(), err) }()
+	id, file, release, err := c.occupy(ctx, at, path)
+	if err != nil {
+		return err
+	}
+	defer release()
+	err = c.withGuest(ctx, id, func(agent *guest.Client) error { return call(agent, file, &moved) })
 	if !errors.Is(err, guest.ErrDisconnected) {
-		return c.masksIn(place.Sandbox).failure(err)
+		return c.masksIn(id).failure(err)
 	}
 	// Interrupting an upload may have ended ctx.
-	sandbox, err := c.store.Sandbox(context.WithoutCancel(ctx), place.Sandbox)
+	sandbox, err := c.store.Sandbox(context.WithoutCancel(ctx), id)
 	if errors.Is(err, errs.NotFound) || sandbox.State == store.Deleting {
-		return notRunning(place.Sandbox, store.Condition{State: store.Deleting})
+		return notRunning(id, store.Condition{State: store.Deleting})
 	}
 	return errs.New(errs.Unavailable, "the transfer was cut off, as the sandbox or the server stopped running: start it again").
 		With("reason", "transfer_interrupted")
@@ -38,7 +43,7 @@ func (c *Control) transfer(
 
 // Upload replaces a file with all of content, or not at all. Content that can block must be guest.Interruptible.
 func (c *Control) Upload(ctx context.Context, place Place, path string, mode *int, parents bool, content io.Reader) error {
-	if err := firstError(c.Permit(ctx, apiv1.ScopeFilesWrite), checkRange("mode", mode, 0, maxFileMode)); err != nil {
+	if _, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checkRange("mode", mode, 0, maxFileMode)); err != nil {
 		return err
 	}
 	return c.transfer(ctx, apiv1.ScopeFilesWrite, "file.upload", place, path, func(agent *guest.Client, file wire.File, moved *tally) error {

@@ -30,7 +30,7 @@ var defaultExcludes = []string{".git", "node_modules", "__pycache__", ".venv", "
 // WatchFiles passes handle each change at a path, until ctx ends, handle fails, or the directory goes away. It calls begun
 // when it starts to watch, and again after each pause of the sandbox, around which changes may have been missed.
 func (c *Control) WatchFiles(ctx context.Context, place Place, path string, recursive bool, begun func(), handle func(wire.FileEvent) error) error {
-	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, checkFilePath("path", path))
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, place.checkWatchable(), checkFilePath("path", path))
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (c *Control) TrackChanges(ctx context.Context, place Place, tracking wire.T
 	for i, root := range tracking.Roots {
 		checks = append(checks, checkFilePath(fmt.Sprintf("roots[%d]", i), root))
 	}
-	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checks...)
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, append(checks, place.checkWatchable())...)
 	if err != nil {
 		return state, err
 	}
@@ -94,7 +94,7 @@ func checkGlobs(field string, globs []string) error {
 
 // UntrackChanges ends the tracking, if there is any, and forgets what it found.
 func (c *Control) UntrackChanges(ctx context.Context, place Place) error {
-	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place)
+	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, place.checkWatchable())
 	if err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ type Modified struct {
 // ModifiedFiles lists the tracked files that have changed, the oldest change first.
 func (c *Control) ModifiedFiles(ctx context.Context, place Place, query ModifiedQuery) (found Modified, err error) {
 	after, err := parseChangesCursor(query.Cursor)
-	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, err, checkRange("window_seconds", query.WindowSeconds, 0, math.MaxInt32))
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, err, place.checkWatchable(), checkRange("window_seconds", query.WindowSeconds, 0, math.MaxInt32))
 	if err != nil {
 		return found, err
 	}

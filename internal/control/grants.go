@@ -62,6 +62,11 @@ func checkFit(g store.Grant, s store.Settings) error {
 			}
 		}
 	}
+	for _, m := range s.Volumes {
+		if !within(g.Volumes, m.Name) {
+			err = beyond("volumes", "the token may not use the volume %s", m.Name)
+		}
+	}
 	if err != nil {
 		return errs.New(errs.Forbidden, "the sandbox is beyond the token's bounds: %v", err).With("reason", apiv1.ReasonBeyondBounds)
 	}
@@ -75,6 +80,7 @@ func checkGrant(g store.Grant) error {
 	}
 	checks := []error{
 		checkRange("bounds.templates", new(len(g.Templates)), 0, maxBoundNames), checkRange("bounds.secrets", new(len(g.Secrets)), 0, maxBoundNames),
+		checkRange("bounds.volumes", new(len(g.Volumes)), 0, maxBoundNames),
 	}
 	for _, scope := range g.Scopes {
 		if !slices.Contains(known, scope) {
@@ -88,6 +94,9 @@ func checkGrant(g store.Grant) error {
 	}
 	for _, name := range g.Secrets {
 		checks = append(checks, checkSecretName("bounds.secrets", name))
+	}
+	for _, name := range g.Volumes {
+		checks = append(checks, checkVolumeName("bounds.volumes", name))
 	}
 	for _, d := range dimensions {
 		if most := d.of(&g.Size); *most != 0 {
@@ -115,6 +124,9 @@ func narrow(parent, asked store.Grant) (g store.Grant, err error) {
 		return g, err
 	}
 	if g.Secrets, err = narrowNames("bounds.secrets", parent.Secrets, asked.Secrets); err != nil {
+		return g, err
+	}
+	if g.Volumes, err = narrowNames("bounds.volumes", parent.Volumes, asked.Volumes); err != nil {
 		return g, err
 	}
 	if g.Egress = cmp.Or(asked.Egress, parent.Egress); asked.Egress != nil {

@@ -19,6 +19,7 @@ const (
 	terminalID  idKind = "term_"
 	portID      idKind = "port_"
 	projectID   idKind = "prj_"
+	volumeID    idKind = "vol_"
 	tokenID     idKind = "tok_"
 )
 

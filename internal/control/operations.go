@@ -50,7 +50,7 @@ func (c *Control) operateOn(
 	opID, _, err := c.once(ctx, who.keyScope(string(action)), key, []any{id, request}, func(claim *store.Key) (string, error) {
 		// Only here, since the repeat of a delete is answered once the sandbox is gone.
 		sandbox, err := c.usable(ctx, who, id)
-		if err != nil {
+		if err = firstError(err, refuseWithVolumes(sandbox, action)); err != nil {
 			return "", err
 		}
 		return record(sandbox, claim)

@@ -24,7 +24,7 @@ type Project struct {
 }
 
 // ProjectUsage adds up a project's sandboxes. Those that are not in memory count too, so that a wake is never refused for a quota.
-// A snapshot counts with the disk of its sandbox.
+// A snapshot counts with the disk of its sandbox, and a volume with its size.
 type ProjectUsage struct {
 	Sandboxes, Snapshots int
 	Size                 runtime.Size
@@ -98,7 +98,7 @@ func (c *Control) SetQuota(ctx context.Context, nameOrID string, quota store.Quo
 	return project, err
 }
 
-// RemoveProject deletes one that has no sandboxes or snapshots, with its tokens, secrets, templates and build cache.
+// RemoveProject deletes one that has no sandboxes, snapshots or volumes, with its tokens, secrets, templates and build cache.
 func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, error) {
 	project, err := c.Project(ctx, nameOrID)
 	if err != nil {
@@ -136,6 +136,11 @@ func (c *Control) usageOf(project string) (used ProjectUsage) {
 			used.Snapshots, used.Size.DiskMiB = used.Snapshots+1, used.Size.DiskMiB+share.diskMiB
 		}
 	}
+	for _, volume := range c.volumes.shares {
+		if volume.ProjectID == project {
+			used.Size.DiskMiB += volume.SizeMiB
+		}
+	}
 	return used
 }
 
@@ -146,11 +151,11 @@ func usageOfSandboxes(count int, each runtime.Size) ProjectUsage {
 	return ProjectUsage{Sandboxes: count, Size: each}
 }
 
-// trackWithin counts and tracks under one lock, so that two creates cannot both take the last place.
-func (c *Control) trackWithin(quota store.Quota, all []store.NewSandbox, hide *mask.Mask, prepare func(*entry)) error {
+// trackWithin counts and tracks under one lock, so that two creates cannot both take the last place, or one volume.
+func (c *Control) trackWithin(who *caller, all []store.NewSandbox, hide *mask.Mask, prepare func(*entry)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.checkWithin(quota, all[0].ProjectID, usageOfSandboxes(len(all), all[0].Size)); err != nil {
+	if err := firstError(c.checkFree(who, all[0].Volumes), c.checkWithin(who.project.Quota, all[0].ProjectID, usageOfSandboxes(len(all), all[0].Size))); err != nil {
 		return err
 	}
 	for _, s := range all {

@@ -34,7 +34,7 @@ func authorOf(ctx context.Context) store.Author {
 // ownFacts are the details that hutch makes up itself. They are not masked, or a caller could hide them by marking them.
 var ownFacts = []string{
 	"address", "bytes", "call", "exit_code", "ip", "operation", "port", "reason", "secret", "session", "status", "template_digest", "token",
-	"snapshot", "parent",
+	"snapshot", "parent", "volumes",
 }
 
 // compose leaves a failure's message out, since that may quote a request or name the host's files.
@@ -113,6 +113,9 @@ func (c *Control) recordOperation(sandbox store.Sandbox, op store.Operation, fai
 			"template": sandbox.Template, "template_digest": sandbox.TemplateDigest, "runtime": sandbox.Runtime.Name, "size": inJSON(sandbox.Size),
 			"parent": sandbox.ParentID,
 		})
+		if len(sandbox.Volumes) > 0 {
+			facts["volumes"] = inJSON(sandbox.Volumes)
+		}
 		if sandbox.Network != nil {
 			facts["network_policy"] = inJSON(sandbox.Network)
 		}

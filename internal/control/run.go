@@ -155,7 +155,7 @@ func (c *Control) runIn(ctx context.Context, who *caller, id string, request Run
 			break
 		}
 	}
-	at := site{Place: Place{id, launch.User, launch.Dir}}
+	at := site{Place: Place{Sandbox: id, User: launch.User, Dir: launch.Dir}}
 	if c.recordFiles(ctx, at, "file.write", request.Files, err); err != nil {
 		return result, err
 	}

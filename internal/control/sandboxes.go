@@ -32,6 +32,7 @@ type SandboxRequest struct {
 	Limits                   runtime.Limits `json:",omitzero"`
 	NoNewPrivileges          bool
 	Network                  *egress.Policy `json:",omitempty"`
+	Volumes                  []VolumeMount  `json:",omitempty"`
 	// Redact has values to mask in all that is shown or recorded of its commands.
 	Redact []string `json:",omitempty"`
 
@@ -55,12 +56,15 @@ func (r SandboxRequest) check() error {
 		return errs.Field("template", "cannot be given with a snapshot, which has its own")
 	case r.DiscardMemory && r.Snapshot == "":
 		return errs.Field("discard_memory", "needs a snapshot")
+	case len(r.Volumes) > 0 && r.Snapshot != "":
+		return errs.Field("volumes", "cannot be given with a snapshot: save that as a template, and create from the template")
 	}
 	return firstError(
 		checkText("name", r.Name, maxNameBytes),
 		checkSandboxEnv(r.Env),
 		checkMetadata(r.Metadata),
 		checkMarked(r.Redact),
+		checkMounts(r.Volumes),
 		checkRange("resources.vcpu", r.VCPU, minSize.VCPU, maxSize.VCPU),
 		checkRange("resources.memory_mib", r.MemoryMiB, minSize.MemoryMiB, maxSize.MemoryMiB),
 		checkRange("resources.disk_mib", r.DiskMiB, minSize.DiskMiB, maxSize.DiskMiB),
@@ -94,6 +98,9 @@ func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, eph
 		return "", err
 	}
 	timing.End(ctx, "check")
+	if err := c.makeWay(ctx, who, settings.Volumes); err != nil {
+		return "", err
+	}
 	started, err := c.roomForNew(ctx, who, settings)
 	if err != nil {
 		return "", err
@@ -133,6 +140,9 @@ func (c *Control) settingsFromTemplate(ctx context.Context, who *caller, r Sandb
 	settings, err := c.machineFor(ctx, who, r)
 	settings.Template, settings.TemplateDigest = r.Template, template.Digest
 	settings.User, settings.WorkDir, settings.Env = template.Config.User, template.Config.WorkDir, overlay(template.Config.Env, r.Env)
+	if err == nil {
+		settings.Volumes, err = c.mountsFor(ctx, who, r.Volumes, settings.Runtime)
+	}
 	return settings, err
 }
 
@@ -183,7 +193,7 @@ func newSandbox(project string, settings store.Settings, options store.Operation
 // addSandboxes has record store some of one size, if all of them fit in the quota, and starts their workers. prepare may be nil.
 func (c *Control) addSandboxes(who *caller, all []store.NewSandbox, redact []string, prepare func(*entry), record func() error) error {
 	// Tracked first, so that whoever finds a record can wait on it.
-	if err := c.trackWithin(who.project.Quota, all, maskOf(redact), prepare); err != nil {
+	if err := c.trackWithin(who, all, maskOf(redact), prepare); err != nil {
 		return err
 	}
 	err, next := record(), c.startWorker

@@ -80,10 +80,13 @@ func (d Dir) Sandboxes() string { return d.join("sandboxes") }
 // Snapshots holds one folder for each of users' snapshots.
 func (d Dir) Snapshots() string { return d.join("snapshots") }
 
+// Volumes holds one image for each volume.
+func (d Dir) Volumes() string { return d.join("volumes") }
+
 // Spares holds the machines that wait in warm pools.
 func (d Dir) Spares() string { return d.join("spares") }
 
-// Unclaimed holds the folders of sandboxes and snapshots that the database does not know.
+// Unclaimed holds the sandboxes, snapshots and volumes that the database does not know.
 func (d Dir) Unclaimed() string { return d.join("unclaimed") }
 
 func (d Dir) join(name string) string { return filepath.Join(string(d), name) }

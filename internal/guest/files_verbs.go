@@ -50,7 +50,7 @@ func (c *Client) List(ctx context.Context, dir wire.File, depth int) (entries []
 	return readList(f, checkFileInfo)
 }
 
-// ChangeFile makes a call that has no data either way: wire.OpMkdir, wire.OpRemove, wire.OpRename or wire.OpUntrack.
+// ChangeFile makes a call that has no data either way: wire.OpMkdir, wire.OpRemove, wire.OpRename, wire.OpSetAttributes or wire.OpUntrack.
 func (c *Client) ChangeFile(ctx context.Context, op wire.Op, file wire.File, options wire.FilesRequest) error {
 	_, err := c.askOnFile(ctx, op, file, options)
 	return err

@@ -43,6 +43,8 @@ type Cell struct {
 	Filters int `json:"filters"`
 	// VMM is set once Start has succeeded.
 	VMM *Inmate `json:"vmm,omitempty"`
+	// Served is set by Serve.
+	Served map[string]Served `json:"served,omitempty"`
 
 	folder string
 }

@@ -37,7 +37,7 @@ type Flaw struct {
 
 func (f Flaw) String() string { return string(f.Wall) + ": " + f.Detail }
 
-// goferCapabilities are those that runsc leaves its file server, which stays root. Its own root holds only the agent, read-only.
+// goferCapabilities are those that runsc leaves its file server, which stays root. Its own root holds only the agent, read-only, and what is Served.
 const goferCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_DAC_READ_SEARCH | 1<<unix.CAP_FOWNER |
 	1<<unix.CAP_FSETID | 1<<unix.CAP_SYS_CHROOT
 
@@ -53,13 +53,13 @@ func (f *flaws) add(wall Wall, format string, args ...any) {
 }
 
 // Inspect reads from the kernel how each process of a cell is confined, and returns what is amiss. They may have open the files
-// below ownFolder. It needs root, and a guest that has started and is not being saved.
-func (c *Cell) Inspect(ownFolder string) ([]Flaw, error) {
+// at or below ownPaths. It needs root, and a guest that has started and is not being saved.
+func (c *Cell) Inspect(ownPaths ...string) ([]Flaw, error) {
 	pids := slices.DeleteFunc(c.Group.Processes(), isKernelThread) // KVM puts one in its user's cgroup
 	if len(pids) == 0 {
 		return nil, ErrEmpty
 	}
-	own, err := listFiles(ownFolder)
+	own, err := listFiles(ownPaths)
 	if err != nil {
 		return nil, err
 	}

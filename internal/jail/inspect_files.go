@@ -15,9 +15,9 @@ type fileID struct{ device, inode uint64 }
 
 func idOf(file *unix.Stat_t) fileID { return fileID{file.Dev, file.Ino} }
 
-func listFiles(folder string) (map[fileID]bool, error) {
-	files := map[fileID]bool{}
-	return files, filepath.WalkDir(folder, func(path string, _ fs.DirEntry, err error) error {
+func listFiles(paths []string) (files map[fileID]bool, err error) {
+	files = map[fileID]bool{}
+	visit := func(path string, _ fs.DirEntry, err error) error {
 		var file unix.Stat_t
 		if unix.Lstat(path, &file) == nil {
 			files[idOf(&file)] = true
@@ -26,7 +26,11 @@ func listFiles(folder string) (map[fileID]bool, error) {
 			return nil
 		}
 		return err
-	})
+	}
+	for _, path := range paths {
+		err = errors.Join(err, filepath.WalkDir(path, visit))
+	}
+	return files, err
 }
 
 // inspectMounts also counts what they show among the process's own files.
@@ -35,6 +39,10 @@ func (p *process) inspectMounts() error {
 	given := map[string]bool{"/": false}
 	if p.cell.VMM != nil {
 		given = p.cell.VMM.Mounts
+	} else if p.gofer {
+		for point, served := range p.cell.Served {
+			given[point] = served.Writable
+		}
 	}
 	if sameFile(procPath(p.pid, "root"), "/") {
 		p.add(WallRoot, "it sees the host's files")
@@ -78,7 +86,7 @@ func (p *process) inspectDescriptors() error {
 			continue
 		}
 		switch kind := file.Mode & unix.S_IFMT; {
-		case kind == unix.S_IFCHR, kind == unix.S_IFDIR && p.gofer:
+		case kind == unix.S_IFCHR, kind == unix.S_IFDIR && p.gofer, kind != unix.S_IFDIR && p.cell.serves(file.Dev):
 		case kind == unix.S_IFDIR || !p.own[idOf(&file)]:
 			p.add(WallDescriptors, "it has %.256q open", name)
 		case flags&unix.O_ACCMODE != unix.O_RDONLY && file.Nlink > 1:

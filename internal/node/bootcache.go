@@ -31,7 +31,7 @@ const (
 // warmUp reads the usual programs into memory that all of a template's sandboxes then share. Any of them may be missing.
 var warmUp = []string{"/bin/sh", "-c", "env echo; bash -c :; python3 -B -c ''"}
 
-// bootCache holds one suspended machine for each template, size and set of parts. Sandboxes are clones of these, and do
+// bootCache holds one suspended machine for each template, size, set of volumes' blanks, and set of parts. Sandboxes are clones of these, and do
 // not depend on them afterwards.
 type bootCache struct {
 	dir       string
@@ -68,6 +68,7 @@ func (c *bootCache) close() {
 func (c *bootCache) path(rt runtime.Runtime, spec Spec) (string, error) {
 	parts, err := rt.Inspect()
 	spec.Limits = runtime.Limits{} // which are no part of a snapshot
+	spec.Volumes = spec.Volumes.Blanks(spec.Runtime)
 	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%d.%.6x-%s", shortDigest(spec.TemplateDigest), spec.Size.VCPU, spec.Size.MemoryMiB,
 		sha256.Sum256(fmt.Append(nil, spec)), parts.Fingerprint())), err
 }
@@ -76,7 +77,7 @@ func (c *bootCache) path(rt runtime.Runtime, spec Spec) (string, error) {
 func (c *bootCache) clone(ctx context.Context, rt runtime.Runtime, spec Spec, dir string) (_ runtime.Machine, fresh bool, _ error) {
 	source, err := c.path(rt, spec)
 	if err == nil {
-		err = os.Mkdir(dir, 0o700)
+		err = errors.Join(os.Mkdir(dir, 0o700), runtime.WriteVolumes(dir, spec.Volumes))
 	}
 	for ; err == nil; fresh = true {
 		if machine, found, err := c.cloneIfThere(ctx, rt, source, dir, spec.Limits); found {
@@ -137,7 +138,7 @@ func (c *bootCache) build(ctx context.Context, rt runtime.Runtime, spec Spec, pa
 	}
 	defer os.RemoveAll(staging) //nolint:errcheck // the next start sweeps it
 	err = c.templates.UseRootImage(ctx, template, func(rootImage string) error { return rt.Format(ctx, staging, spec.Size, rootImage) })
-	if err != nil {
+	if err = errors.Join(err, runtime.WriteVolumes(staging, spec.Volumes.Blanks(spec.Runtime))); err != nil {
 		return err
 	}
 	if err := c.bootAndSuspend(ctx, rt, staging, template.Config); err != nil {

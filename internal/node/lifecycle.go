@@ -1,15 +1,18 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/timing"
+	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
 // ErrNotResident refuses a call that needs the sandbox to be in memory.
@@ -19,10 +22,10 @@ var ErrNotResident = errors.New("the sandbox is not in memory")
 // fails, nothing is left.
 func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy, pooled bool) (fromPool bool, err error) {
 	defer n.pools.reviewSoon()
-	if err := n.Remove(ctx, id, spec.Runtime); err != nil {
+	if err := cmp.Or(n.Remove(ctx, id, spec.Runtime), n.checkReadable(ctx, id, spec)); err != nil {
 		return false, err
 	}
-	if pooled {
+	if pooled && spec.Volumes == (runtime.Volumes{}) {
 		if s := n.pools.take(spec); s != nil {
 			if err = n.claim(ctx, id, s, spec, policy); err == nil {
 				return true, nil
@@ -31,7 +34,7 @@ func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.P
 		}
 	}
 	if err := n.beforeSpares(func() error { return n.createAnew(ctx, id, spec, policy) }); err != nil {
-		return false, errors.Join(classify(err), n.Remove(context.WithoutCancel(ctx), id, spec.Runtime))
+		return false, errors.Join(classify(err), n.Delete(context.WithoutCancel(ctx), id, spec))
 	}
 	return false, nil
 }
@@ -42,7 +45,7 @@ func (n *Node) createAnew(ctx context.Context, id string, spec Spec, policy egre
 		return err
 	}
 	fresh, err := n.restore(ctx, id, rt, spec, policy)
-	if err != nil && !fresh && ctx.Err() == nil && !lacksRoom(err) {
+	if err != nil && !fresh && ctx.Err() == nil && !lacksRoom(err) && !blamesVolume(err) {
 		// An upgrade of the host's kernel, say, is in no fingerprint.
 		n.log.Warn("a boot snapshot did not restore, and is made again", "error", err)
 		if err = n.boots.discard(rt, spec); err == nil {
@@ -190,6 +193,10 @@ func (n *Node) evict(id string) {
 	if network != nil {
 		network.unplug()
 	}
+}
+
+func blamesVolume(err error) bool {
+	return slices.Contains([]string{string(wire.ReasonBadPath), "volumes_unsupported"}, errs.From(err).Detail("reason"))
 }
 
 func lacksRoom(err error) bool {

@@ -50,6 +50,7 @@ type Spec struct {
 	Runtime        runtime.Kind
 	Size           runtime.Size
 	Limits         runtime.Limits
+	Volumes        runtime.Volumes
 }
 
 // Memory is the operator's settings for it.
@@ -86,7 +87,7 @@ func Open(
 	ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog, gateways *gateway.Host, memory Memory, log *slog.Logger,
 ) (*Node, error) {
 	hostBytes, _, err := admission.HostMemory()
-	for _, folder := range []string{data.Sandboxes(), data.BootSnapshots(), data.Snapshots(), data.Spares()} {
+	for _, folder := range []string{data.Sandboxes(), data.BootSnapshots(), data.Snapshots(), data.Spares(), data.Volumes()} {
 		err = errors.Join(err, os.MkdirAll(folder, 0o700))
 	}
 	if err != nil {
@@ -204,6 +205,8 @@ func (n *Node) resident(id string) *resident {
 // admit watches a machine until it ends, even if that cannot be given its network.
 func (n *Node) admit(id string, machine runtime.Machine, size runtime.Size, paused bool) (*resident, error) {
 	r, err := newResident(machine, n.network(id), hostname(id), paused)
+	var mountsErr error
+	r.mounts, mountsErr = readMounts(n.dir(id))
 	r.footprint.sizeBytes = int64(size.MemoryMiB) << 20
 	n.mu.Lock()
 	n.residents[id] = r
@@ -226,7 +229,7 @@ func (n *Node) admit(id string, machine runtime.Machine, size runtime.Size, paus
 			}
 		}
 	})
-	return r, err
+	return r, errors.Join(err, mountsErr)
 }
 
 // run returns once a machine that has just been started is ready for commands.

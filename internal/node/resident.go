@@ -9,6 +9,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
 const (
@@ -26,6 +27,7 @@ var errSilent = errs.New(errs.Guest, "the sandbox's agent does not answer").With
 type resident struct {
 	machine   runtime.Machine
 	hostname  string
+	mounts    []wire.Mount
 	network   *network
 	unplug    func()
 	footprint footprint
@@ -87,7 +89,11 @@ func (r *resident) connect(ctx context.Context, timeout time.Duration) (*guest.C
 
 // configure closes the session if it fails. The caller holds the gate.
 func (r *resident) configure(ctx context.Context, agent *guest.Client) (err error) {
-	if err = agent.Configure(ctx, r.hostname); err == nil {
+	// The volumes first, since Configure lets a template's start command go on.
+	if err = agent.Mount(ctx, r.mounts); err == nil {
+		err = agent.Configure(ctx, r.hostname)
+	}
+	if err == nil {
 		err = r.network.earnTrust(ctx, agent)
 	}
 	if err != nil {

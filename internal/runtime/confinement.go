@@ -22,5 +22,13 @@ func Flaws(dir string) ([]jail.Flaw, error) {
 	if err != nil {
 		return nil, err
 	}
-	return cell.Inspect(dir)
+	volumes, err := ReadVolumes(dir)
+	if err != nil {
+		return nil, err
+	}
+	own := []string{dir}
+	for _, volume := range volumes {
+		own = append(own, filepath.Join(dir, volume.Image))
+	}
+	return cell.Inspect(own...)
 }

@@ -66,10 +66,10 @@ func (s *Store) SetQuota(ctx context.Context, id string, quota Quota) error {
 	})
 }
 
-// RemoveProject forgets one that has no sandbox or snapshot, with its tokens and secrets.
+// RemoveProject forgets one that has no sandbox, snapshot or volume, with its tokens and secrets.
 func (s *Store) RemoveProject(ctx context.Context, p Project) error {
 	return s.write(ctx, func(tx transaction) error {
-		for _, held := range [][2]string{{"sandboxes", "TRUE"}, {"snapshots", "kept"}} {
+		for _, held := range [][2]string{{"sandboxes", "TRUE"}, {"snapshots", "kept"}, {"volumes", "TRUE"}} {
 			var count int
 			if err := tx.QueryRowContext(tx.ctx, `SELECT COUNT(*) FROM `+held[0]+` WHERE project_id = $1 AND `+held[1], p.ID).Scan(&count); err != nil {
 				return err

@@ -73,6 +73,10 @@ type Settings struct {
 	Env             map[string]string `json:"env,omitempty"`
 	NoNewPrivileges bool              `json:"no_new_privileges,omitempty"`
 
+	Volumes []VolumeMount `json:"volumes,omitempty"`
+	// Carrier is for a sandbox that hutch has made, to reach a volume's files.
+	Carrier bool `json:"carrier,omitempty"`
+
 	// Marked has the values to redact, sealed. If there are any, Env is in there too.
 	Marked string `json:"marked,omitempty"`
 

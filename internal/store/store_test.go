@@ -201,6 +201,9 @@ func TestEveryEarlierDatabaseOpens(t *testing.T) {
 		if strings.Contains(string(statements), "CREATE TABLE snapshots") {
 			expectSnapshotSamples(t, s)
 		}
+		if strings.Contains(string(statements), "INSERT INTO \"volumes\"") {
+			expectVolumeSamples(t, s)
+		}
 	}
 }
 

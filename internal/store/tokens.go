@@ -52,6 +52,7 @@ type Grant struct {
 	Scopes    []apiv1.Scope   `json:"scopes"`
 	Templates []string        `json:"templates,omitzero"`
 	Secrets   []string        `json:"secrets,omitzero"`
+	Volumes   []string        `json:"volumes,omitzero"`
 	SandboxID string          `json:"sandbox_id,omitempty"`
 	Size      runtime.Size    `json:"size,omitzero"`
 	Egress    *egress.Ceiling `json:"egress,omitempty"`

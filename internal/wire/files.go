@@ -44,6 +44,10 @@ type FilesRequest struct {
 	Recursive bool   `json:"recursive,omitempty"` // OpRemove, OpWatch
 	NewPath   string `json:"new_path,omitempty"`  // OpRename
 
+	// UID and GID, like Mode, are for OpSetAttributes.
+	UID *int `json:"uid,omitempty"`
+	GID *int `json:"gid,omitempty"`
+
 	Tracking      Tracking `json:"tracking,omitzero"`         // OpTrack
 	SinceUnixNano int64    `json:"since_unix_nano,omitempty"` // OpModified
 	After         Cursor   `json:"after,omitzero"`            // OpModified

@@ -36,6 +36,7 @@ type Request struct {
 	File     *File           `json:"file,omitempty"`
 	Files    *FilesRequest   `json:"files,omitempty"`
 	Changes  *ChangesRequest `json:"changes,omitempty"`
+	Mounts   []Mount         `json:"mounts,omitempty"`
 
 	Input    *Input        `json:"input,omitempty"`
 	Terminal *TerminalSize `json:"terminal,omitempty"`
@@ -153,6 +154,8 @@ type File struct {
 	Dir  string `json:"dir,omitempty"`
 	User string `json:"user,omitempty"`
 	Mode uint32 `json:"mode,omitempty"`
+	// Volume is the Path of a Mount. The call then has that volume as its root, which no link leads out of.
+	Volume string `json:"volume,omitempty"`
 }
 
 // Reason says why the agent refused a call.

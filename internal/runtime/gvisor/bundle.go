@@ -34,7 +34,7 @@ var capabilities = strings.Fields(`CAP_CHOWN CAP_DAC_OVERRIDE CAP_DAC_READ_SEARC
 	CAP_CHECKPOINT_RESTORE`)
 
 func (s *sandbox) writeBundle(booting bool) error {
-	err := os.Mkdir(s.path(diskFolder), 0o700)
+	err := errors.Join(os.Mkdir(s.path(diskFolder), 0o700), s.prepareVolumes())
 	for _, name := range []string{"dev", "proc", "sys", "tmp", "image", "disk", "sandbox"} {
 		err = errors.Join(err, os.MkdirAll(s.path(guestRoot, name), 0o755))
 	}
@@ -81,6 +81,7 @@ func (s *sandbox) spec() *specs.Spec {
 		{Destination: "/image", Type: "erofs", Source: s.path(rootFile), Options: []string{"ro"}},
 		{Destination: "/disk", Type: "bind", Source: s.path(diskFolder), Options: diskOptions},
 	}
+	spec.Mounts = append(spec.Mounts, s.volumeMounts()...)
 	// These turn the bind mount into a tmpfs whose pages are in a file in that folder, rather than in memory.
 	spec.Annotations = map[string]string{
 		"dev.gvisor.spec.mount.disk.source":  s.path(diskFolder),

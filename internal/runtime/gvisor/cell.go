@@ -31,7 +31,7 @@ func (s *sandbox) reserve() error {
 	threads := 1024 + 4*s.size.MemoryMiB
 	s.cell, err = jail.Reserve(s.path(runFolder), s.users, jail.Limits{
 		OpenFiles: uint64(threads),
-		FileBytes: uint64(max(s.size.DiskMiB, checkpointStretch*s.size.MemoryMiB)+s.size.DiskMiB+spareFileMiB) << 20,
+		FileBytes: uint64(max(s.size.DiskMiB, checkpointStretch*s.size.MemoryMiB, s.largestVolumeMiB())+s.size.DiskMiB+spareFileMiB) << 20,
 		Limits: cgroup.Limits{
 			MemoryBytes: kind.MaxMemoryBytes(s.size), MilliCPU: cmp.Or(int(limits.MilliCPU), 1000*s.size.VCPU), Threads: threads,
 		},

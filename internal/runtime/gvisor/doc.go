@@ -4,6 +4,7 @@
 //
 //	machine.json     the runtime.Description
 //	limits.json      its runtime.Limits, if it has any
+//	volumes.json     its runtime.Volumes, if it has any
 //	vmm/             the hutch-runsc and the agent that the guest was booted with
 //	root.img         the template's EROFS image, read-only
 //	files            the guest's own files, while the machine is stopped or suspended

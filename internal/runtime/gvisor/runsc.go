@@ -23,7 +23,7 @@ var runscFlags = []string{
 	"--root=/proc/self/cwd/run/state",
 	"--ignore-cgroups",
 	"--overlay2=none", // the agent lays the disk over the image itself, as in a VM
-	// The host serves the guest no files but the agent, so gVisor's kernel can run as a user of its own, with no way to open any.
+	// The host serves the guest no files but the agent and its volumes, so gVisor's kernel can run as a user of its own, with no way to open any.
 	"--directfs=false",
 	"--network=sandbox", "--net-raw",
 	"--allow-suid",
@@ -88,7 +88,7 @@ func (s *sandbox) start(ctx context.Context, verb string, args ...string) error 
 	// It must not go on to start a sandbox that the next server has found no trace of.
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	if err := jail.OnOwnThread(func() error {
-		if err := enterNewNetwork(); err != nil {
+		if err := cmp.Or(enterNewNetwork(), s.mountVolumes(ctx)); err != nil {
 			return err
 		}
 		return s.withRoomForCheckpoint(func() error {

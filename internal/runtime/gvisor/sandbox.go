@@ -23,6 +23,7 @@ type sandbox struct {
 	dir     string
 	size    runtime.Size
 	probe   bool
+	volumes []runtime.Volume // as of its start
 	users   jail.Users
 	cell    *jail.Cell
 	console *console

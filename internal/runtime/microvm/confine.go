@@ -59,7 +59,7 @@ func (vm *VM) Start(l Launch) error {
 	err = vm.cell.Lend(vm.Path(ConsoleFile))
 	for _, drive := range vm.Drives {
 		if !drive.ReadOnly {
-			err = errors.Join(err, vm.cell.Lend(vm.Path(drive.File)))
+			err = errors.Join(err, vm.cell.Lend(vm.hostPath(drive)))
 		}
 	}
 	if err != nil {
@@ -87,11 +87,11 @@ func (vm *VM) root(l Launch) (root jail.Root, err error) {
 		root.Mounts = append(root.Mounts, jail.Mount{Source: vm.Path(name), Target: name, Access: access})
 	}
 	for _, drive := range vm.Drives {
+		access := jail.Write
 		if drive.ReadOnly {
-			show(drive.File, jail.Read)
-		} else {
-			show(drive.File, jail.Write)
+			access = jail.Read
 		}
+		root.Mounts = append(root.Mounts, jail.Mount{Source: vm.hostPath(drive), Target: drive.File, Access: access})
 	}
 	for _, name := range l.Reads {
 		show(name, jail.Read)
@@ -116,7 +116,7 @@ func (vm *VM) root(l Launch) (root jail.Root, err error) {
 func (vm *VM) hostLimits(extraMiB int) (jail.Limits, error) {
 	largestFile := int64(vm.Size.MemoryMiB) << 20
 	for _, drive := range vm.Drives {
-		if info, err := os.Stat(vm.Path(drive.File)); err != nil {
+		if info, err := os.Stat(vm.hostPath(drive)); err != nil {
 			return jail.Limits{}, err
 		} else if !drive.ReadOnly {
 			largestFile = max(largestFile, info.Size())

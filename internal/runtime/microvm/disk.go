@@ -15,7 +15,7 @@ import (
 const diskFeatures = "none,has_journal,extent,huge_file,large_file,flex_bg,dir_nlink,dir_index,extra_isize,ext_attr," +
 	"filetype,sparse_super,sparse_super2,uninit_bg"
 
-func createDisk(ctx context.Context, path string, sizeMiB int) error {
+func createDisk(ctx context.Context, path string, sizeMiB int, moreArgs ...string) error {
 	mkfs, err := FindMkfs()
 	if err != nil {
 		return err
@@ -23,9 +23,9 @@ func createDisk(ctx context.Context, path string, sizeMiB int) error {
 	if err := fsutil.CreateSparse(path, int64(sizeMiB)<<20); err != nil {
 		return err
 	}
-	output, err := exec.CommandContext(ctx, mkfs, "-q", "-F", "-b", "4096", "-I", "256", "-i", "8192", "-m", "0",
+	output, err := exec.CommandContext(ctx, mkfs, append(moreArgs, "-q", "-F", "-b", "4096", "-I", "256", "-i", "8192", "-m", "0",
 		"-G", "1024", "-O", diskFeatures, "-E", "lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,nodiscard",
-		path).CombinedOutput()
+		path)...).CombinedOutput()
 	if bytes.Contains(output, []byte("No space left")) {
 		err = syscall.ENOSPC
 	}

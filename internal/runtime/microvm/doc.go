@@ -9,7 +9,7 @@
 //	vmm/             the VMM that the guest was booted with, and its firmware
 //	root.img         the template's EROFS image, read-only     /dev/vda
 //	disk.img         the machine's own ext4 disk               /dev/vdb
-//	volume0-3.img    spare slots, each an empty placeholder    /dev/vdc to /dev/vdf
+//	volume0-3.img    placeholders, or in the jail the volumes  /dev/vdc to /dev/vdf
 //	snapshot/        manifest.json, state and memory, while the machine is suspended
 //	                 A diff has changes, a patch over the memory in base. Its memory is a cache, made when it is first used.
 //	origin/          the snapshot that a live machine started from, whose memory it maps privately

@@ -48,6 +48,8 @@ const (
 type Drive struct {
 	ID, File string
 	ReadOnly bool
+	// source, if set, is what the VMM finds under the name File.
+	source string
 }
 
 var volumeSlots = []Drive{

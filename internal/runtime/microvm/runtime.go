@@ -259,7 +259,7 @@ func (r *Runtime) newVM(dir string, size runtime.Size) *VM {
 func launch(vm *VM, steps func() error) (runtime.Machine, error) {
 	var err error
 	vm.Wanted, err = runtime.ReadLimits(vm.dir)
-	if err := errors.Join(err, tidy(vm.dir), os.Mkdir(vm.Path(RunFolder), 0o700)); err != nil {
+	if err := errors.Join(err, tidy(vm.dir), os.Mkdir(vm.Path(RunFolder), 0o700), vm.attachVolumes()); err != nil {
 		return nil, err
 	}
 	if err := vm.explain(steps()); err != nil {
