@@ -102,15 +102,15 @@ func volumeLife(t *testing.T, runtimeName string) {
 	equal(t, "the sandbox's volume", writer.describe(t).Volumes[0], apiv1.VolumeMount{Name: "kept", Path: "/data/here"})
 	equal(t, "what it has at first", writer.sh(t, `cd /data/here; ls -A; cat given/file`), "given\nuploaded")
 	contains(t, "a write beyond its size", writer.sh(t, `cd /data/here; head -c 17M /dev/zero 2>&1 >full; rm full`), "No space left on device")
-	writer.sh(t, `cd /data/here; printf '#!/bin/sh\necho ran' > program; chmod 755 program; echo secret > /outside; ln -s /outside link; ln -s ../.. up`)
-	writer.begin(t, `exec 3>/data/here/log; echo before >&3; echo open; until [ -e /go ]; do sleep 0.1; done; echo after >&3; touch /done; sleep 600`)
+	writer.sh(t, `cd /data/here; printf '#!/bin/sh\necho ran' > program; chmod 755 program; echo secret > /tmp/outside; ln -s /tmp/outside link; ln -s ../.. up`)
+	writer.begin(t, `exec 3>/data/here/log; echo before >&3; echo open; until [ -e /tmp/go ]; do sleep 0.1; done; echo after >&3; touch /tmp/done; sleep 600`)
 	writer.expectJailed(t)
 	for _, readOnly := range []bool{false, true} {
 		_, err := h.api.Create(ctx, mounting(volume, readOnly))
 		expectHeldBy(t, "a create beside the writer", err, writer)
 	}
 	expectText(t, h.api.VolumeFiles("kept"), "log", "before\n")
-	for _, path := range []string{"link", "up/outside", "../../outside"} {
+	for _, path := range []string{"link", "up/tmp/outside", "../../tmp/outside"} {
 		_, err := textOf(t, h.api.VolumeFiles("kept"), path)
 		equal(t, "reading the writer's own file as "+path, refusal(err).Code, apiv1.CodeNotFound)
 	}
@@ -121,7 +121,7 @@ func volumeLife(t *testing.T, runtimeName string) {
 	writer.host = h
 	expectHeldBy(t, "deleting the volume", h.api.DeleteVolume(ctx, "kept"), writer)
 	check(t, h.api.Wake(ctx, writer.id, apiv1.WakeRequest{}))
-	writer.sh(t, `touch /go; until [ -e /done ]; do sleep 0.1; done`)
+	writer.sh(t, `touch /tmp/go; until [ -e /tmp/done ]; do sleep 0.1; done`)
 	h.kill()
 	h = h.again(t)
 	writer.host = h
@@ -131,7 +131,7 @@ func volumeLife(t *testing.T, runtimeName string) {
 	readers := []sandbox{h.create(t, mounting(volume, true)), h.create(t, mounting(volume, true))}
 	for _, reader := range readers {
 		equal(t, "what a reader has", reader.sh(t, `cd /data/here; cat log last; ./program`), "before\nafter\nunsynced\nran")
-		contains(t, "a reader's write", reader.sh(t, `mount -o remount,rw /data/here 2>/dev/null; touch /data/here/new 2>&1; true`), "Read-only file system")
+		contains(t, "a reader's write", reader.sh(t, `sudo mount -o remount,rw /data/here 2>/dev/null; sudo touch /data/here/new 2>&1; true`), "Read-only file system")
 		reader.expectJailed(t)
 	}
 	_, err := h.api.Create(ctx, mounting(volume, false))
@@ -184,7 +184,7 @@ func TestOfManyWritersAtOnceOneGetsTheVolume(t *testing.T) {
 	equal(t, "the losers", refused, len(failures)-1)
 
 	for _, route := range [][2]string{{"/snapshots", ""}, {":fork", ""}, {":rollback", `{"snapshot_name":"any"}`}} {
-		h.call(t, http.MethodPost, winner.path()+route[0], route[1]).expect(t, http.StatusConflict, "error.details.reason", "has_volumes")
+		h.call(t, http.MethodPost, winner.path()+route[0], route[1]).expect(t, http.StatusConflict, "details.0.value", "has_volumes")
 	}
 	winner.sh(t, `echo kept > /data/here/file`)
 	h.wait(t, http.MethodPost, winner.path()+":stop", "")
@@ -209,7 +209,7 @@ func TestVolumesKeepToScopesBoundsAndQuotas(t *testing.T) {
 	for body, field := range map[string]string{
 		`{}`: "name", `{"name":"a/b"}`: "name", `{"name":"` + mine.ID + `"}`: "name", `{"name":"a","size_mib":15}`: "size_mib",
 	} {
-		h.call(t, http.MethodPost, "/v1/volumes", body).expect(t, http.StatusBadRequest, "error.details.field", field)
+		h.call(t, http.MethodPost, "/v1/volumes", body).expect(t, http.StatusBadRequest, "details.0.value", field)
 	}
 	for mounts, field := range map[string]string{
 		`{"name":"mine"}`: "volumes[0].path", `{"name":"mine","path":"data"}`: "volumes[0].path", `{"name":"mine","path":"/"}`: "volumes[0].path",
@@ -220,7 +220,7 @@ func TestVolumesKeepToScopesBoundsAndQuotas(t *testing.T) {
 		`{},{},{},{},{}`:                                              "volumes",
 	} {
 		h.call(t, http.MethodPost, "/v1/sandboxes", fmt.Sprintf(`{"template":"base","runtime":"gvisor","volumes":[%s]}`, mounts)).
-			expect(t, http.StatusBadRequest, "error.details.field", field)
+			expect(t, http.StatusBadRequest, "details.0.value", field)
 	}
 	onAFile := mounting(mine, false)
 	onAFile.Volumes[0].Path = "/etc/passwd"
