@@ -30,7 +30,7 @@ var fileCalls = map[wire.Op]handler{
 	wire.OpRemove: beating(removeFile),
 	wire.OpRename: beating(renameFile),
 
-	wire.OpSetAttributes: beating(setAttributes),
+	wire.OpSetAccess: beating(setAccess),
 
 	wire.OpPutTree: beating(putTree),
 	wire.OpGetTree: beating(getTree),
@@ -68,6 +68,11 @@ func asUser(c call, serve fileHandler) (reply *wire.Reply, err error) {
 	}
 	f.user, f.dir, f.path = user, dir, within(dir, f.file.Path)
 	err = user.Do(func() (err error) {
+		if f.file.Privileged {
+			if err := account.RegainPrivileges(); err != nil {
+				return err
+			}
+		}
 		if f.file.Volume != "" {
 			if err := volumes.confine(f.file.Volume); err != nil {
 				return err

@@ -128,7 +128,7 @@ func (t *volumeTable) confine(path string) error {
 	return unix.Chroot(".")
 }
 
-func setAttributes(f *fileCall) (*wire.Reply, error) {
+func setAccess(f *fileCall) (*wire.Reply, error) {
 	// The owner comes first, since changing it clears setuid bits.
 	err := os.Chown(f.path, *cmp.Or(f.UID, new(-1)), *cmp.Or(f.GID, new(-1)))
 	if err == nil && f.Mode != nil {

@@ -19,6 +19,7 @@ const (
 	causeDeadline = "deadline"
 	causeOrphaned = "orphaned"
 	causeUse      = "use"
+	causeLease    = "lease"
 )
 
 // entry is what this server knows of a sandbox beyond its record.
@@ -29,7 +30,12 @@ type entry struct {
 	lifetime    store.Lifetime
 	state       store.State // as of the worker's last rest
 	orphaned    bool
-	volumes     []store.VolumeMount
+	// changedAt and endedByItself are as of then too.
+	changedAt, leaseRetryAt time.Time
+	endedByItself           bool
+	passHolders             []store.PassHolder
+	public                  bool
+	volumes                 []store.VolumeMount
 	// A carrier that is dismissed is deleted as soon as it is not in use.
 	carrier, dismissed bool
 	// boots counts the agents that have begun afresh, knowing nothing of what the last was told.
@@ -56,6 +62,7 @@ func (c *Control) track(sandbox store.Sandbox) *entry {
 	e := &entry{
 		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size, volumes: sandbox.Volumes, carrier: sandbox.Carrier,
 		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), commands: map[string]*started{},
+		changedAt: sandbox.UpdatedAt, passHolders: sandbox.PassHolders, public: sandbox.Ingress.Public,
 	}
 	e.wanted, e.unwant = context.WithCancelCause(context.Background())
 	e.touch()
@@ -127,14 +134,18 @@ func (e *entry) touch() {
 // next is what hutch will do to the sandbox by itself, and when. The action is empty if nothing.
 func (e *entry) next(now time.Time) (action store.Action, cause string, at time.Time) {
 	deadline := e.lifetime.Deadline
-	idleAction, idleAt := e.nextIdle(now)
+	action, at = e.nextIdle(now)
+	cause = causeIdle
+	if leaseAction, leaseAt := e.nextByLease(); leaseAction != "" && (at.IsZero() || leaseAt.Before(at)) {
+		action, cause, at = leaseAction, causeLease, leaseAt
+	}
 	switch {
 	case e.orphaned, e.dismissed && e.anyUse.users == 0:
 		return store.Delete, causeOrphaned, now
-	case !deadline.IsZero() && (idleAt.IsZero() || !deadline.After(idleAt) || !deadline.After(now)):
+	case !deadline.IsZero() && (at.IsZero() || !deadline.After(at) || !deadline.After(now)):
 		return store.Delete, causeDeadline, deadline
-	case !idleAt.IsZero():
-		return idleAction, causeIdle, idleAt
+	case !at.IsZero():
+		return action, cause, at
 	default:
 		return "", "", time.Time{}
 	}

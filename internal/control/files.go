@@ -29,6 +29,10 @@ const (
 // Place is where a call's paths start, and whose permissions apply. User and Dir default as a command's do.
 type Place struct {
 	Sandbox, User, Dir string
+	// Privileged lifts the permissions, and leaves User as the owner of what is made. Any caller could ask for root.
+	Privileged bool `json:",omitempty"`
+	// Detailed has descriptions come with wire.FileDetails.
+	Detailed bool `json:",omitempty"`
 	// Volume, a name or an ID, stands in place of Sandbox. Its top folder is /, and its scopes apply in place of those for files.
 	Volume string
 }
@@ -70,10 +74,13 @@ func (c *Control) locate(ctx context.Context, scope apiv1.Scope, place Place, ch
 		return site{}, err
 	}
 	who, sandbox, err := c.permitOn(ctx, scope, place.Sandbox)
-	return site{Place: Place{Sandbox: place.Sandbox, User: cmp.Or(place.User, sandbox.User), Dir: cmp.Or(place.Dir, sandbox.WorkDir)}, who: who}, err
+	place.User, place.Dir = cmp.Or(place.User, sandbox.User), cmp.Or(place.Dir, sandbox.WorkDir)
+	return site{Place: place, who: who}, err
 }
 
-func (s site) file(path string) wire.File { return wire.File{Path: path, Dir: s.Dir, User: s.User} }
+func (s site) file(path string) wire.File {
+	return wire.File{Path: path, Dir: s.Dir, User: s.User, Privileged: s.Privileged, Detailed: s.Detailed}
+}
 
 // recordFile notes a transfer, with the bytes that it moved.
 func (c *Control) recordFile(ctx context.Context, at site, action, path string, size int64, failure error) {
@@ -263,7 +270,7 @@ func (c *Control) RenameFile(ctx context.Context, key string, place Place, oldPa
 }
 
 var fileActions = map[wire.Op]string{
-	wire.OpMkdir: "file.mkdir", wire.OpRemove: "file.remove", wire.OpRename: "file.rename", wire.OpSetAttributes: "file.set_attributes",
+	wire.OpMkdir: "file.mkdir", wire.OpRemove: "file.remove", wire.OpRename: "file.rename", wire.OpSetAccess: "file.set_access",
 }
 
 func (c *Control) changeFile(ctx context.Context, op wire.Op, key string, at site, path string, options wire.FilesRequest) error {

@@ -38,7 +38,8 @@ func (c *Control) locateVolume(ctx context.Context, writes bool, place Place, ch
 		return site{}, errs.Field("user", "cannot be given: a volume has no accounts, and calls on it are root's")
 	}
 	record, err := c.usableVolume(ctx, who, "volume", place.Volume)
-	return site{Place: Place{Volume: record.Name, Dir: "/" + strings.TrimPrefix(place.Dir, "/")}, who: who, volume: record, writes: writes}, err
+	place.Sandbox, place.Volume, place.Dir = "", record.Name, "/"+strings.TrimPrefix(place.Dir, "/")
+	return site{Place: place, who: who, volume: record, writes: writes}, err
 }
 
 func (p Place) checkWatchable() error {
@@ -133,19 +134,19 @@ func (c *Control) runtimeForCarrier(ctx context.Context, volume store.Volume) (k
 	return kind, cmp.Or[error](err, errs.New(errs.Precondition, "the volume %s is for %s, which this server does not run", volume.Name, volume.Runtime.Name))
 }
 
-// FileAttributes has nil for what is to stay.
-type FileAttributes struct{ UID, GID, Mode *int }
+// FileAccess has nil for what is to stay.
+type FileAccess struct{ UID, GID, Mode *int }
 
 // Check refuses those that are out of range.
-func (a FileAttributes) Check() error {
+func (a FileAccess) Check() error {
 	return firstError(checkRange("uid", a.UID, 0, math.MaxInt32), checkRange("gid", a.GID, 0, math.MaxInt32), checkRange("mode", a.Mode, 0, maxModeWithSpecialBits))
 }
 
-// SetFileAttributes changes the owner and the mode of a file, or of what a symbolic link leads to.
-func (c *Control) SetFileAttributes(ctx context.Context, place Place, path string, a FileAttributes) error {
+// SetFileAccess changes the owner and the mode of a file, or of what a symbolic link leads to.
+func (c *Control) SetFileAccess(ctx context.Context, place Place, path string, a FileAccess) error {
 	at, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checkFilePath("path", path), a.Check())
 	if err != nil {
 		return err
 	}
-	return c.changeFile(ctx, wire.OpSetAttributes, "", at, path, wire.FilesRequest{UID: a.UID, GID: a.GID, Mode: a.Mode})
+	return c.changeFile(ctx, wire.OpSetAccess, "", at, path, wire.FilesRequest{UID: a.UID, GID: a.GID, Mode: a.Mode})
 }

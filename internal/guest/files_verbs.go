@@ -28,6 +28,14 @@ func checkFileInfo(info wire.FileInfo) error {
 	if !slices.Contains(fileTypes, info.Type) || info.SizeBytes < 0 || info.Mode > maxFileMode || len(info.Target) > maxPathBytes {
 		return violation("an impossible file")
 	}
+	d := info.Details
+	detailBytes := len(d.Owner) + len(d.Group) + len(d.TargetType)
+	for name, value := range d.Attributes {
+		detailBytes += len(name) + len(value) + 1
+	}
+	if detailBytes > wire.MaxDetailBytes || len(d.Target) > maxPathBytes || d.TargetMode > maxFileMode {
+		return violation("impossible details of a file")
+	}
 	return checkPath(info.Path)
 }
 
@@ -50,7 +58,7 @@ func (c *Client) List(ctx context.Context, dir wire.File, depth int) (entries []
 	return readList(f, checkFileInfo)
 }
 
-// ChangeFile makes a call that has no data either way: wire.OpMkdir, wire.OpRemove, wire.OpRename, wire.OpSetAttributes or wire.OpUntrack.
+// ChangeFile makes a call that has no data either way: wire.OpMkdir, wire.OpRemove, wire.OpRename, wire.OpSetAccess or wire.OpUntrack.
 func (c *Client) ChangeFile(ctx context.Context, op wire.Op, file wire.File, options wire.FilesRequest) error {
 	_, err := c.askOnFile(ctx, op, file, options)
 	return err

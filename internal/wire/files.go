@@ -43,8 +43,10 @@ type FilesRequest struct {
 	Parents   bool   `json:"parents,omitempty"`   // OpPut, OpMkdir
 	Recursive bool   `json:"recursive,omitempty"` // OpRemove, OpWatch
 	NewPath   string `json:"new_path,omitempty"`  // OpRename
+	// Attributes are the extended ones that OpPut gives the file, named without their "user.".
+	Attributes map[string]string `json:"attributes,omitempty"`
 
-	// UID and GID, like Mode, are for OpSetAttributes.
+	// UID and GID, like Mode, are for OpSetAccess.
 	UID *int `json:"uid,omitempty"`
 	GID *int `json:"gid,omitempty"`
 
@@ -103,6 +105,25 @@ type FileInfo struct {
 	GID              uint32 `json:"gid"`
 	Links            uint32 `json:"links"`
 	Target           string `json:"target,omitempty"`
+
+	Details FileDetails `json:"details,omitzero"`
+}
+
+// MaxDetailBytes bounds the text in FileDetails, but for its Target.
+const MaxDetailBytes = 8 << 10
+
+// FileDetails take more work to find out.
+type FileDetails struct {
+	Owner      string            `json:"owner,omitempty"`
+	Group      string            `json:"group,omitempty"`
+	Attributes map[string]string `json:"attributes,omitempty"`
+	// These two are given only in a volume.
+	AccessedUnixNano int64 `json:"accessed_unix_nano,omitempty"`
+	ChangedUnixNano  int64 `json:"changed_unix_nano,omitempty"`
+	// Target is where a link ends, if that exists.
+	Target     string `json:"target,omitempty"`
+	TargetType string `json:"target_type,omitempty"`
+	TargetMode uint32 `json:"target_mode,omitempty"`
 }
 
 // The kinds of FileEvent.

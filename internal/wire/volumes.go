@@ -5,8 +5,8 @@ import "strconv"
 // OpMount mounts a guest's volumes, unless it has.
 const OpMount Op = "mount"
 
-// OpSetAttributes is a call on files, which follows a symbolic link.
-const OpSetAttributes Op = "set_attributes"
+// OpSetAccess is a call on files. It changes an owner or a mode, and follows a symbolic link.
+const OpSetAccess Op = "set_access"
 
 // VolumeFolder has all that is shown of a volume's file system, which leaves lost+found out.
 const VolumeFolder = "files"
