@@ -49,7 +49,7 @@ func enter(t *testing.T, c *Control, token string) context.Context {
 
 func TestEveryMethodChecksItsCaller(t *testing.T) {
 	// These are the server's own, or take a token, or take what another call has given.
-	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "EnterByPass", "AuthorizeSession", "Await", "OpenStream", "DialPort"}
+	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "EnterByPass", "EnterByVolumePass", "AuthorizeSession", "Await", "OpenStream", "DialPort"}
 	c, _ := withoutNode(t)
 	scopeless := context.WithValue(t.Context(), callerKey{}, &caller{visit: &visit{ctx: t.Context()}})
 	for method, call := range reflect.ValueOf(c).Methods() {

@@ -29,6 +29,8 @@ type Filter struct {
 	CreatedAfter time.Time
 	// OldestFirst turns the list round, and with it the meaning of its cursor.
 	OldestFirst bool
+	// WithoutCarriers leaves out those that hutch has made to reach volumes' files.
+	WithoutCarriers bool
 
 	id     string
 	secret string // that its policy names
@@ -40,7 +42,7 @@ func (f Filter) matches(s store.Sandbox) bool {
 			return false
 		}
 	}
-	return (f.id == "" || f.id == s.ID) && !s.CreatedAt.Before(f.CreatedAfter) &&
+	return (f.id == "" || f.id == s.ID) && !s.CreatedAt.Before(f.CreatedAfter) && (!f.WithoutCarriers || !s.Carrier) &&
 		slices.Contains([]string{"", s.Template, image.NameOf(s.Template), s.FromSnapshot}, f.Template) &&
 		(len(f.States) == 0 || slices.Contains(f.States, s.State)) && (f.secret == "" || s.Policy().Uses(f.secret))
 }

@@ -70,13 +70,14 @@ func createSandbox(c *call) (err error) {
 		return err
 	}
 	request := control.SandboxRequest{Env: n.EnvVars, Metadata: map[string]any{}, VCPU: n.CPUCount, MemoryMiB: n.MemoryMB, Passes: true}
+	request.Volumes = volumeMounts(n.VolumeMounts)
 	for key, value := range n.Metadata {
 		request.Metadata[key] = value
 	}
 	if request.Network, err = policyFor(c, n.Network.egressSettings, n.AllowInternetAccess); err != nil {
 		return err
 	}
-	if err := cmp.Or(n.addTo(&request), n.Network.addIngress(&request), volumeMounts(n.VolumeMounts, &request)); err != nil {
+	if err := cmp.Or(n.addTo(&request), n.Network.addIngress(&request)); err != nil {
 		return err
 	}
 	op, err := c.complete(createFrom(c, n.TemplateID, request))
@@ -134,7 +135,7 @@ func listSandboxes(c *call) error {
 }
 
 func parseFilter(query url.Values) (filter control.Filter, err error) {
-	filter.Template, filter.OldestFirst = query.Get("template"), query.Get("order") == "asc"
+	filter.Template, filter.OldestFirst, filter.WithoutCarriers = query.Get("template"), query.Get("order") == "asc", true
 	if order := query.Get("order"); order != "" && order != "asc" && order != "desc" {
 		return filter, errs.Field("order", "must be asc or desc")
 	}
