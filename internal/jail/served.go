@@ -1,5 +1,11 @@
 package jail
 
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
 // Served is a whole file system that gVisor's gofer serves to the guest, and of which gVisor's kernel may thus have files open.
 type Served struct {
 	Device   uint64 `json:"device"`
@@ -19,4 +25,26 @@ func (c *Cell) serves(device uint64) bool {
 		}
 	}
 	return false
+}
+
+// DeletedBytes is the size of the served files that gVisor's kernel has open, and that have no name.
+func (c *Cell) DeletedBytes() (total int64) {
+	if len(c.Served) == 0 {
+		return 0
+	}
+	counted := map[fileID]bool{}
+	for _, pid := range c.Group.Processes() {
+		// The gofer is late in closing its own.
+		if !c.isUser(readStatus(procPath(pid, "status"))["Uid"]) {
+			continue
+		}
+		descriptors, _ := os.ReadDir(procPath(pid, "fd")) // it may have ended
+		for _, fd := range descriptors {
+			var file unix.Stat_t
+			if unix.Stat(procPath(pid, "fd/"+fd.Name()), &file) == nil && file.Nlink == 0 && c.serves(file.Dev) && !counted[idOf(&file)] {
+				total, counted[idOf(&file)] = total+file.Size, true
+			}
+		}
+	}
+	return total
 }

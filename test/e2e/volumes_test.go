@@ -186,6 +186,11 @@ func TestOfManyWritersAtOnceOneGetsTheVolume(t *testing.T) {
 	for _, route := range [][2]string{{"/snapshots", ""}, {":fork", ""}, {":rollback", `{"snapshot_name":"any"}`}} {
 		h.call(t, http.MethodPost, winner.path()+route[0], route[1]).expect(t, http.StatusConflict, "details.0.value", "has_volumes")
 	}
+	deleted := winner.begin(t, `exec 3<>/data/here/gone; rm /data/here/gone; truncate -s 1G /dev/fd/3; echo open; until [ -e /tmp/go ]; do sleep 0.1; done`)
+	contains(t, "a suspend beside a large deleted file", fmt.Sprint(h.api.Suspend(ctx, winner.id)), "deleted files open")
+	winner.sh(t, `touch /tmp/go`)
+	_, err = deleted.wait()
+	check(t, errors.Join(err, h.api.Suspend(ctx, winner.id), h.api.Wake(ctx, winner.id, apiv1.WakeRequest{})))
 	winner.sh(t, `echo kept > /data/here/file`)
 	h.wait(t, http.MethodPost, winner.path()+":stop", "")
 	h.wait(t, http.MethodPost, winner.path()+":start", "")

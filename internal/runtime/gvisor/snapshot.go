@@ -44,7 +44,9 @@ func (s *sandbox) restore(ctx context.Context, folder string) error {
 
 // Suspend implements runtime.Machine.
 func (s *sandbox) Suspend(ctx context.Context) error {
-	if err := s.save(ctx); err != nil {
+	if err := s.checkDeletedFiles(); err != nil {
+		return err
+	} else if err := s.save(ctx); err != nil {
 		// The guest may run on, which nothing that was saved must outlast.
 		return errors.Join(s.explain(err), s.remove(savingFolder, savingFiles, filesFile), microvm.DiscardSnapshot(s.dir))
 	}

@@ -15,7 +15,11 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
-const loopControl = "/dev/loop-control"
+const (
+	loopControl = "/dev/loop-control"
+	// deletedShare of a guest's memory is what its open, deleted files may come to. A checkpoint takes many times their size.
+	deletedShare = 32
+)
 
 // volumePath is where the host mounts a volume's image.
 func (s *sandbox) volumePath(slot int, names ...string) string {
@@ -75,6 +79,15 @@ func (s *sandbox) mountVolumes(ctx context.Context) error {
 		served[wire.OfferedVolume(slot)] = jail.Served{Device: root.Dev, Writable: !volume.ReadOnly}
 	}
 	return s.cell.Serve(served)
+}
+
+// checkDeletedFiles refuses a checkpoint that would end the sandbox, since gVisor reads those of a volume into its memory.
+func (s *sandbox) checkDeletedFiles() error {
+	if bytes, most := s.cell.DeletedBytes(), int64(s.size.MemoryMiB)<<20/deletedShare; bytes > most {
+		return errs.New(errs.Conflict, "the sandbox has %d bytes of deleted files open in its volumes, and gVisor can suspend it with %d at most: "+
+			"close them, or pause or stop it", bytes, most).With("reason", "deleted_files_open")
+	}
+	return nil
 }
 
 func mountImage(ctx context.Context, path, target string, readOnly bool) error {
