@@ -187,7 +187,8 @@ func uploadContent(c contentCall) error {
 		return err
 	} else if c.encoding() != "" {
 		return errs.Field("Content-Encoding", "hutch supports none here")
-	} else if !force {
+	}
+	if !force {
 		if _, err := c.Control.StatFile(c.ctx, c.place, c.path); err == nil {
 			return errs.New(errs.Conflict, "%q already exists: set force to replace it", c.path)
 		} else if !errors.Is(err, errs.NotFound) {
