@@ -22,9 +22,6 @@ var ErrNotResident = errors.New("the sandbox is not in memory")
 // fails, nothing is left.
 func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy, pooled bool) (fromPool bool, err error) {
 	defer n.pools.reviewSoon()
-	if err := cmp.Or(n.Remove(ctx, id, spec.Runtime), n.checkReadable(ctx, id, spec)); err != nil {
-		return false, err
-	}
 	if pooled && spec.Volumes == (runtime.Volumes{}) {
 		if s := n.pools.take(spec); s != nil {
 			if err = n.claim(ctx, id, s, spec, policy); err == nil {
@@ -41,7 +38,7 @@ func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.P
 
 func (n *Node) createAnew(ctx context.Context, id string, spec Spec, policy egress.Policy) error {
 	rt, err := n.runtimes.Of(spec.Runtime)
-	if err != nil {
+	if err = cmp.Or(err, n.checkReadable(ctx, id, spec)); err != nil {
 		return err
 	}
 	fresh, err := n.restore(ctx, id, rt, spec, policy)
