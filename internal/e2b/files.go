@@ -144,13 +144,14 @@ func uploadFiles(c *call) (err error) {
 	files := []written{}
 	for parts := multipart.NewReader(body, parameters["boundary"]); len(files) <= maxUploadedFiles; {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // as above
+		switch {
+		case err == io.EOF: //nolint:errorlint // as above
 			return c.reply(http.StatusOK, files)
-		} else if err != nil {
+		case err != nil:
 			return malformedUpload(err)
-		} else if part.FormName() != "file" {
+		case part.FormName() != "file":
 			return errs.New(errs.Invalid, "each part must be named file")
-		} else if given != "" && len(files) > 0 {
+		case given != "" && len(files) > 0:
 			return errs.Field("path", "is for one file, and the upload has more")
 		}
 		file, err := c.store(cmp.Or(given, pathOf(part)), uploadPart{part, upload})

@@ -44,13 +44,14 @@ func (set *sampleSet) add(sandbox control.Sandbox, stats control.Stats) {
 	defer set.mu.Unlock()
 	now, samples := time.Now().UTC(), set.bySandbox[sandbox.ID]
 	before := sample{Timestamp: sandbox.CreatedAt}
-	if len(samples) > 0 {
+	switch {
+	case len(samples) > 0:
 		if before = samples[len(samples)-1]; now.Sub(before.Timestamp) < minSampleInterval {
 			return
 		}
-	} else if set.bySandbox == nil {
+	case set.bySandbox == nil:
 		set.bySandbox = map[string][]sample{}
-	} else if len(set.bySandbox) >= maxSampled {
+	case len(set.bySandbox) >= maxSampled:
 		latest := func(id string) time.Time { return set.bySandbox[id][len(set.bySandbox[id])-1].Timestamp }
 		delete(set.bySandbox, slices.MinFunc(slices.Collect(maps.Keys(set.bySandbox)), func(a, b string) int { return latest(a).Compare(latest(b)) }))
 	}

@@ -97,7 +97,7 @@ func createFrom(c *call, source string, request control.SandboxRequest) (op stor
 	}
 	found, findErr := findSnapshots(c, source)
 	if len(found) == 0 {
-		return op, cmp.Or(err, findErr, error(store.Missing("snapshot", source)))
+		return op, cmp.Or(err, findErr, store.Missing("snapshot", source))
 	}
 	request.Template, request.Snapshot = "", found[0].ID
 	return c.Control.Create(c.ctx, key, request)

@@ -123,7 +123,7 @@ func removeSnapshotOrTemplate(c *call) error {
 		if len(found) == 0 && removed {
 			return c.done(nil)
 		} else if len(found) == 0 {
-			return cmp.Or(err, error(store.Missing("snapshot", reference)))
+			return cmp.Or(err, store.Missing("snapshot", reference))
 		}
 		for _, snapshot := range found {
 			if _, err := c.Control.RemoveSnapshot(c.ctx, snapshot.ID); err != nil {
