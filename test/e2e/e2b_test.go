@@ -38,7 +38,7 @@ func TestClientsOfE2B(t *testing.T) {
 	})
 }
 
-// TestE2BFilesOnAVM has what depends on the guest's kernel. It also runs on Firecracker.
+// TestE2BFilesOnAVM has what depends on the guest's kernel.
 func TestE2BFilesOnAVM(t *testing.T) {
 	h := ownHost(t, testhost.Data(t), "--runtime", cmp.Or(os.Getenv(testhost.EnvRuntime), "qemu"))
 	h.pytest(t, "test_inside.py", "-k", "test_files or anywhere or polled or joined")
