@@ -154,7 +154,8 @@ def test_git(shared):
 
 
 def curl(url, *args):
-    return subprocess.run(["curl", "-s", "-w", " %{http_code}", *args, url], capture_output=True, text=True).stdout
+    command = ["curl", "-s", "-w", " %{http_code}", *args, url]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 SERVER = """python -c "

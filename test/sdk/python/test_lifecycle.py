@@ -15,7 +15,7 @@ from e2b import (
 
 
 def left(sandbox):
-    return (sandbox.get_info().end_at - datetime.datetime.now(datetime.timezone.utc)).total_seconds()
+    return (sandbox.get_info().end_at - datetime.datetime.now(datetime.UTC)).total_seconds()
 
 
 def listed(**options):
@@ -90,7 +90,7 @@ def test_auto_pause_and_resume(create, eventually):
     assert left(sandbox) > 100
     sandbox.set_paused_retention(3600)
     sandbox.pause()
-    assert sandbox.get_info().paused_expires_at > datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(minutes=50)
+    assert sandbox.get_info().paused_expires_at > datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=50)
 
 
 def test_snapshots_and_forks(create):
