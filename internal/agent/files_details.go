@@ -27,6 +27,9 @@ func (f *fileCall) addDetails(entries []wire.FileInfo) {
 	for i := range entries {
 		e := &entries[i]
 		e.Details = wire.FileDetails{Owner: names.User(e.UID), Group: names.Group(e.GID), Attributes: attributesOf(e.Path, buffer)}
+		if stat := new(unix.Stat_t); f.file.Volume != "" && unix.Lstat(e.Path, stat) == nil {
+			e.Details.AccessedUnixNano, e.Details.ChangedUnixNano = stat.Atim.Nano(), stat.Ctim.Nano()
+		}
 		if e.Type != wire.TypeSymlink {
 			continue
 		}

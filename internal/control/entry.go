@@ -35,6 +35,9 @@ type entry struct {
 	endedByItself           bool
 	passHolders             []store.PassHolder
 	public                  bool
+	volumes                 []store.VolumeMount
+	// A carrier that is dismissed is deleted as soon as it is not in use.
+	carrier, dismissed bool
 	// boots counts the agents that have begun afresh, knowing nothing of what the last was told.
 	boots int
 	// started and watch are what a request hands to its create: its place in the node's queue, and its stages so far.
@@ -59,7 +62,7 @@ type entry struct {
 // track needs the lock, once there are workers.
 func (c *Control) track(sandbox store.Sandbox) *entry {
 	e := &entry{
-		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size,
+		id: sandbox.ID, project: sandbox.ProjectID, size: sandbox.Size, volumes: sandbox.Volumes, carrier: sandbox.Carrier,
 		lifetime: sandbox.Lifetime, state: sandbox.State, changed: make(chan struct{}), commands: map[string]*started{},
 		changedAt: sandbox.UpdatedAt, passHolders: sandbox.PassHolders, public: sandbox.Ingress.Public,
 	}
@@ -139,7 +142,7 @@ func (e *entry) next(now time.Time) (action store.Action, cause string, at time.
 		action, cause, at = leaseAction, causeLease, leaseAt
 	}
 	switch {
-	case e.orphaned:
+	case e.orphaned, e.dismissed && e.anyUse.users == 0:
 		return store.Delete, causeOrphaned, now
 	case !deadline.IsZero() && (at.IsZero() || !deadline.After(at) || !deadline.After(now)):
 		return store.Delete, causeDeadline, deadline

@@ -48,6 +48,10 @@ type FilesRequest struct {
 	// Attributes are the extended ones that OpPut gives the file, named without their "user.".
 	Attributes map[string]string `json:"attributes,omitempty"`
 
+	// UID and GID, like Mode, are for OpSetAccess.
+	UID *int `json:"uid,omitempty"`
+	GID *int `json:"gid,omitempty"`
+
 	Tracking      Tracking `json:"tracking,omitzero"`         // OpTrack
 	SinceUnixNano int64    `json:"since_unix_nano,omitempty"` // OpModified
 	After         Cursor   `json:"after,omitzero"`            // OpModified
@@ -115,6 +119,9 @@ type FileDetails struct {
 	Owner      string            `json:"owner,omitempty"`
 	Group      string            `json:"group,omitempty"`
 	Attributes map[string]string `json:"attributes,omitempty"`
+	// These two are given only in a volume.
+	AccessedUnixNano int64 `json:"accessed_unix_nano,omitempty"`
+	ChangedUnixNano  int64 `json:"changed_unix_nano,omitempty"`
 	// Target is where a link ends, if that exists.
 	Target     string `json:"target,omitempty"`
 	TargetType string `json:"target_type,omitempty"`

@@ -40,6 +40,7 @@ type Request struct {
 	File     *File           `json:"file,omitempty"`
 	Files    *FilesRequest   `json:"files,omitempty"`
 	Changes  *ChangesRequest `json:"changes,omitempty"`
+	Mounts   []Mount         `json:"mounts,omitempty"`
 
 	Input    *Input        `json:"input,omitempty"`
 	Terminal *TerminalSize `json:"terminal,omitempty"`
@@ -175,6 +176,8 @@ type File struct {
 	Privileged bool `json:"privileged,omitempty"`
 	// Detailed has OpStat and OpList give FileDetails.
 	Detailed bool `json:"detailed,omitempty"`
+	// Volume is the Path of a Mount. The call then has that volume as its root, which no link leads out of.
+	Volume string `json:"volume,omitempty"`
 }
 
 // Reason says why the agent refused a call.
