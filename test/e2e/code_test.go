@@ -54,10 +54,10 @@ func (s sandbox) eval(t testing.TB, contextID, code string) string {
 	if execution.Error != nil {
 		t.Fatalf("%s\nfailed: %s%s", code, execution.Stderr, execution.Error.Traceback)
 	}
-	return textOf(execution)
+	return shownBy(execution)
 }
 
-func textOf(execution apiv1.Execution) string {
+func shownBy(execution apiv1.Execution) string {
 	text := execution.Stdout
 	for _, result := range execution.Results {
 		text += result.Text(apiv1.MediaText)
@@ -112,7 +112,7 @@ func TestCodeKeepsItsStateInEachLanguage(t *testing.T) {
 			equal(t, "its number", failed.ExecutionCount, 2)
 
 			const odd = "a 'b' \"$c\"\n€"
-			equal(t, "a variable of its own", textOf(s.runCode(t, apiv1.RunCodeRequest{Language: c.language, Code: c.printEnv, Env: map[string]string{"A": odd}})), odd)
+			equal(t, "a variable of its own", shownBy(s.runCode(t, apiv1.RunCodeRequest{Language: c.language, Code: c.printEnv, Env: map[string]string{"A": odd}})), odd)
 			late := s.runCode(t, apiv1.RunCodeRequest{Language: c.language, Code: c.spin, Env: map[string]string{"A": odd}, Timeout: apiv1.Duration(500 * time.Millisecond)})
 			equal(t, "a timeout", fmt.Sprint(late.TimedOut, late.StateLost, late.Error != nil), "true false true")
 			equal(t, "the variable afterwards", s.eval(t, c.language, c.printEnv), "the sandbox's")
@@ -171,7 +171,7 @@ pandas.DataFrame({"n": [1.5, None], "when": pandas.to_datetime(["2020-01-02", No
 
 	masked := s.runCode(t, apiv1.RunCodeRequest{Redact: []string{"swordfish"}, Code: `import time
 print("hunt", end="", flush=True); time.sleep(.1); print("er22"); display({"k": "swordfish"}); raise ValueError("hunter22")`})
-	equal(t, "masked output", textOf(masked)+errorOf(masked).Value, "********\n{'k': '*********'}********")
+	equal(t, "masked output", shownBy(masked)+errorOf(masked).Value, "********\n{'k': '*********'}********")
 	records := s.cli(t, "audit", "--sandbox", s.id, "--json")
 	contains(t, "the audit record", records, "def inner()")
 	contains(t, "the audit record", records, "code.end")
