@@ -5,9 +5,11 @@ import "time"
 // CreateSnapshotRequest asks for a snapshot of a sandbox, which stays as it is.
 type CreateSnapshotRequest struct {
 	Label string `json:"label,omitempty"`
+
+	DeleteWithSandbox bool `json:"delete_with_sandbox,omitempty" doc:"Deletes it when its sandbox is deleted, for whatever reason."`
 }
 
-// Snapshot is a sandbox as it once was. It outlasts that sandbox.
+// Snapshot is a sandbox as it once was. By default it outlasts that sandbox.
 type Snapshot struct {
 	ID             string       `json:"id"`
 	SandboxID      string       `json:"sandbox_id"`
@@ -22,6 +24,8 @@ type Snapshot struct {
 	Resources      Resources    `json:"resources"`
 	Size           Size         `json:"size"`
 	CreatedAt      time.Time    `json:"created_at"`
+
+	DeleteWithSandbox bool `json:"delete_with_sandbox,omitempty"`
 
 	RetentionTier *string `json:"retention_tier" doc:"Always null."`
 	FailureReason *string `json:"failure_reason"`

@@ -35,7 +35,7 @@ var snapshotRoutes = []route{
 
 func createSnapshot(c *call, r apiv1.CreateSnapshotRequest) (apiv1.Accepted, error) {
 	return c.accept(func() (store.Operation, error) {
-		return c.Control.CreateSnapshot(c.ctx, c.key(), c.parameters["sandbox_id"], r.Label)
+		return c.Control.CreateSnapshot(c.ctx, c.key(), c.parameters["sandbox_id"], control.SnapshotRequest(r))
 	})
 }
 
@@ -78,6 +78,7 @@ func presentSnapshot(s control.Snapshot) apiv1.Snapshot {
 		ID: s.ID, SandboxID: s.SandboxID, SnapshotType: apiv1.SnapshotDisk, State: "ready", Label: orNull(s.Label),
 		SizeBytes: s.OwnBytes, Compressed: s.Compressed, Template: s.Template, TemplateDigest: s.TemplateDigest, Runtime: s.Runtime.Name,
 		Resources: presentResources(s.Settings), Size: apiv1.Size(s.Size), CreatedAt: s.CreatedAt,
+		DeleteWithSandbox: s.Lifetime.WithSandbox,
 	}
 	if s.Failure != nil {
 		shown.State, shown.FailureReason = "failed", new(s.Failure.Error())

@@ -87,6 +87,7 @@ func newRoot(hasDash bool) *cobra.Command {
 		networkCommand(&g), secretCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
 	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g))
+	root.AddCommand(mcpCommand(&g))
 	root.AddCommand(slices.Concat(snapshotCommands(&g), fileCommands(&g), templateCommands(&g))...)
 	return root
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -50,14 +49,14 @@ func (f *networkFlags) policy() (*apiv1.NetworkPolicy, error) {
 		}
 	}
 	e := &policy.Egress
-	action, known := map[string]apiv1.EgressAction{"none": apiv1.EgressDeny, "all": apiv1.EgressAllow, "learn": apiv1.EgressLearn}[f.mode]
-	if !known && f.flags.Changed("network") {
-		return nil, fmt.Errorf("--network: %.64q is not none, all or learn; to allow one host, give --allow", f.mode)
+	action, err := egress.ParseMode(f.mode)
+	if err != nil && f.flags.Changed("network") {
+		return nil, fmt.Errorf("--network: %w; to allow one host, give --allow", err)
 	}
 	e.DefaultAction, e.Profiles = cmp.Or(action, e.DefaultAction), append(e.Profiles, f.profiles...)
-	err := errors.Join(addRules(&e.Allow, "--allow", f.allow), addRules(&e.Deny, "--deny", f.deny))
+	err = errors.Join(inFlag("--allow", egress.AddRules(&e.Allow, f.allow...)), inFlag("--deny", egress.AddRules(&e.Deny, f.deny...)))
 	for _, text := range f.secrets {
-		err = errors.Join(err, addSecret(policy, text))
+		err = errors.Join(err, inFlag("--secret", egress.AddSecret(policy, text)))
 	}
 	return policy, err
 }
@@ -89,35 +88,10 @@ func readPolicy(path string, into *apiv1.NetworkPolicy) error {
 	return nil
 }
 
-func addRules(list *[]apiv1.Destination, flag string, texts []string) error {
-	for _, text := range texts {
-		rule, err := egress.ParseRule(text)
-		if err != nil {
-			return fmt.Errorf("%s: %w", flag, err)
-		}
-		*list = append(*list, rule.Present())
+// inFlag is nil if err is.
+func inFlag(name string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
 	}
-	return nil
-}
-
-// addSecret never repeats the text, which may be a value given by mistake.
-func addSecret(policy *apiv1.NetworkPolicy, text string) error {
-	name, place, _ := strings.Cut(text, "@")
-	host, path, _ := strings.Cut(strings.TrimPrefix(place, "https://"), "/")
-	rule, err := egress.ParseRule(host)
-	to := rule.Present()
-	switch {
-	case err != nil || to.Domain == "" || len(to.Ports) > 1:
-		return errors.New("--secret: must be NAME@HOST[:PORT][/PATH] with one host's name, as in GITHUB_TOKEN@api.example.com")
-	case !egress.IsVariable(name):
-		return errors.New("--secret: before the @ goes the name that `hutch secret set` was given, such as GITHUB_TOKEN, and never the value")
-	case to.Ports == nil:
-		to.Ports = []int{443}
-	}
-	policy.Egress.Allow = append(policy.Egress.Allow, to)
-	policy.CredentialRules = append(policy.CredentialRules, apiv1.CredentialRule{
-		Destination:  apiv1.CredentialDestination{ExactHost: to.Domain, Port: to.Ports[0], PathPrefix: "/" + path},
-		Placeholders: []apiv1.PlaceholderBinding{{Secret: name, Env: name}},
-	})
 	return nil
 }

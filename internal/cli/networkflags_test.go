@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 )
 
 func TestNetworkFlagsMakeAPolicy(t *testing.T) {
@@ -71,7 +72,7 @@ func TestAFaultInAPolicyFileIsPlaced(t *testing.T) {
 
 func TestAValueInThePlaceOfASecretsNameIsNotRepeated(t *testing.T) {
 	for _, text := range []string{"KEY=hunter2@a.example", "sk-hunter2@a.example", "@a.example"} {
-		if err := addSecret(&apiv1.NetworkPolicy{}, text); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if err := egress.AddSecret(&apiv1.NetworkPolicy{}, text); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v", text, err)
 		}
 	}

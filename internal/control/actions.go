@@ -41,7 +41,7 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op *store.Oper
 		// A server that died in the midst of this has left the state as Starting.
 		return c.wake(ctx, sandbox, op.Options.DiscardMemory, during(*op, sandbox.Condition).State == store.Starting)
 	case store.Delete:
-		return c.node.Remove(ctx, sandbox.ID, sandbox.Runtime)
+		return errors.Join(c.node.Remove(ctx, sandbox.ID, sandbox.Runtime), c.dropSnapshotsWith(ctx, sandbox))
 	default:
 		return errs.New(errs.Precondition, "a newer hutch asked to %s the sandbox: upgrade hutch", op.Action)
 	}

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -17,17 +18,23 @@ type Snapshot struct {
 	node.SnapshotFacts
 }
 
+// SnapshotRequest asks for one.
+type SnapshotRequest struct {
+	Label             string
+	DeleteWithSandbox bool
+}
+
 // CreateSnapshot queues one behind a sandbox's other operations. key is as for Create.
-func (c *Control) CreateSnapshot(ctx context.Context, key, id, label string) (store.Operation, error) {
+func (c *Control) CreateSnapshot(ctx context.Context, key, id string, r SnapshotRequest) (store.Operation, error) {
 	who, err := permit(ctx, apiv1.ScopeManage)
-	if err := firstError(err, checkText("label", label, maxNameBytes), checkUTF8("label", label)); err != nil {
+	if err := firstError(err, checkText("label", r.Label, maxNameBytes), checkUTF8("label", r.Label)); err != nil {
 		return store.Operation{}, err
-	} else if strings.HasPrefix(label, string(snapshotID)) {
+	} else if strings.HasPrefix(r.Label, string(snapshotID)) {
 		return store.Operation{}, errs.Field("label", "must not start with %s, as an ID does", snapshotID)
 	}
-	return c.operateOn(ctx, who, key, id, store.Checkpoint, label, func(sandbox store.Sandbox, claim *store.Key) (string, error) {
+	return c.operateOn(ctx, who, key, id, store.Checkpoint, r, func(sandbox store.Sandbox, claim *store.Key) (string, error) {
 		snapshot, op := newSnapshot(sandbox, store.Checkpoint, authorOf(ctx))
-		snapshot.Label = label
+		snapshot.Label, op.Options.DeleteWithSandbox = r.Label, r.DeleteWithSandbox
 		if err := c.shareWithin(who.project.Quota, snapshot); err != nil {
 			return "", err
 		}
@@ -60,6 +67,7 @@ func (c *Control) takeSnapshot(ctx context.Context, sandbox store.Sandbox, op st
 	if err != nil || options.Brief && settings.Marked == sandbox.Marked {
 		return err
 	}
+	settings.Lifetime.WithSandbox = op.Options.DeleteWithSandbox
 	return c.store.FinishSnapshot(ctx, op.SnapshotID, settings, !options.Brief)
 }
 
@@ -109,6 +117,24 @@ func (c *Control) RemoveSnapshot(ctx context.Context, id string) (Snapshot, erro
 	c.record(ctx, record.SandboxID, "snapshot.remove", nil, details{"snapshot": id})
 	c.collectSnapshots()
 	return snapshot, nil
+}
+
+// dropSnapshotsWith is for a sandbox that is being deleted.
+func (c *Control) dropSnapshotsWith(ctx context.Context, sandbox store.Sandbox) error {
+	for filter := (store.SnapshotFilter{SandboxID: sandbox.ID}); ; {
+		page, err := c.store.Snapshots(ctx, sandbox.ProjectID, filter, loadBatch)
+		for _, snapshot := range page {
+			if filter.BeforeID = snapshot.ID; !snapshot.Lifetime.WithSandbox {
+				continue
+			} else if err := c.store.DropSnapshot(ctx, snapshot.ID); err != nil && !errors.Is(err, errs.NotFound) {
+				return err
+			}
+			c.options.Audit.Add(c.compose(sandbox.ProjectID, sandbox.ID, store.Author{}, "snapshot.remove", nil, details{"snapshot": snapshot.ID}))
+		}
+		if err != nil || len(page) < loadBatch {
+			return err
+		}
+	}
 }
 
 // CompressSnapshot makes one smaller on disk, until it is next used.

@@ -78,6 +78,8 @@ type OperationOptions struct {
 	Copies []string `json:"copies,omitempty"`
 	// Restart has a Rollback end with a wake.
 	Restart bool `json:"restart,omitempty"`
+	// DeleteWithSandbox is a Checkpoint's, for its snapshot.
+	DeleteWithSandbox bool `json:"delete_with_sandbox,omitempty"`
 }
 
 // Author is who asked for something. The zero value is hutch itself. The JSON is a stored format.

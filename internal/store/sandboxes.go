@@ -89,6 +89,8 @@ type Lifetime struct {
 	Idle
 	// Ephemeral sandboxes belong to one request, and so end with the server.
 	Ephemeral bool `json:"ephemeral,omitempty"`
+	// WithSandbox is a snapshot's alone: that ends when its sandbox does.
+	WithSandbox bool `json:"with_sandbox,omitempty"`
 }
 
 // Idle is what happens to a sandbox that is left alone: one action after a timeout, or else stages.
