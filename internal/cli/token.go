@@ -99,7 +99,7 @@ func addBoundFlags(flags *pflag.FlagSet) func() (apiv1.Bounds, error) {
 			return b, nil
 		}
 		b.Egress = &apiv1.EgressCeiling{Profiles: *profiles}
-		return b, addRules(&b.Egress.Allow, "--allow", *allow)
+		return b, inFlag("--allow", egress.AddRules(&b.Egress.Allow, *allow...))
 	}
 }
 

@@ -1,0 +1,132 @@
+"""A live sandbox, snapshot, token and so on, for the parameters of the API's paths."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import json
+import os
+import re
+import tarfile
+from typing import Any
+
+import requests
+
+URL, TOKEN, ADMIN_TOKEN = os.environ["FUZZ_URL"], os.environ["FUZZ_TOKEN"], os.environ["FUZZ_ADMIN_TOKEN"]
+# By operation ID, a query and a body that the route would take.
+EXAMPLES: dict[str, dict[str, str]] = json.loads(os.environ["FUZZ_EXAMPLES"])
+PARAMETER = re.compile(r"\{(\w+)\}")
+
+http = requests.Session()
+PATHS: dict[str, Any] = http.get(f"{URL}/openapi.json").json()["paths"]
+
+
+def call(method: str, path: str, body: object = None) -> Any:
+    """The reply, or None for a refusal."""
+    token = ADMIN_TOKEN if path.startswith("/projects") else TOKEN
+    reply = http.request(method, f"{URL}/v1{path}", json=body, headers={"Authorization": f"Bearer {token}", "Prefer": "wait=120"})
+    assert reply.status_code < 500, f"{method} {path}: {reply.text}"
+    return reply.json() if reply.ok else None
+
+
+def make(method: str, path: str, body: object) -> Any:
+    made = call(method, path, body)
+    assert made is not None, f"{method} {path} was refused"
+    return made
+
+
+def pack(name: str, content: bytes) -> bytes:
+    packed, entry = io.BytesIO(), tarfile.TarInfo(name)
+    entry.size = len(content)
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        archive.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()
+
+
+class Records:
+    """Makes each record when it is first needed, and again for the next operation if this one may have spoilt it."""
+
+    # It serves as a tree, a root file system, and a build's context.
+    archive = pack("Dockerfile", b"FROM base\nENV A=b\n")
+
+    def __init__(self) -> None:
+        self.changed = False
+        self.operation = ""
+        self.creation: Any = None
+        self.as_created: Any = None
+        self.made: dict[str, Any] = {}
+        self.numbers = itertools.count()
+
+    def begin(self, operation: str) -> None:
+        """Frees the quota, so that an operation does not fail for what the one before it made."""
+        last, self.operation = self.operation, operation
+        if last == operation or not self.changed:
+            return
+        self.changed, self.made = False, {}
+        if self.creation and not self.is_sound():
+            self.creation = None
+        for kind in ("sandboxes", "snapshots"):
+            for record in make("GET", f"/{kind}", None)["data"]:
+                if not self.creation or record["id"] != self.creation["sandbox_id"]:
+                    call("DELETE", f"/{kind}/{record['id']}")
+
+    def is_sound(self) -> bool:
+        now = call("GET", self.sandbox()) or {}
+        same = all(now.get(key) == self.as_created[key] for key in ("state", "deadline", "idle_timeout", "auto_lifecycle") if key in self.as_created)
+        return same and "auto_lifecycle" not in now and self.furnish()
+
+    def furnish(self) -> bool:
+        call("POST", f"{self.sandbox()}/files:remove", {"path": "a", "recursive": True})
+        return call("POST", f"{self.sandbox()}/files:write", {"path": "a", "data_base64": "YQ=="}) is not None
+
+    def sandbox(self) -> str:
+        if self.creation is None:
+            policy = {"egress": {"default_action": "deny"}}
+            self.creation = make("POST", "/sandboxes", {"template": "base", "network_policy": policy})
+            self.as_created = make("GET", self.sandbox(), None)
+            assert self.furnish()
+        return f"/sandboxes/{self.creation['sandbox_id']}"
+
+    def session(self, path: str) -> Any:
+        kind = "port" if path.endswith("/proxy") else "ended" if path.startswith("/sessions/") else "running"
+        if kind not in self.made:
+            argv = {"port": ["python", "-m", "http.server", "8000"], "ended": ["echo", "a"], "running": ["sleep", "600"]}[kind]
+            self.made[kind] = make("POST", f"{self.sandbox()}/process-sessions", {"command": argv, "detach": True})
+            if kind == "port":
+                self.made[kind] = make("POST", f"{self.sandbox()}/port-sessions", {"port": 8000})
+                attach = self.made[kind]["attach"]
+                while not http.get(URL + attach["url"], headers={"Authorization": f"Bearer {attach['token']}"}).ok:
+                    assert next(self.numbers) < 100_000, "the guest's server does not answer"
+        return self.made[kind]
+
+    def parameters(self, path: str) -> dict[str, str]:
+        return {found[1]: self.identify(found[1], path[: found.start() - 1], path) for found in PARAMETER.finditer(path)}
+
+    def fill(self, text: str) -> str:
+        """Completes an example, in which a name is a template's."""
+        return PARAMETER.sub(lambda found: "base" if found[1] == "name" else self.identify(found[1], "", ""), text)
+
+    def identify(self, parameter: str, collection: str, path: str) -> str:
+        if parameter in ("sandbox_id", "operation_id"):
+            self.sandbox()
+            return str(self.creation[parameter])
+        if parameter in ("session_id", "process_id"):
+            return str(self.session(path)["id"])
+        key = collection if parameter == "name" else parameter
+        if key not in self.made:
+            self.made[key] = self.create(parameter, collection)
+        return str(self.made[key])
+
+    def create(self, parameter: str, collection: str) -> str:
+        name = f"made-{next(self.numbers)}"
+        if parameter == "snapshot_id":
+            return str(make("POST", f"{self.sandbox()}/snapshots", {})["snapshot_id"])
+        if collection == "/templates":
+            return str(make("POST", f"/templates/{name}:tag", {"source": "base"})["name"])
+        if collection == "/secrets":
+            return str(make("PUT", f"/secrets/{name.replace('-', '_')}", {"value": "a value"})["name"])
+        # Any other kind is made as its collection's example shows.
+        operation = PATHS.get(collection, {}).get("post", {}).get("operationId")
+        body = json.loads(self.fill(EXAMPLES.get(operation, {}).get("body") or "{}"))
+        made = call("POST", collection.format_map(self.parameters(collection)), body | {"name": name} if "name" in body else body) or {}
+        return str(made.get("name" if parameter == "name" else "id", name))
