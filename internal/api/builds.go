@@ -19,7 +19,8 @@ import (
 
 var buildRoutes = []route{
 	manage(http.MethodPost, "/builds", "buildTemplate", "Build a template from a tar that holds a Dockerfile, and follow the steps.",
-		apiv1.ScopeTemplatesWrite, 0, http.StatusOK, buildTemplate).sending("application/x-tar").answering(eventStream).withQuery(
+		apiv1.ScopeTemplatesWrite, 0, http.StatusOK, buildTemplate).sending("application/x-tar").
+		answering(eventStream).withEvents(apiv1.BuildEvent{}).withQuery(
 		queryParameter{"name", "string", "The template's name, or name:tag.", true},
 		queryParameter{"dockerfile", "string", "Its path within the tar. The default is Dockerfile.", false},
 		queryParameter{"target", "string", "The stage to build. The default is the last.", false},

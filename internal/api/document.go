@@ -42,15 +42,20 @@ func document(coreOnly bool) object {
 	}
 }
 
-func (r route) describe(schemas openapi.Components, keyRequired bool) object {
+func (r route) describe(schemas openapi.Components, coreOnly bool) object {
 	inJSON := func(t reflect.Type) object { return object{"application/json": object{"schema": schemas.Of(t)}} }
 	binary := object{"schema": object{"type": "string", "format": "binary"}}
-	events := object{"schema": object{"type": "string"}}
+	events := object{"schema": object{"type": "string"}} // which generated clients leave unparsed
+	if !coreOnly {
+		events["schema"] = r.describeEvent(schemas)
+	}
 	scheme, success, failure := "bearerAuth", inJSON(r.response), inJSON(reflect.TypeFor[apiv1.Error]())
 	if r.plane == Streams {
 		scheme, success, failure = "streamAuth", object{eventStream: events}, inJSON(reflect.TypeFor[apiv1.StreamErrorResponse]())
 	}
-	if r.rawResponse != "" {
+	if r.rawResponse == eventStream {
+		success = object{eventStream: events}
+	} else if r.rawResponse != "" {
 		success = object{r.rawResponse: binary}
 	} else if r.has(mayStream) {
 		success[eventStream] = events
@@ -59,7 +64,7 @@ func (r route) describe(schemas openapi.Components, keyRequired bool) object {
 		"operationId": r.operationID,
 		"summary":     r.summary,
 		"security":    []object{{scheme: []string{}}},
-		"parameters":  r.describeParameters(keyRequired),
+		"parameters":  r.describeParameters(coreOnly),
 		"responses": object{
 			strconv.Itoa(r.status): object{"description": "Success.", "content": success},
 			"4XX":                  object{"description": "The request was refused.", "content": failure},
@@ -75,6 +80,15 @@ func (r route) describe(schemas openapi.Components, keyRequired bool) object {
 		description["requestBody"] = object{"required": r.request != reflect.TypeFor[apiv1.WakeRequest](), "content": inJSON(r.request)}
 	}
 	return description
+}
+
+// describeEvent gives the schema of one event, which is how tools read that of an event stream before OpenAPI 3.2.
+func (r route) describeEvent(schemas openapi.Components) object {
+	text, data := object{"type": "string"}, object{"type": "string", "description": "JSON."}
+	if r.event != nil {
+		data["x-content-schema"] = schemas.Of(r.event)
+	}
+	return object{"type": "object", "required": []string{"event", "data"}, "properties": object{"event": text, "id": text, "data": data}}
 }
 
 func (r route) describeParameters(keyRequired bool) []object {

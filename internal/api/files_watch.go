@@ -13,7 +13,8 @@ import (
 )
 
 var fileWatchRoutes = []route{
-	fileVerb("watch", "watchFiles", "Follow the changes to a file or a directory.", apiv1.ScopeFilesRead, 0, watchFiles).answering(eventStream),
+	fileVerb("watch", "watchFiles", "Follow the changes to a file or a directory.", apiv1.ScopeFilesRead, 0, watchFiles).
+		answering(eventStream).withEvents(apiv1.WatchEvent{}),
 	fileVerb("changes_enable", "enableFileChanges", "Remember which files change.", apiv1.ScopeFilesWrite, 0, enableChanges),
 	fileVerb("changes_disable", "disableFileChanges", "Stop remembering which files change.", apiv1.ScopeFilesWrite, 0, disableChanges),
 	fileVerb("modified", "listModifiedFiles", "List the files that have changed.", apiv1.ScopeFilesRead, 0, listModified),

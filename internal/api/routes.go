@@ -43,6 +43,8 @@ type route struct {
 	// rawRequest and rawResponse are the media types of bodies that are not JSON.
 	rawRequest, rawResponse string
 	query                   []queryParameter
+	// event is what the data of each server-sent event holds.
+	event reflect.Type
 }
 
 // queryParameter is one that a route reads by itself. Its kind is an OpenAPI type.
@@ -74,6 +76,12 @@ func (r route) answering(mediaType string) route {
 	return r
 }
 
+// withEvents documents the data of a route's server-sent events by an example.
+func (r route) withEvents(event any) route {
+	r.event = reflect.TypeOf(event)
+	return r
+}
+
 // none is the request of a route that reads no body.
 type none struct{}
 
@@ -102,7 +110,7 @@ var sandboxRoutes = []route{
 	manage(http.MethodGet, "/operations/{operation_id}", "getOperation", "Describe an operation.",
 		apiv1.ScopeRead, core|waits, http.StatusOK, getOperation),
 	manage(http.MethodPost, sandboxPath+"/commands", "createCommand", "Create a command, which starts at its first stream.",
-		apiv1.ScopeExec, core|keyed|mayStream, http.StatusCreated, createCommand),
+		apiv1.ScopeExec, core|keyed|mayStream, http.StatusCreated, createCommand).withEvents(apiv1.Event{}),
 	manage(http.MethodGet, sandboxPath+"/processes", "listProcesses", "List the commands that run, by ID.",
 		apiv1.ScopeExec, core|paged, http.StatusOK, listProcesses),
 	manage(http.MethodGet, processPath, "getProcess", "Describe a command that runs, or has ended lately.",
@@ -117,7 +125,7 @@ var sandboxRoutes = []route{
 		method: http.MethodGet, path: "/sessions/{session_id}/events", operationID: "streamSessionEvents",
 		summary: "Follow a command. Each event's data is an Event.",
 		plane:   Streams, traits: core, status: http.StatusOK,
-		request: reflect.TypeFor[none](), response: reflect.TypeFor[apiv1.Event](), serve: streamEvents,
+		request: reflect.TypeFor[none](), response: reflect.TypeFor[apiv1.Event](), event: reflect.TypeFor[apiv1.Event](), serve: streamEvents,
 	},
 }
 

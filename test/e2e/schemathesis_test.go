@@ -12,6 +12,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/v1/random"
+
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
@@ -43,6 +45,10 @@ func TestSchemathesisFindsNoFault(t *testing.T) {
 	project, tally := h.project(t, "fuzzed"), filepath.Join(t.TempDir(), "statuses.json")
 	_, err := h.api.SetQuota(bounded(t), "fuzzed", apiv1.Quota{Sandboxes: 4, VCPU: 4, MemoryMiB: 4096, DiskMiB: 80 << 10, Snapshots: 3})
 	check(t, err)
+	registry, push := loopbackRegistry(t, "")
+	image, err := random.Image(1, 1)
+	check(t, err)
+	push("a", image)
 	examples, err := json.Marshal(fuzzingExamples())
 	check(t, err)
 	folder, err := filepath.Abs("../sdk/api")
@@ -53,7 +59,7 @@ func TestSchemathesisFindsNoFault(t *testing.T) {
 		"--seed", fmt.Sprint(*fuzzSeed), "--max-examples", fmt.Sprint(*fuzzExamples))
 	run.Dir = t.TempDir()
 	run.Env = environment("PYTHONPATH="+folder, "PYTHONDONTWRITEBYTECODE=1", "FUZZ_URL="+h.url, "FUZZ_TOKEN="+project.token,
-		"FUZZ_ADMIN_TOKEN="+h.token, "FUZZ_EXAMPLES="+string(examples), "FUZZ_STATUSES="+tally)
+		"FUZZ_ADMIN_TOKEN="+h.token, "FUZZ_EXAMPLES="+string(examples), "FUZZ_REGISTRY="+registry, "FUZZ_STATUSES="+tally)
 	if got := finish(t, run); got.code != 0 {
 		t.Errorf("schemathesis ended with %d:\n%s%s", got.code, got.stdout, got.stderr)
 	}

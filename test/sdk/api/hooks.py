@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import schemathesis
+from requests.structures import CaseInsensitiveDict
 
-from records import ADMIN_TOKEN, EXAMPLES, TOKEN, Records
+from records import ADMIN_TOKEN, ARCHIVE, EXAMPLES, TOKEN, Records
 
-CLOSED_REGISTRY = "127.0.0.1:1/"
+REGISTRY = os.environ["FUZZ_REGISTRY"] + "/"
 
 records = Records()
 statuses: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
@@ -23,10 +24,37 @@ calls: collections.Counter[str] = collections.Counter()
 atexit.register(lambda: Path(os.environ["FUZZ_STATUSES"]).write_text(json.dumps(statuses)))
 
 
-def mended(generated: Any, example: dict[str, Any], dice: random.Random, least: int) -> dict[str, Any]:
+@schemathesis.serializer("application/x-tar")
+def as_archive(_: schemathesis.SerializationContext, value: Any) -> bytes:
+    """Noise, or an archive that the noise ends too early or follows."""
+    noise = getattr(value, "data", value)
+    noise = noise if isinstance(noise, bytes) else ascii(noise).encode()
+    return [ARCHIVE + noise, ARCHIVE[:520] + noise, noise][len(noise) % 3]
+
+
+@schemathesis.auth()
+class ProjectToken:
+    def get(self, case: schemathesis.Case[Any], context: schemathesis.AuthContext) -> str:
+        return TOKEN
+
+    def set(self, case: schemathesis.Case[Any], data: str, context: schemathesis.AuthContext) -> None:
+        case.headers["Authorization"] = f"Bearer {data}"
+
+
+@schemathesis.hook
+def before_load_schema(_: schemathesis.HookContext, document: dict[str, Any]) -> None:
+    """Has the JSON within each server-sent event checked too, for which OpenAPI 3.0 has no keyword."""
+    for operation in (operation for item in document["paths"].values() for operation in item.values()):
+        for response in operation["responses"].values():
+            data = response.get("content", {}).get("text/event-stream", {}).get("schema", {}).get("properties", {}).get("data", {})
+            if "x-content-schema" in data:
+                data.update(contentMediaType="application/json", contentSchema=data.pop("x-content-schema"))
+
+
+def mended(generated: Any, example: dict[str, Any], dice: random.Random, most: int) -> dict[str, Any]:
     """A request that works, with a few of the generated fields. All of them together would nearly always be refused."""
     fields = sorted(generated.items()) if isinstance(generated, dict) else []
-    return example | dict(dice.sample(fields, min(len(fields), dice.randint(0, least))))
+    return example | dict(dice.sample(fields, min(len(fields), dice.randint(0, most))))
 
 
 @schemathesis.hook
@@ -45,22 +73,19 @@ def before_call(_: schemathesis.HookContext, case: schemathesis.Case[Any], kwarg
     if first or positive and dice.random() < 0.7:
         example, extra = EXAMPLES.get(name, {}), 0 if first else 2
         case.query = mended(case.query, dict(urllib.parse.parse_qsl(records.fill(example.get("query", "")))), dice, extra)
-        case.headers = mended(dict(case.headers), {}, dice, extra)
+        case.headers = CaseInsensitiveDict(mended(dict(case.headers), {"Authorization": case.headers.get("Authorization")}, dice, extra))
         if case.media_type == "application/json":
             case.body = mended(case.body, json.loads(records.fill(example.get("body") or "{}")), dice, extra)
-        elif case.media_type == "application/x-tar" and (first or dice.random() < 0.2):
-            case.body = records.archive
+    # No generated name may lead the server to another host than the test's.
     if isinstance(case.body, dict) and isinstance(image := case.body.get("image"), str):
-        case.body["image"] = CLOSED_REGISTRY + image.removeprefix(CLOSED_REGISTRY)
+        case.body["image"] = REGISTRY + image.removeprefix(REGISTRY)
 
     # A check of authentication leaves the token out, or sends a wrong one.
-    for headers in (case.headers, kwargs.get("headers") or {}):
-        if headers.get("Authorization") != f"Bearer {TOKEN}":
-            continue
+    if case.headers.get("Authorization") == f"Bearer {TOKEN}":
         if operation.get("x-scope") == "admin":
-            headers["Authorization"] = f"Bearer {ADMIN_TOKEN}"
+            case.headers["Authorization"] = f"Bearer {ADMIN_TOKEN}"
         elif "x-scope" not in operation:
-            headers["Authorization"] = f"Bearer {records.session(path)['attach']['token']}"
+            case.headers["Authorization"] = f"Bearer {records.session(path)['attach']['token']}"
 
 
 @schemathesis.hook

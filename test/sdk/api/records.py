@@ -43,11 +43,12 @@ def pack(name: str, content: bytes) -> bytes:
     return packed.getvalue()
 
 
+# It serves as a tree, a root file system, and a build's context.
+ARCHIVE = pack("Dockerfile", b"FROM base\nENV A=b\n")
+
+
 class Records:
     """Makes each record when it is first needed, and again for the next operation if this one may have spoilt it."""
-
-    # It serves as a tree, a root file system, and a build's context.
-    archive = pack("Dockerfile", b"FROM base\nENV A=b\n")
 
     def __init__(self) -> None:
         self.changed = False
