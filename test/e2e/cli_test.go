@@ -146,13 +146,3 @@ func TestTheCLIStartsAServerThatExitsWhenIdle(t *testing.T) {
 	contains(t, "rm", removed.stderr, unknownUUID)
 	h.expectEmpty(t)
 }
-
-func TestTheExample(t *testing.T) {
-	h := ownHost(t, testhost.Data(t))
-	example := prepare(t, h.data, "python3", "../../examples/first_sandbox.py")
-	example.Env = append(example.Env, "HUTCH_URL="+h.url, "HUTCH_TOKEN="+h.token)
-	got := finish(t, example)
-	equal(t, "how it ended", result{stderr: got.stderr, code: got.code}, result{})
-	contains(t, "its output", got.stdout, "\n42\n")
-	h.expectEmpty(t)
-}

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import schemathesis
-from requests.structures import CaseInsensitiveDict
-
 from records import ADMIN_TOKEN, ARCHIVE, EXAMPLES, TOKEN, Records
+from requests.structures import CaseInsensitiveDict
 
 REGISTRY = os.environ["FUZZ_REGISTRY"] + "/"
 
