@@ -20,10 +20,8 @@ import (
 	"github.com/hutch-sandbox/hutch/client"
 )
 
-// Path is where a Door is served.
-const Path = "/mcp"
-
 const (
+	doorPath = "/mcp"
 	headerSession = "Mcp-Session-Id"
 	// nativeOrigin is never looked up.
 	nativeOrigin = "http://hutch.invalid"
@@ -79,7 +77,18 @@ func (d *Door) Close() {
 	d.work.Wait()
 }
 
-func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// Before takes the door's requests, and leaves all others to next.
+func (d *Door) Before(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.TrimSuffix(r.URL.Path, "/") == doorPath {
+			d.serve(w, r)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (d *Door) serve(w http.ResponseWriter, r *http.Request) {
 	// Only a browser sends one, and no page has any business here, under whatever name it has reached the server.
 	if r.Header.Get("Origin") != "" {
 		refuse(w, http.StatusForbidden, apiv1.CodeForbidden, "this is not for web pages: the request has an Origin header")
