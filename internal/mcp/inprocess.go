@@ -17,16 +17,21 @@ type inProcess struct {
 }
 
 func (t inProcess) RoundTrip(out *http.Request) (*http.Response, error) {
-	ctx, hangUp := context.WithCancel(out.Context())
+	// As over a connection, the handler learns that the client has left, and nothing else of its context.
+	ctx, hangUp := context.WithCancel(context.Background())
 	in := out.Clone(ctx)
 	if in.RemoteAddr, in.RequestURI = t.remoteAddr, out.URL.RequestURI(); in.Body == nil {
 		in.Body = http.NoBody
 	}
 	from, to := io.Pipe()
 	w := &pipedResponse{header: http.Header{}, body: to, started: make(chan struct{})}
-	stop := context.AfterFunc(ctx, func() { to.CloseWithError(context.Cause(ctx)) })
+	stop := context.AfterFunc(out.Context(), func() {
+		to.CloseWithError(context.Cause(out.Context()))
+		hangUp()
+	})
 	t.handling.Go(func() {
 		defer in.Body.Close()
+		defer hangUp()
 		defer stop()
 		defer func() { w.end(recover()) }()
 		t.handler.ServeHTTP(w, in)
