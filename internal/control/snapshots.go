@@ -26,6 +26,15 @@ type SnapshotRequest struct {
 
 // CreateSnapshot queues one behind a sandbox's other operations. key is as for Create.
 func (c *Control) CreateSnapshot(ctx context.Context, key, id string, r SnapshotRequest) (store.Operation, error) {
+	return c.createSnapshot(ctx, key, id, r, false)
+}
+
+// CreateSnapshotOfFiles is CreateSnapshot for one from which new sandboxes boot, without its processes.
+func (c *Control) CreateSnapshotOfFiles(ctx context.Context, id, label string) (store.Operation, error) {
+	return c.createSnapshot(ctx, "", id, SnapshotRequest{Label: label}, true)
+}
+
+func (c *Control) createSnapshot(ctx context.Context, key, id string, r SnapshotRequest, onlyFiles bool) (store.Operation, error) {
 	who, err := permit(ctx, apiv1.ScopeManage)
 	if err := firstError(err, checkText("label", r.Label, maxNameBytes), checkUTF8("label", r.Label)); err != nil {
 		return store.Operation{}, err
@@ -34,7 +43,7 @@ func (c *Control) CreateSnapshot(ctx context.Context, key, id string, r Snapshot
 	}
 	return c.operateOn(ctx, who, key, id, store.Checkpoint, r, func(sandbox store.Sandbox, claim *store.Key) (string, error) {
 		snapshot, op := newSnapshot(sandbox, store.Checkpoint, authorOf(ctx))
-		snapshot.Label, op.Options.DeleteWithSandbox = r.Label, r.DeleteWithSandbox
+		snapshot.Label, op.Options.DiscardMemory, op.Options.DeleteWithSandbox = r.Label, onlyFiles, r.DeleteWithSandbox
 		if err := c.shareWithin(who.project.Quota, snapshot); err != nil {
 			return "", err
 		}
@@ -67,7 +76,7 @@ func (c *Control) takeSnapshot(ctx context.Context, sandbox store.Sandbox, op st
 	if err != nil || options.Brief && settings.Marked == sandbox.Marked {
 		return err
 	}
-	settings.Lifetime.WithSandbox = op.Options.DeleteWithSandbox
+	settings.OnlyFiles, settings.Lifetime.WithSandbox = op.Options.DiscardMemory, op.Options.DeleteWithSandbox
 	return c.store.FinishSnapshot(ctx, op.SnapshotID, settings, !options.Brief)
 }
 
@@ -86,6 +95,11 @@ func (c *Control) Snapshot(ctx context.Context, id string) (Snapshot, error) {
 
 // Snapshots lists those older than beforeID, or all, newest first. With a sandbox, which may be gone, it lists only that one's.
 func (c *Control) Snapshots(ctx context.Context, sandbox, beforeID string, limit int) (page []Snapshot, more bool, err error) {
+	return c.LabelledSnapshots(ctx, "", sandbox, beforeID, limit)
+}
+
+// LabelledSnapshots is Snapshots for those that have a label, unless that is "".
+func (c *Control) LabelledSnapshots(ctx context.Context, label, sandbox, beforeID string, limit int) (page []Snapshot, more bool, err error) {
 	who, err := permit(ctx, apiv1.ScopeRead)
 	if err == nil && sandbox != "" {
 		err = who.mayName(sandbox)
@@ -93,7 +107,7 @@ func (c *Control) Snapshots(ctx context.Context, sandbox, beforeID string, limit
 	if err != nil {
 		return nil, false, err
 	}
-	filter := store.SnapshotFilter{SandboxID: cmp.Or(sandbox, who.token.Grant.SandboxID), BeforeID: beforeID}
+	filter := store.SnapshotFilter{SandboxID: cmp.Or(sandbox, who.token.Grant.SandboxID), Label: label, BeforeID: beforeID}
 	records, err := c.store.Snapshots(ctx, who.project.ID, filter, limit+1)
 	if err == nil && len(records) == 0 && sandbox != "" && beforeID == "" {
 		_, err = c.visible(ctx, who, sandbox)

@@ -20,6 +20,12 @@ func mcpHost(t *testing.T) *host {
 	return ownHost(t, testhost.Data(t), "--default-registry", "127.0.0.1:1")
 }
 
+func TestMCPWithTheTypeScriptClient(t *testing.T) {
+	h := mcpHost(t)
+	h.nodeTest(t, "mcp.test.mjs")
+	h.expectEmpty(t)
+}
+
 // model is a session of the official Go client.
 type model struct{ *sdk.ClientSession }
 

@@ -51,10 +51,10 @@ func TestSchemathesisFindsNoFault(t *testing.T) {
 	push("a", image)
 	examples, err := json.Marshal(fuzzingExamples())
 	check(t, err)
-	folder, err := filepath.Abs("../sdk/api")
+	folder, err := filepath.Abs(sdkFolder + "/api")
 	check(t, err)
 
-	run := exec.CommandContext(t.Context(), "/opt/scratch/sdk/py/bin/python", "-m", "schemathesis.cli", "--config-file", folder+"/schemathesis.toml",
+	run := exec.CommandContext(t.Context(), sdkProgram(t, "schemathesis"), "--config-file", folder+"/schemathesis.toml",
 		"run", h.url+"/openapi.json", "--no-color", "--phases", *fuzzPhases, "--include-operation-id-regex", "^.*"+*fuzzOnly,
 		"--seed", fmt.Sprint(*fuzzSeed), "--max-examples", fmt.Sprint(*fuzzExamples))
 	run.Dir = t.TempDir()

@@ -8,7 +8,7 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 
-const { HUTCH_URL, HUTCH_TOKEN, MCP_PROGRAM } = process.env;
+const { HUTCH_URL, HUTCH_TOKEN, HUTCH_PROGRAM } = process.env;
 const headers = { Authorization: `Bearer ${HUTCH_TOKEN}` };
 const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
@@ -16,7 +16,7 @@ const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQD
 const transports = {
   stdio: (settings) =>
     new StdioClientTransport({
-      command: MCP_PROGRAM,
+      command: HUTCH_PROGRAM,
       args: ["mcp", ...Object.entries(settings).map(([key, value]) => `--${key}=${value}`)],
       env: { HUTCH_URL, HUTCH_TOKEN },
     }),
