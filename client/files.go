@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"net/http"
-	"slices"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 )
@@ -40,7 +39,7 @@ func (f Files) List(ctx context.Context, path string, depth int) (apiv1.ListFile
 
 // Write makes writes of up to 16 MiB together, in order, and makes missing directories. It stops at the first that fails.
 func (f Files) Write(ctx context.Context, writes ...apiv1.FileWrite) error {
-	writes = slices.Clone(writes)
+	writes = append([]apiv1.FileWrite{}, writes...)
 	for i := range writes {
 		if writes[i].Data == nil {
 			writes[i].Data = []byte{} // the server takes null as a slip

@@ -8,7 +8,6 @@ import (
 	"mime"
 	"net/http"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -35,6 +34,9 @@ func (c *call) decode(request any, limit int64) (err error) {
 				errs.New(errs.Invalid, "the body is sent as %.64q: send it with `Content-Type: application/json`", given))
 		}
 	}
+	if _, readsNone := request.(*none); !readsNone && string(bytes.TrimSpace(c.body)) == "null" {
+		return withStatus(http.StatusUnprocessableEntity, errs.Field("body", "must be an object, not null"))
+	}
 	return decodeJSON(c.body, request)
 }
 
@@ -55,12 +57,7 @@ func decodeJSON(body []byte, into any) error {
 	} else if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
 		return errs.New(errs.Invalid, "the body is not valid JSON: it goes on after its first value")
 	}
-	// The decoder would make it an empty argument.
-	var argv struct{ Command []*string }
-	if bytes.Contains(body, []byte("null")) && json.Unmarshal(body, &argv) == nil && slices.Contains(argv.Command, nil) {
-		return withStatus(http.StatusUnprocessableEntity, errs.Field("command", "each item must be a string, not null"))
-	}
-	return nil
+	return refuseNullItems(body, reflect.TypeOf(into))
 }
 
 // fieldName leaves out the names of embedded structs, which the decoder puts in the path.

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"net/http"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -71,13 +72,21 @@ func (r route) describe(schemas openapi.Components, coreOnly bool) object {
 			"5XX":                  object{"description": "The request failed.", "content": failure},
 		},
 	}
+	if r.status == http.StatusSwitchingProtocols { // whose token may come in its first frame
+		description["security"] = []object{{scheme: []string{}}, {}}
+	}
 	if r.plane == Management {
 		description["x-scope"] = r.scope
 	}
 	if r.rawRequest != "" {
 		description["requestBody"] = object{"required": true, "content": object{r.rawRequest: binary}}
 	} else if r.request != reflect.TypeFor[none]() {
-		description["requestBody"] = object{"required": r.request != reflect.TypeFor[apiv1.WakeRequest](), "content": inJSON(r.request)}
+		required := r.request != reflect.TypeFor[apiv1.WakeRequest]()
+		if !coreOnly {
+			required = schemas.HasRequired(r.request) // a missing body is {}
+			schemas.AllowNulls(schemas.Of(r.request))
+		}
+		description["requestBody"] = object{"required": required, "content": inJSON(r.request)}
 	}
 	return description
 }

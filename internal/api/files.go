@@ -9,6 +9,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
+	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -82,6 +83,9 @@ func writeFile(c *call, r apiv1.WriteFileRequest) (apiv1.WriteFileResponse, erro
 }
 
 func writeFiles(c *call, r apiv1.WriteFilesRequest) (apiv1.WriteFilesResponse, error) {
+	if r.Entries == nil {
+		return apiv1.WriteFilesResponse{}, errs.Field("entries", "is required")
+	}
 	writes := make([]control.FileWrite, len(r.Entries))
 	for i, entry := range r.Entries {
 		writes[i] = fileWrite(entry)

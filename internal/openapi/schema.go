@@ -4,11 +4,14 @@ package openapi
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 )
+
+const referencePrefix = "#/components/schemas/"
 
 // Object is a part of a document.
 type Object = map[string]any
@@ -55,6 +58,45 @@ func (c Components) Of(t reflect.Type) Object {
 	}
 }
 
+// HasRequired reports whether {} is not a value of a struct's schema.
+func (c Components) HasRequired(t reflect.Type) bool { return c.resolve(c.Of(t))["required"] != nil }
+
+// AllowNulls makes each optional member within a schema nullable, as it is in a request.
+func (c Components) AllowNulls(schema Object) {
+	schema = c.resolve(schema)
+	for _, key := range []string{"items", "additionalProperties"} {
+		if inner, has := schema[key].(Object); has {
+			c.AllowNulls(inner)
+		}
+	}
+	properties, _ := schema["properties"].(Object)
+	required, _ := schema["required"].([]string)
+	for name, property := range properties {
+		if c.AllowNulls(property.(Object)); !slices.Contains(required, name) {
+			properties[name] = annotated(property.(Object), "nullable", true)
+		}
+	}
+}
+
+// resolve follows a reference, if the schema is one.
+func (c Components) resolve(schema Object) Object {
+	if only, wraps := schema["allOf"].([]Object); wraps {
+		schema = only[0]
+	}
+	if reference, refers := schema["$ref"].(string); refers {
+		return c[strings.TrimPrefix(reference, referencePrefix)]
+	}
+	return schema
+}
+
+func annotated(schema Object, key string, value any) Object {
+	if schema["$ref"] != nil { // whose siblings are ignored
+		schema = Object{"allOf": []Object{schema}}
+	}
+	schema[key] = value
+	return schema
+}
+
 func (c Components) named(t reflect.Type, describe func() Object) Object {
 	name := t.Name()
 	if generic, argument, ok := strings.Cut(name, "["); ok {
@@ -63,7 +105,7 @@ func (c Components) named(t reflect.Type, describe func() Object) Object {
 	if c[name] == nil {
 		c[name] = describe()
 	}
-	return Object{"$ref": "#/components/schemas/" + name}
+	return Object{"$ref": referencePrefix + name}
 }
 
 func (c Components) object(t reflect.Type) Object {
@@ -89,17 +131,11 @@ func (c Components) object(t reflect.Type) Object {
 
 func (c Components) property(field reflect.StructField) Object {
 	schema := c.Of(field.Type)
-	annotate := func(key string, value any) {
-		if schema["$ref"] != nil { // whose siblings are ignored
-			schema = Object{"allOf": []Object{schema}}
-		}
-		schema[key] = value
-	}
 	if field.Type.Kind() == reflect.Pointer || field.Tag.Get("nullable") == "true" {
-		annotate("nullable", true)
+		schema = annotated(schema, "nullable", true)
 	}
 	if description := field.Tag.Get("doc"); description != "" {
-		annotate("description", description)
+		schema = annotated(schema, "description", description)
 	}
 	return schema
 }

@@ -60,6 +60,8 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{"DELETE /v1/secrets/KEY", ``, 404, "KEY"},
 		{commands, `{"command":[]}`, 400, "command"},
 		{commands, `{"command":["ls",null]}`, 422, "null"},
+		{commands, `{"command":["ls"],"env":{"A":null}}`, 422, "env: each item must be a string"},
+		{commands, `null`, 422, "must be an object"},
 		{commands, `{"command":"ls"}`, 422, "an array"},
 		{commands, `{"command":["a\u0000b"]}`, 400, "NUL"},
 		{commands, `{"command":["ls"],"timeout":"0s"}`, 422, "timeout"},

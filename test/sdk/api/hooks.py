@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import schemathesis
-from records import ADMIN_TOKEN, ARCHIVE, EXAMPLES, TOKEN, Records
+from records import ADMIN_TOKEN, ARCHIVE, EXAMPLES, OWN_RECORDS, TOKEN, Records
 from requests.structures import CaseInsensitiveDict
 
 REGISTRY = os.environ["FUZZ_REGISTRY"] + "/"
@@ -67,7 +67,7 @@ def before_call(_: schemathesis.HookContext, case: schemathesis.Case[Any], kwarg
     dice = random.Random(f"{name} {case.method} {sum(statuses[name].values())}")
     records.begin(name)
 
-    if first or dice.random() < 0.9:
+    if first or dice.random() < 0.9 or any(value in OWN_RECORDS for value in case.path_parameters.values()):
         case.path_parameters = records.parameters(path)
     if first or positive and dice.random() < 0.7:
         example, extra = EXAMPLES.get(name, {}), 0 if first else 2

@@ -21,7 +21,7 @@ http = requests.Session()
 PATHS: dict[str, Any] = http.get(f"{URL}/openapi.json").json()["paths"]
 
 
-def call(method: str, path: str, body: object = None) -> Any:
+def call(method: str, path: str, body: Any = None) -> Any:
     """The reply, or None for a refusal."""
     token = ADMIN_TOKEN if path.startswith("/projects") else TOKEN
     reply = http.request(method, f"{URL}/v1{path}", json=body, headers={"Authorization": f"Bearer {token}", "Prefer": "wait=120"})
@@ -33,6 +33,11 @@ def make(method: str, path: str, body: object) -> Any:
     made = call(method, path, body)
     assert made is not None, f"{method} {path} was refused"
     return made
+
+
+# Schemathesis finds these in replies, and would end its own run with them.
+IDENTITY = make("GET", "/identity", None)
+OWN_RECORDS = (IDENTITY["token"]["id"], IDENTITY["project"]["id"], IDENTITY["project"]["name"])
 
 
 def pack(name: str, content: bytes) -> bytes:
