@@ -11,6 +11,8 @@ export RAPID_SEED ?= 1
 NEED      := scripts/need.sh
 TEST_DATA := $(CURDIR)/.cache/test/data
 RACE_BIN  := $(CURDIR)/.cache/test/bin
+# Its libraries are in the template alone.
+GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 # Runs a program as root, with the data that real guests need.
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
@@ -35,19 +37,21 @@ lint:
 	go vet ./...
 	golangci-lint run ./...
 	shellcheck scripts/*.sh .ci/run
-	ruff check --no-cache --line-length 120 examples test/sdk
+	ruff check --no-cache --line-length 120 examples test/sdk $(GUEST_PYTHON)
 	cd test/sdk && node_modules/.bin/eslint js
 	mypy --strict --cache-dir .cache/mypy examples
+	mypy --strict --cache-dir .cache/mypy --ignore-missing-imports $(GUEST_PYTHON)
 
 test: lint test-go test-firecracker ## Everything.
 
 test-data: build
 	@$(NEED) guests
-	@scripts/as-root.sh bin/hutch setup --data $(TEST_DATA)
+	@scripts/as-root.sh bin/hutch setup code-interpreter --data $(TEST_DATA)
 	@# Probes the runtimes, and boots the template on each, once for all tests.
 	for runtime in auto gvisor qemu; do \
 		scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime $$runtime -- true || exit; \
 	done
+	scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime gvisor --template code-interpreter -- true
 
 GO_TEST = go test -race -count=1 -p 1 -timeout 30m -exec '$(call WITH_GUESTS,$(RACE_BIN))' -json
 SUMMARY = .cache/test/summary

@@ -86,7 +86,7 @@ func (r route) withEvents(event any) route {
 type none struct{}
 
 var routes = slices.Concat(
-	sandboxRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
+	sandboxRoutes, codeRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
 	snapshotRoutes, tokenRoutes, projectRoutes, auditRoutes,
 )
 
