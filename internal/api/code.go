@@ -17,7 +17,7 @@ const (
 
 var codeRoutes = []route{
 	manage(http.MethodPost, sandboxPath+"/code", "runCode", "Run code in the sandbox's interpreter. As a stream, each event's data is a CodeEvent.",
-		apiv1.ScopeExec, mayStream, http.StatusOK, runCode),
+		apiv1.ScopeExec, mayStream, http.StatusOK, runCode).withEvents(apiv1.CodeEvent{}),
 	manage(http.MethodPost, contextsPath, "createCodeContext", "Start a context of the interpreter.",
 		apiv1.ScopeExec, 0, http.StatusCreated, createCodeContext),
 	manage(http.MethodGet, contextsPath, "listCodeContexts", "List the default contexts, and then the others, oldest first.",

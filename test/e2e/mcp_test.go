@@ -22,7 +22,7 @@ func mcpHost(t *testing.T) *host {
 
 func TestMCPWithTheTypeScriptClient(t *testing.T) {
 	h := mcpHost(t)
-	h.nodeTest(t, "mcp.test.mjs")
+	h.nodeTest(t, "mcp.test.mjs", "INTERPRETER_RUNTIME="+interpreterRuntime())
 	h.expectEmpty(t)
 }
 
@@ -107,10 +107,13 @@ func TestMCPLeavesNothingWhenItIsKilled(t *testing.T) {
 	h.expectEmpty(t)
 }
 
-func TestMCPTidiesUpAtASignal(t *testing.T) {
+func TestMCPFallsBackToBaseAndTidiesUpAtASignal(t *testing.T) {
 	h := mcpHost(t)
-	m, process := h.modelOnStdio(t, "--template", "base")
+	_, err := h.api.DeleteTemplate(bounded(t), apiv1.InterpreterTemplate)
+	check(t, err)
+	m, process := h.modelOnStdio(t)
 	m.succeeds(t, "list_files")
+	equal(t, "the template", h.onlySandbox(t).describe(t).Template, "base")
 	check(t, process.Process.Signal(syscall.SIGTERM))
 	contains(t, "how it ended", fmt.Sprint(m.Wait(), m.Close()), "exit status 143")
 	h.expectEmpty(t)

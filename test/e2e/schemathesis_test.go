@@ -31,7 +31,7 @@ func fuzzingExamples() map[string]map[string]string {
 	maps.Copy(cases, map[string]routeCase{
 		"setSecret": {body: `{"value":"a value"}`}, "importTemplate": {body: `{"image":"a"}`}, "buildTemplate": {query: "name=built"},
 		"listFiles": {body: `{"path":"."}`}, "makeDirectory": {body: `{"path":"made"}`},
-		"downloadTree": {query: "path=."}, "uploadTree": {query: "path=tree"},
+		"downloadTree": {query: "path=."}, "uploadTree": {query: "path=tree"}, "runCode": {body: `{"code":"print(1); 2"}`},
 	})
 	examples := map[string]map[string]string{}
 	for id, c := range cases {
@@ -59,7 +59,8 @@ func TestSchemathesisFindsNoFault(t *testing.T) {
 		"--seed", fmt.Sprint(*fuzzSeed), "--max-examples", fmt.Sprint(*fuzzExamples))
 	run.Dir = t.TempDir()
 	run.Env = environment("PYTHONPATH="+folder, "PYTHONDONTWRITEBYTECODE=1", "FUZZ_URL="+h.url, "FUZZ_TOKEN="+project.token,
-		"FUZZ_ADMIN_TOKEN="+h.token, "FUZZ_EXAMPLES="+string(examples), "FUZZ_REGISTRY="+registry, "FUZZ_STATUSES="+tally)
+		"FUZZ_ADMIN_TOKEN="+h.token, "FUZZ_EXAMPLES="+string(examples), "FUZZ_REGISTRY="+registry, "FUZZ_STATUSES="+tally,
+		"FUZZ_INTERPRETER_RUNTIME="+interpreterRuntime())
 	if got := finish(t, run); got.code != 0 {
 		t.Errorf("schemathesis ended with %d:\n%s%s", got.code, got.stdout, got.stderr)
 	}

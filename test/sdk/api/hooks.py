@@ -65,7 +65,7 @@ def before_call(_: schemathesis.HookContext, case: schemathesis.Case[Any], kwarg
     calls[name] += positive
     first = positive and calls[name] == 1
     dice = random.Random(f"{name} {case.method} {sum(statuses[name].values())}")
-    records.begin(name)
+    records.begin(name, path)
 
     if first or dice.random() < 0.9 or any(value in OWN_RECORDS for value in case.path_parameters.values()):
         case.path_parameters = records.parameters(path)

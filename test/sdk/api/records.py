@@ -15,6 +15,7 @@ import requests
 URL, TOKEN, ADMIN_TOKEN = os.environ["FUZZ_URL"], os.environ["FUZZ_TOKEN"], os.environ["FUZZ_ADMIN_TOKEN"]
 # By operation ID, a query and a body that the route would take.
 EXAMPLES: dict[str, dict[str, str]] = json.loads(os.environ["FUZZ_EXAMPLES"])
+INTERPRETER = {"template": "code-interpreter", "runtime": os.environ["FUZZ_INTERPRETER_RUNTIME"]}
 PARAMETER = re.compile(r"\{(\w+)\}")
 
 http = requests.Session()
@@ -58,28 +59,30 @@ class Records:
     def __init__(self) -> None:
         self.changed = False
         self.operation = ""
+        self.kind: dict[str, str] = {}
         self.creation: Any = None
         self.as_created: Any = None
         self.made: dict[str, Any] = {}
         self.numbers = itertools.count()
 
-    def begin(self, operation: str) -> None:
+    def begin(self, operation: str, path: str) -> None:
         """Frees the quota, so that an operation does not fail for what the one before it made."""
         last, self.operation = self.operation, operation
-        if last == operation or not self.changed:
+        kind = INTERPRETER if re.search("/code$|/contexts", path) else {"template": "base"}
+        if last == operation or not self.changed and kind == self.kind:
             return
-        self.changed, self.made = False, {}
-        if self.creation and not self.is_sound():
+        self.changed, self.made, last_kind, self.kind = False, {}, self.kind, kind
+        if self.creation and (kind != last_kind or not self.is_sound()):
             self.creation = None
-        for kind in ("sandboxes", "snapshots"):
-            for record in make("GET", f"/{kind}", None)["data"]:
+        for collection in ("/sandboxes", "/snapshots"):
+            for record in make("GET", collection, None)["data"]:
                 if not self.creation or record["id"] != self.creation["sandbox_id"]:
-                    call("DELETE", f"/{kind}/{record['id']}")
+                    call("DELETE", f"{collection}/{record['id']}")
 
     def is_sound(self) -> bool:
         now = call("GET", self.sandbox()) or {}
-        same = all(now.get(key) == self.as_created[key] for key in ("state", "deadline", "idle_timeout", "auto_lifecycle") if key in self.as_created)
-        return same and "auto_lifecycle" not in now and self.furnish()
+        same = all(now.get(key) == self.as_created.get(key) for key in ("state", "deadline", "idle_timeout", "auto_lifecycle"))
+        return same and self.furnish()
 
     def furnish(self) -> bool:
         call("POST", f"{self.sandbox()}/files:remove", {"path": "a", "recursive": True})
@@ -88,7 +91,7 @@ class Records:
     def sandbox(self) -> str:
         if self.creation is None:
             policy = {"egress": {"default_action": "deny"}}
-            self.creation = make("POST", "/sandboxes", {"template": "base", "network_policy": policy})
+            self.creation = make("POST", "/sandboxes", self.kind | {"network_policy": policy})
             self.as_created = make("GET", self.sandbox(), None)
             assert self.furnish()
         return f"/sandboxes/{self.creation['sandbox_id']}"

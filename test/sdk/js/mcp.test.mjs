@@ -8,7 +8,7 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 
-const { HUTCH_URL, HUTCH_TOKEN, HUTCH_PROGRAM } = process.env;
+const { HUTCH_URL, HUTCH_TOKEN, HUTCH_PROGRAM, INTERPRETER_RUNTIME } = process.env;
 const headers = { Authorization: `Bearer ${HUTCH_TOKEN}` };
 const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
@@ -197,6 +197,27 @@ for (const [name, transport] of Object.entries(transports)) {
       assert.ok((await unfinished).failed);
       await eventually(async () => (await list("sandboxes")).length === 0);
       assert.deepEqual(await list("snapshots"), []);
+    });
+
+    test("by default, code keeps its state and its plots come as images", async (t) => {
+      const cell = await connect(transport({ runtime: INTERPRETER_RUNTIME, "no-new-privileges": true }));
+      t.after(async () => {
+        await cell.close();
+        await eventually(async () => (await list("sandboxes")).length === 0);
+      });
+      assert.equal(await cell.ok("run_code", { code: "x = 6" }), "[it ran, with no output]");
+      assert.match(await cell.fails("run_code", { code: "print('before'); x / 0" }), /^before\n.*ZeroDivisionError: division by zero/s);
+      assert.match(await cell.fails("run_code", { code: "while True: pass", timeout_seconds: 1 }), /it timed out/);
+      assert.match(await cell.fails("run_code", { code: "import socket; socket.gethostbyname('a.example')" }), /network denied: .*a\.example/);
+      assert.match(await cell.fails("run_code", { code: "1", language: "cobol" }), /python/);
+      assert.match(await cell.ok("run_code", { code: "print('a' * 10**5); x * 7" }), /of 100004 bytes are left out.*\na+\n42\n$/);
+
+      await cell.ok("write_file", { path: "ys.txt", content: "1 4 9" });
+      const code = "import matplotlib.pyplot as plt; plt.plot(open('ys.txt').read().split()); plt.show()";
+      const { text, images } = await cell.call("run_code", { code });
+      assert.equal(text, "[image 1]\n");
+      assert.deepEqual([images.length, images[0].mimeType], [1, "image/png"]);
+      assert.ok(Buffer.from(images[0].data, "base64").readUInt32BE(16) > 300, "it is as wide as a plot");
     });
   });
 }
