@@ -77,6 +77,20 @@ func TestTheCoreDocumentIsSPACEs(t *testing.T) {
 	}
 }
 
+func TestTheDocumentSaysWhatARequestMayLeaveOut(t *testing.T) {
+	paths := loadDocument(t, "/openapi.json").Paths
+	fork, read := paths.Value(sandboxPath+":fork").Post.RequestBody.Value, paths.Value(filesPath+":read").Post.RequestBody.Value
+	if fork.Required || !read.Required {
+		t.Errorf("the body of a fork is required: %v; that of a read: %v", fork.Required, read.Required)
+	}
+	schema := read.Content.Get("application/json").Schema.Value
+	if err := schema.VisitJSON(map[string]any{"path": "a", "length": 1, "user": nil}); err != nil {
+		t.Error(err)
+	} else if schema.VisitJSON(map[string]any{"path": nil, "length": 1}) == nil {
+		t.Error("a required member may be null")
+	}
+}
+
 func TestEveryClassOfErrorHasAWording(t *testing.T) {
 	for _, class := range []errs.Class{
 		errs.Invalid, errs.TooLarge, errs.Unauthorized, errs.Forbidden, errs.NotFound, errs.Conflict, errs.KeyReused,
