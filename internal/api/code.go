@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/interpreter"
 )
 
@@ -31,6 +32,11 @@ var codeRoutes = []route{
 }
 
 func runCode(c *call, r apiv1.RunCodeRequest) (execution apiv1.Execution, err error) {
+	// Empty code is allowed, so only the body shows a mistyped key.
+	var given struct{ Code *string }
+	if r.Code == "" && (json.Unmarshal(c.body, &given) != nil || given.Code == nil) {
+		return apiv1.Execution{}, errs.Field("code", "is required")
+	}
 	if c.accepts(eventStream) {
 		return execution, c.streamCode(r)
 	}

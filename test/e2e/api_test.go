@@ -62,6 +62,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{commands, `{"command":["ls",null]}`, 422, "null"},
 		{commands, `{"command":["ls"],"env":{"A":null}}`, 422, "env: each item must be a string"},
 		{commands, `null`, 422, "must be an object"},
+		{"POST " + s.path() + "/code", `{"source":"1"}`, 400, "code: is required"},
 		{"POST " + s.path() + "/files:write_batch", `{}`, 400, "entries"},
 		{commands, `{"command":"ls"}`, 422, "an array"},
 		{commands, `{"command":["a\u0000b"]}`, 400, "NUL"},

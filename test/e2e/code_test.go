@@ -23,6 +23,7 @@ func init() {
 	for _, id := range []string{"runCode", "createCodeContext", "listCodeContexts", "interruptCodeContext", "restartCodeContext", "deleteCodeContext"} {
 		routeCases[id] = routeCase{scope: apiv1.ScopeExec}
 	}
+	routeCases["runCode"] = routeCase{scope: apiv1.ScopeExec, body: `{"code":"print(1); 2"}`}
 }
 
 // interpreterRuntime is gVisor unless another is asked for: an emulated VM takes minutes to boot the template.

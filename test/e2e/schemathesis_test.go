@@ -31,7 +31,9 @@ func fuzzingExamples() map[string]map[string]string {
 	maps.Copy(cases, map[string]routeCase{
 		"setSecret": {body: `{"value":"a value"}`}, "importTemplate": {body: `{"image":"a"}`}, "buildTemplate": {query: "name=built"},
 		"listFiles": {body: `{"path":"."}`}, "makeDirectory": {body: `{"path":"made"}`},
-		"downloadTree": {query: "path=."}, "uploadTree": {query: "path=tree"}, "runCode": {body: `{"code":"print(1); 2"}`},
+		"downloadTree": {query: "path=."}, "uploadTree": {query: "path=tree"},
+		"createVolume": {body: `{"name":"new"}`}, "listVolumeFiles": {body: `{"path":"."}`}, "makeVolumeDirectory": {body: `{"path":"made"}`},
+		"downloadVolumeTree": {query: "path=."}, "uploadVolumeTree": {query: "path=tree"},
 	})
 	examples := map[string]map[string]string{}
 	for id, c := range cases {

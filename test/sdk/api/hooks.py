@@ -25,10 +25,8 @@ atexit.register(lambda: Path(os.environ["FUZZ_STATUSES"]).write_text(json.dumps(
 
 @schemathesis.serializer("application/x-tar")
 def as_archive(_: schemathesis.SerializationContext, value: Any) -> bytes:
-    """Noise, or an archive that the noise ends too early or follows."""
-    noise = getattr(value, "data", value)
-    noise = noise if isinstance(noise, bytes) else ascii(noise).encode()
-    return [ARCHIVE + noise, ARCHIVE[:520] + noise, noise][len(noise) % 3]
+    """Schemathesis would take any bytes from a hook as a breach of the schema, so the hook gives a length of the archive."""
+    return ARCHIVE[: int(value)] if isinstance(value, str) and value.isascii() and value.isdigit() else ascii(value).encode()
 
 
 @schemathesis.auth()
@@ -75,6 +73,8 @@ def before_call(_: schemathesis.HookContext, case: schemathesis.Case[Any], kwarg
         case.headers = CaseInsensitiveDict(mended(dict(case.headers), {"Authorization": case.headers.get("Authorization")}, dice, extra))
         if case.media_type == "application/json":
             case.body = mended(case.body, json.loads(records.fill(example.get("body") or "{}")), dice, extra)
+        elif case.media_type == "application/x-tar":
+            case.body = str(len(ARCHIVE) if first else dice.randrange(2048))
     # No generated name may lead the server to another host than the test's.
     if isinstance(case.body, dict) and isinstance(image := case.body.get("image"), str):
         case.body["image"] = REGISTRY + image.removeprefix(REGISTRY)

@@ -41,6 +41,12 @@ IDENTITY = make("GET", "/identity", None)
 OWN_RECORDS = (IDENTITY["token"]["id"], IDENTITY["project"]["id"], IDENTITY["project"]["name"])
 
 
+def furnish(record: str) -> bool:
+    """Gives a record that has files the one that the examples name."""
+    call("POST", f"{record}/files:remove", {"path": "a", "recursive": True})
+    return call("POST", f"{record}/files:write", {"path": "a", "data_base64": "YQ=="}) is not None
+
+
 def pack(name: str, content: bytes) -> bytes:
     packed, entry = io.BytesIO(), tarfile.TarInfo(name)
     entry.size = len(content)
@@ -74,7 +80,7 @@ class Records:
         self.changed, self.made, last_kind, self.kind = False, {}, self.kind, kind
         if self.creation and (kind != last_kind or not self.is_sound()):
             self.creation = None
-        for collection in ("/sandboxes", "/snapshots"):
+        for collection in (name for name in ("/sandboxes", "/snapshots", "/volumes") if name in PATHS):
             for record in make("GET", collection, None)["data"]:
                 if not self.creation or record["id"] != self.creation["sandbox_id"]:
                     call("DELETE", f"{collection}/{record['id']}")
@@ -82,18 +88,14 @@ class Records:
     def is_sound(self) -> bool:
         now = call("GET", self.sandbox()) or {}
         same = all(now.get(key) == self.as_created.get(key) for key in ("state", "deadline", "idle_timeout", "auto_lifecycle"))
-        return same and self.furnish()
-
-    def furnish(self) -> bool:
-        call("POST", f"{self.sandbox()}/files:remove", {"path": "a", "recursive": True})
-        return call("POST", f"{self.sandbox()}/files:write", {"path": "a", "data_base64": "YQ=="}) is not None
+        return same and furnish(self.sandbox())
 
     def sandbox(self) -> str:
         if self.creation is None:
             policy = {"egress": {"default_action": "deny"}}
             self.creation = make("POST", "/sandboxes", self.kind | {"network_policy": policy})
             self.as_created = make("GET", self.sandbox(), None)
-            assert self.furnish()
+            assert furnish(self.sandbox())
         return f"/sandboxes/{self.creation['sandbox_id']}"
 
     def session(self, path: str) -> Any:
@@ -138,4 +140,7 @@ class Records:
         operation = PATHS.get(collection, {}).get("post", {}).get("operationId")
         body = json.loads(self.fill(EXAMPLES.get(operation, {}).get("body") or "{}"))
         made = call("POST", collection.format_map(self.parameters(collection)), body | {"name": name} if "name" in body else body) or {}
-        return str(made.get("name" if parameter == "name" else "id", name))
+        identifier = str(made.get("name" if parameter == "name" else "id", name))
+        if f"{collection}/{{{parameter}}}/files:write" in PATHS:
+            furnish(f"{collection}/{identifier}")
+        return identifier
