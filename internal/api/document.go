@@ -54,11 +54,12 @@ func (r route) describe(schemas openapi.Components, coreOnly bool) object {
 	if r.plane == Streams {
 		scheme, success, failure = "streamAuth", object{eventStream: events}, inJSON(reflect.TypeFor[apiv1.StreamErrorResponse]())
 	}
-	if r.rawResponse == eventStream {
+	switch {
+	case r.rawResponse == eventStream:
 		success = object{eventStream: events}
-	} else if r.rawResponse != "" {
+	case r.rawResponse != "":
 		success = object{r.rawResponse: binary}
-	} else if r.has(mayStream) {
+	case r.has(mayStream):
 		success[eventStream] = events
 	}
 	description := object{

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	doorPath = "/mcp"
+	doorPath      = "/mcp"
 	headerSession = "Mcp-Session-Id"
 	// nativeOrigin is never looked up.
 	nativeOrigin = "http://hutch.invalid"
