@@ -90,14 +90,14 @@ func createSandbox(c *call) (err error) {
 func createFrom(c *call, source string, request control.SandboxRequest) (op store.Operation, err error) {
 	key := c.r.Header.Get("Idempotency-Key")
 	if !isSnapshotReference(source) {
-		request.Template = source
+		request.Template = templateReference(c, source)
 		if op, err = c.Control.Create(c.ctx, key, request); !errors.Is(err, errs.NotFound) || errs.From(err).Detail("resource") != "template" {
 			return op, err
 		}
 	}
 	found, findErr := findSnapshots(c, source)
 	if len(found) == 0 {
-		return op, cmp.Or(err, findErr, error(store.Missing("snapshot", source)))
+		return op, cmp.Or(err, findErr, store.Missing("snapshot", source))
 	}
 	request.Template, request.Snapshot = "", found[0].ID
 	return c.Control.Create(c.ctx, key, request)
