@@ -1,6 +1,7 @@
 package api
 
 import (
+	"net/http"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -42,29 +43,38 @@ func document(coreOnly bool) object {
 	}
 }
 
-func (r route) describe(schemas openapi.Components, keyRequired bool) object {
+func (r route) describe(schemas openapi.Components, coreOnly bool) object {
 	inJSON := func(t reflect.Type) object { return object{"application/json": object{"schema": schemas.Of(t)}} }
 	binary := object{"schema": object{"type": "string", "format": "binary"}}
-	events := object{"schema": object{"type": "string"}}
+	events := object{"schema": object{"type": "string"}} // which generated clients leave unparsed
+	if !coreOnly {
+		events["schema"] = r.describeEvent(schemas)
+	}
 	scheme, success, failure := "bearerAuth", inJSON(r.response), inJSON(reflect.TypeFor[apiv1.Error]())
 	if r.plane == Streams {
 		scheme, success, failure = "streamAuth", object{eventStream: events}, inJSON(reflect.TypeFor[apiv1.StreamErrorResponse]())
 	}
-	if r.rawResponse != "" {
+	switch {
+	case r.rawResponse == eventStream:
+		success = object{eventStream: events}
+	case r.rawResponse != "":
 		success = object{r.rawResponse: binary}
-	} else if r.has(mayStream) {
+	case r.has(mayStream):
 		success[eventStream] = events
 	}
 	description := object{
 		"operationId": r.operationID,
 		"summary":     r.summary,
 		"security":    []object{{scheme: []string{}}},
-		"parameters":  r.describeParameters(keyRequired),
+		"parameters":  r.describeParameters(coreOnly),
 		"responses": object{
 			strconv.Itoa(r.status): object{"description": "Success.", "content": success},
 			"4XX":                  object{"description": "The request was refused.", "content": failure},
 			"5XX":                  object{"description": "The request failed.", "content": failure},
 		},
+	}
+	if r.status == http.StatusSwitchingProtocols { // whose token may come in its first frame
+		description["security"] = []object{{scheme: []string{}}, {}}
 	}
 	if r.plane == Management {
 		description["x-scope"] = r.scope
@@ -72,9 +82,23 @@ func (r route) describe(schemas openapi.Components, keyRequired bool) object {
 	if r.rawRequest != "" {
 		description["requestBody"] = object{"required": true, "content": object{r.rawRequest: binary}}
 	} else if r.request != reflect.TypeFor[none]() {
-		description["requestBody"] = object{"required": r.request != reflect.TypeFor[apiv1.WakeRequest](), "content": inJSON(r.request)}
+		required := r.request != reflect.TypeFor[apiv1.WakeRequest]()
+		if !coreOnly {
+			required = schemas.HasRequired(r.request) // a missing body is {}
+			schemas.AllowNulls(schemas.Of(r.request))
+		}
+		description["requestBody"] = object{"required": required, "content": inJSON(r.request)}
 	}
 	return description
+}
+
+// describeEvent gives the schema of one event, which is how tools read that of an event stream before OpenAPI 3.2.
+func (r route) describeEvent(schemas openapi.Components) object {
+	text, data := object{"type": "string"}, object{"type": "string", "description": "JSON."}
+	if r.event != nil {
+		data["x-content-schema"] = schemas.Of(r.event)
+	}
+	return object{"type": "object", "required": []string{"event", "data"}, "properties": object{"event": text, "id": text, "data": data}}
 }
 
 func (r route) describeParameters(keyRequired bool) []object {

@@ -87,7 +87,7 @@ func newRoot(hasDash bool) *cobra.Command {
 		codeCommand(&g), shellCommand(&g), attachCommand(&g), psCommand(&g), forwardCommand(&g), previewCommand(&g),
 		networkCommand(&g), secretCommand(&g), volumeCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
-	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g), envCommand(&g))
+	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g), envCommand(&g), mcpCommand(&g))
 	root.AddCommand(slices.Concat(snapshotCommands(&g), fileCommands(&g), templateCommands(&g))...)
 	return root
 }

@@ -87,7 +87,7 @@ func createSnapshot(c *call) error {
 	if isFalse(asked.Memory) {
 		op, err = c.Control.CreateSnapshotOfFiles(c.ctx, c.sandbox, label)
 	} else {
-		op, err = c.Control.CreateSnapshot(c.ctx, "", c.sandbox, label)
+		op, err = c.Control.CreateSnapshot(c.ctx, "", c.sandbox, control.SnapshotRequest{Label: label})
 	}
 	if op, err = c.complete(op, err); err != nil {
 		return err

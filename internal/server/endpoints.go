@@ -46,7 +46,7 @@ func (s *server) handler(e *endpoint) http.Handler {
 	if e.planes&api.Management == 0 {
 		return native
 	}
-	return s.e2b.Before(native)
+	return s.e2b.Before(s.mcp.Before(native))
 }
 
 func (e *endpoint) serve(server *http.Server) error {

@@ -20,6 +20,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/e2b"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
+	"github.com/hutch-sandbox/hutch/internal/mcp"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 	"github.com/hutch-sandbox/hutch/internal/secret"
@@ -114,7 +115,9 @@ func Run(ctx context.Context, o Options) error {
 	s := &server{Options: o, control: rules, node: host, previews: &api.Previews{Control: rules, Log: o.Log, Base: previews.previewBase}}
 	s.requests, s.endRequests = context.WithCancelCause(context.Background())
 	s.e2b = e2b.New(s.requests, rules, o.Log)
+	s.mcp = mcp.NewDoor(&api.Handler{Control: rules, Log: o.Log, Planes: api.Management | api.Streams, Previews: s.previews}, o.Log)
 	defer s.stop()
+	defer s.mcp.Close() // first, since it has sandboxes to delete
 	if !o.OnDemand {
 		if err := fsutil.WriteFile(data.ServerURL(), []byte(endpoints[0].address+"\n"), 0o644); err != nil {
 			return err
@@ -158,6 +161,7 @@ type server struct {
 
 	previews *api.Previews
 	e2b      *e2b.Door
+	mcp      *mcp.Door
 
 	// requests also ends those that have taken their connection over, which an http.Server lets go of.
 	requests    context.Context

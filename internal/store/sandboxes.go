@@ -118,6 +118,8 @@ type Lifetime struct {
 	Lease Lease `json:"lease,omitzero"`
 	// Ephemeral sandboxes belong to one request, and so end with the server.
 	Ephemeral bool `json:"ephemeral,omitempty"`
+	// WithSandbox is a snapshot's alone: that ends when its sandbox does.
+	WithSandbox bool `json:"with_sandbox,omitempty"`
 }
 
 // Lease is a time until which a sandbox may run. Unlike a deadline, it leaves one that was put to rest alone.

@@ -74,7 +74,7 @@ func (s sandbox) expectJailed(t *testing.T) {
 	}
 }
 
-func textOf(t *testing.T, files client.Files, path string) (string, error) {
+func textOfFile(t *testing.T, files client.Files, path string) (string, error) {
 	download, err := files.Download(bounded(t), path)
 	if err != nil {
 		return "", err
@@ -86,7 +86,7 @@ func textOf(t *testing.T, files client.Files, path string) (string, error) {
 
 func expectText(t *testing.T, files client.Files, path, want string) {
 	t.Helper()
-	got, err := textOf(t, files, path)
+	got, err := textOfFile(t, files, path)
 	check(t, err)
 	equal(t, path, got, want)
 }
@@ -111,7 +111,7 @@ func volumeLife(t *testing.T, runtimeName string) {
 	}
 	expectText(t, h.api.VolumeFiles("kept"), "log", "before\n")
 	for _, path := range []string{"link", "up/tmp/outside", "../../tmp/outside"} {
-		_, err := textOf(t, h.api.VolumeFiles("kept"), path)
+		_, err := textOfFile(t, h.api.VolumeFiles("kept"), path)
 		equal(t, "reading the writer's own file as "+path, refusal(err).Code, apiv1.CodeNotFound)
 	}
 
