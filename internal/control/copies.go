@@ -46,7 +46,7 @@ func (c *Control) Fork(ctx context.Context, key, id string, r ForkRequest) (stor
 	}
 	defer c.holdTemplates()()
 	return c.operateOn(ctx, who, key, id, store.Fork, r, func(source store.Sandbox, claim *store.Key) (string, error) {
-		if err := firstError(who.require(apiv1.ScopeManage), who.mayCreate()); err != nil {
+		if err := firstError(who.require(apiv1.ScopeManage), who.mayCreate(), who.mayHold(r.Passes)); err != nil {
 			return "", err
 		}
 		settings, redact, err := c.settingsOfFork(ctx, who, source, r)

@@ -40,6 +40,14 @@ func (who *caller) holder() store.PassHolder {
 	return store.PassHolder{TokenID: who.token.ID, SecretHash: who.visit.secretHash}
 }
 
+// mayHold keeps a sandbox from being made for a caller that could not then fetch its passes.
+func (who *caller) mayHold(withPasses bool) error {
+	if !withPasses {
+		return nil
+	}
+	return who.require(apiv1.ScopeRead)
+}
+
 // firstHolders are a new sandbox's.
 func (who *caller) firstHolders(withPasses bool) []store.PassHolder {
 	if !withPasses {

@@ -88,7 +88,7 @@ func (c *Control) Create(ctx context.Context, key string, request SandboxRequest
 	who, err := permit(ctx, apiv1.ScopeCreate)
 	if err := firstError(err, request.check()); err != nil {
 		return store.Operation{}, err
-	} else if err := who.mayCreate(); err != nil {
+	} else if err := firstError(who.mayCreate(), who.mayHold(request.Passes)); err != nil {
 		return store.Operation{}, err
 	}
 	id, _, err := c.once(ctx, who.keyScope(string(store.Create)), key, request, func(claim *store.Key) (string, error) {

@@ -117,6 +117,14 @@ func TestAnE2BSandboxIsBoundByItsToken(t *testing.T) {
 	equal(t, "that of a token without files:read", manager.throughDoor(t, "/sandboxes/"+s.ID+"/connect", "").reads(t, admin),
 		[2]int{http.StatusForbidden, http.StatusForbidden})
 
+	blind := admin.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeCreate, apiv1.ScopeManage}})
+	for path, body := range map[string]string{"/sandboxes": plain, "/sandboxes/" + s.ID + "/fork": ""} {
+		status, _ = blind.withKey(t, http.MethodPost, path, body)
+		equal(t, path+" without sandboxes:read", status, http.StatusForbidden)
+	}
+	_, listed := admin.withKey(t, http.MethodGet, "/v2/sandboxes", "")
+	equal(t, "the sandboxes after those refusals", strings.Count(listed, `"sandboxID"`), 2)
+
 	admins := admin.throughDoor(t, "/sandboxes/"+s.ID+"/connect", "")
 	issuer := bounded.tokenID(t)
 	admin.kill()
