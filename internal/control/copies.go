@@ -75,7 +75,8 @@ func (c *Control) settingsOfFork(ctx context.Context, who *caller, source store.
 	maps.Copy(s.Metadata, source.Metadata)
 	maps.Copy(s.Metadata, r.Metadata)
 	s.Lifetime.Deadline, s.Lifetime.Ephemeral = cmp.Or(deadlineAfter(r.Lifetime), s.Lifetime.Deadline), false
-	s.Lifetime.Lease, s.PassHolders = changedLease(s.Lifetime.Lease, r.Lease.change()), who.firstHolders(r.Passes)
+	s.Lifetime.Lease = leaseOfFork(source, r)
+	s.PassHolders, s.Ingress.Public = who.firstHolders(r.Passes), s.Ingress.Public && r.Passes
 	err = firstError(checkMetadata(s.Metadata), checkGrownEnv(s.Env), c.admitPolicy(ctx, who, s.Network, "network_policy"))
 	return s, redact, firstError(err, c.markSandbox(source.ProjectID, &s, redact))
 }

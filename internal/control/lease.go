@@ -64,6 +64,21 @@ func changedLease(lease store.Lease, change store.LeaseChange) store.Lease {
 	return lease
 }
 
+// leaseOfFork is the source's, unless the request has an end of its own.
+func leaseOfFork(source store.Sandbox, r ForkRequest) store.Lease {
+	lease := source.Lifetime.Lease
+	if r.Lifetime != 0 {
+		lease = store.Lease{}
+	} else if source.State != store.Running {
+		lease = changedLease(lease, renewalOf(lease))
+	}
+	return changedLease(lease, r.Lease.change())
+}
+
+func renewalOf(lease store.Lease) store.LeaseChange {
+	return store.LeaseChange{Until: store.Now().Add(lease.Renewal), OnlyLater: true}
+}
+
 // renewLease is for a sandbox that has been woken, whose lease may have run out while it rested.
 func (c *Control) renewLease(ctx context.Context, sandbox store.Sandbox) error {
 	lease := sandbox.Lifetime.Lease
@@ -75,7 +90,7 @@ func (c *Control) renewLease(ctx context.Context, sandbox store.Sandbox) error {
 	if err != nil {
 		return err
 	}
-	return c.apply(ctx, sandbox, store.Changes{Lease: store.LeaseChange{Until: store.Now().Add(lease.Renewal), OnlyLater: true}})
+	return c.apply(ctx, sandbox, store.Changes{Lease: renewalOf(lease)})
 }
 
 // nextByLease is empty if the lease asks nothing of the sandbox as it is.

@@ -10,6 +10,9 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/e2b"
@@ -134,4 +137,40 @@ func TestAnE2BSandboxIsBoundByItsToken(t *testing.T) {
 	admin.cli(t, "token", "revoke", issuer)
 	equal(t, "after a revocation", s.reads(t, admin), unauthorized)
 	equal(t, "another holder's", admins.reads(t, admin), ok)
+}
+
+// nativeFork gives the door's description of one.
+func (s sandbox) nativeFork(t *testing.T, flags ...string) (shown struct {
+	EndAt   time.Time
+	Network struct{ AllowPublicTraffic bool }
+},
+) {
+	t.Helper()
+	status, text := s.withKey(t, http.MethodGet, "/sandboxes/"+s.made(t, append([]string{"fork", s.id}, flags...)...)[0].id, "")
+	equal(t, text, status, http.StatusOK)
+	check(t, json.Unmarshal([]byte(text), &shown))
+	return shown
+}
+
+func TestTimeoutsAcrossTheDoors(t *testing.T) {
+	h := ownHost(t, testhost.Data(t))
+	expectLeft := func(what string, end time.Time, want time.Duration) {
+		t.Helper()
+		if left := time.Until(end); left > want || left < want/2 {
+			t.Errorf("%s has %s left, not about %s", what, left, want)
+		}
+	}
+	expire := func(s sandbox) {
+		t.Helper()
+		h.cli(t, "suspend", s.id)
+		status, text := h.withKey(t, http.MethodPost, "/sandboxes/"+s.id+"/timeout", `{"timeout":0}`)
+		equal(t, text, status, http.StatusNoContent)
+	}
+
+	source := sandbox{h, "sbx_" + uuid.MustParse(h.throughDoor(t, "/sandboxes", `{"templateID":"base","timeout":900}`).ID).String()}
+	expire(source)
+	fork := source.nativeFork(t)
+	expectLeft("a fork of one whose timeout passed in a pause", fork.EndAt, 900*time.Second)
+	equal(t, "whether a native fork's ports are public", fork.Network.AllowPublicTraffic, false)
+	expectLeft("a fork with a lifetime", source.nativeFork(t, "--lifetime", "5h").EndAt, 5*time.Hour)
 }
