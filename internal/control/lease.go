@@ -41,6 +41,8 @@ type LeaseUpdate struct {
 	// For counts from the request. With OnlyLonger it does not shorten a lease, nor give one to a sandbox that has none.
 	For        *time.Duration
 	OnlyLonger bool
+	// Renewal goes with For, to a sandbox that has no lease yet.
+	Renewal time.Duration
 	// Retention is 0 for none.
 	Retention *time.Duration
 }
@@ -51,7 +53,7 @@ func (u LeaseUpdate) check() error {
 
 func (u LeaseUpdate) change() (change store.LeaseChange) {
 	if change = (store.LeaseChange{OnlyLater: u.OnlyLonger, Retention: u.Retention}); u.For != nil {
-		change.Until, change.Renewal = store.Now().Add(*u.For), *u.For
+		change.Until, change.Renewal = store.Now().Add(*u.For), u.Renewal
 	}
 	return change
 }

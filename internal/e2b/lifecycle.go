@@ -32,6 +32,12 @@ func (s seconds) duration() time.Duration {
 	return time.Duration(min(max(s, -most), most)) * time.Second
 }
 
+func (s seconds) renewal() time.Duration { return max(s, defaultTimeout).duration() }
+
+func (s seconds) fromNow() control.LeaseUpdate {
+	return control.LeaseUpdate{For: new(s.duration()), Renewal: s.renewal()}
+}
+
 type lifecycleSettings struct {
 	Timeout         *seconds `json:"timeout"`
 	AutoPause       bool     `json:"autoPause"`
@@ -48,7 +54,7 @@ func (s lifecycleSettings) addTo(request *control.SandboxRequest) error {
 	timeout := *cmp.Or(s.Timeout, new(defaultTimeout))
 	request.Idle.Policy = &store.Idle{WakeOnUse: s.AutoResume.Enabled}
 	request.Lease = &control.LeaseRequest{
-		For: timeout.duration(), Action: store.Delete, Renewal: max(timeout, defaultTimeout).duration(), Retention: s.PausedRetention.duration(),
+		For: timeout.duration(), Action: store.Delete, Renewal: timeout.renewal(), Retention: s.PausedRetention.duration(),
 	}
 	switch {
 	case timeout == 0:
@@ -148,7 +154,7 @@ func setTimeout(c *call) error {
 	} else if asked.Timeout == nil {
 		return errs.Field("timeout", "is required")
 	}
-	return c.done(c.update(control.UpdateRequest{Lease: control.LeaseUpdate{For: new(asked.Timeout.duration())}}))
+	return c.done(c.update(control.UpdateRequest{Lease: asked.Timeout.fromNow()}))
 }
 
 func setRetention(c *call) error {

@@ -89,6 +89,9 @@ func presentListed(s control.Sandbox) listed {
 		identity: identify(s), StartedAt: s.CreatedAt, EndAt: cmp.Or(lease.Until, s.Lifetime.Deadline, never), DiskSizeMB: s.Size.DiskMiB,
 		State: stateRunning, Metadata: map[string]string{}, VolumeMounts: presentMounts(s),
 	}
+	if deadline := s.Lifetime.Deadline; !deadline.IsZero() && deadline.Before(shown.EndAt) {
+		shown.EndAt = deadline
+	}
 	for key, value := range s.Metadata {
 		shown.Metadata[key] = fmt.Sprint(value)
 	}

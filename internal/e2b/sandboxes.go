@@ -179,7 +179,7 @@ func forkSandbox(c *call) error {
 	} else if asked.Count == nil || *asked.Count < 1 {
 		return errs.Field("count", "must be at least 1")
 	}
-	request := control.ForkRequest{Count: *asked.Count, Lease: control.LeaseUpdate{For: new(asked.Timeout.duration())}, Passes: true}
+	request := control.ForkRequest{Count: *asked.Count, Lease: asked.Timeout.fromNow(), Passes: true}
 	op, err := c.complete(c.Control.Fork(c.ctx, c.r.Header.Get("Idempotency-Key"), c.sandbox, request))
 	if !op.Done() {
 		return err

@@ -139,14 +139,16 @@ func TestAnE2BSandboxIsBoundByItsToken(t *testing.T) {
 	equal(t, "another holder's", admins.reads(t, admin), ok)
 }
 
-// nativeFork gives the door's description of one.
-func (s sandbox) nativeFork(t *testing.T, flags ...string) (shown struct {
-	EndAt   time.Time
-	Network struct{ AllowPublicTraffic bool }
-},
-) {
+type doorDetail struct {
+	EndAt   time.Time `json:"endAt"`
+	Network struct {
+		AllowPublicTraffic bool `json:"allowPublicTraffic"`
+	} `json:"network"`
+}
+
+func (s sandbox) shownAtDoor(t *testing.T) (shown doorDetail) {
 	t.Helper()
-	status, text := s.withKey(t, http.MethodGet, "/sandboxes/"+s.made(t, append([]string{"fork", s.id}, flags...)...)[0].id, "")
+	status, text := s.withKey(t, http.MethodGet, "/sandboxes/"+s.id, "")
 	equal(t, text, status, http.StatusOK)
 	check(t, json.Unmarshal([]byte(text), &shown))
 	return shown
@@ -169,8 +171,15 @@ func TestTimeoutsAcrossTheDoors(t *testing.T) {
 
 	source := sandbox{h, "sbx_" + uuid.MustParse(h.throughDoor(t, "/sandboxes", `{"templateID":"base","timeout":900}`).ID).String()}
 	expire(source)
-	fork := source.nativeFork(t)
+	fork := h.made(t, "fork", source.id)[0].shownAtDoor(t)
 	expectLeft("a fork of one whose timeout passed in a pause", fork.EndAt, 900*time.Second)
 	equal(t, "whether a native fork's ports are public", fork.Network.AllowPublicTraffic, false)
-	expectLeft("a fork with a lifetime", source.nativeFork(t, "--lifetime", "5h").EndAt, 5*time.Hour)
+	expectLeft("a fork with a lifetime", h.made(t, "fork", source.id, "--lifetime", "5h")[0].shownAtDoor(t).EndAt, 5*time.Hour)
+
+	native := h.made(t, "create", "--lifetime", "1h")[0]
+	expire(native)
+	h.cli(t, "wake", native.id)
+	expectLeft("a native sandbox after its wake", native.shownAtDoor(t).EndAt, 300*time.Second)
+	h.throughDoor(t, "/sandboxes/"+native.id+"/connect", `{"timeout":36000}`)
+	expectLeft("one whose lifetime ends before its timeout", native.shownAtDoor(t).EndAt, time.Hour)
 }
