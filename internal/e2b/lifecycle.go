@@ -24,6 +24,8 @@ var lifecycleRoutes = []route{
 // defaultTimeout is also the least that a sandbox gets when traffic resumes it.
 const defaultTimeout seconds = 300
 
+var errNoTime = errs.Field("timeout", "must be at least a second")
+
 type seconds int64
 
 // duration saturates, so that control sees a number that is too large as one.
@@ -58,7 +60,7 @@ func (s lifecycleSettings) addTo(request *control.SandboxRequest) error {
 	}
 	switch {
 	case timeout == 0:
-		return errs.Field("timeout", "must be at least a second")
+		return errNoTime
 	case s.AutoPause && isFalse(s.AutoPauseMemory) && s.AutoResume.Enabled:
 		return errs.Field("autoResume", "cannot be given with a pause that keeps only the files")
 	case s.AutoPause && isFalse(s.AutoPauseMemory):

@@ -178,6 +178,8 @@ func forkSandbox(c *call) error {
 		return err
 	} else if asked.Count == nil || *asked.Count < 1 {
 		return errs.Field("count", "must be at least 1")
+	} else if asked.Timeout == 0 {
+		return errNoTime
 	}
 	request := control.ForkRequest{Count: *asked.Count, Lease: asked.Timeout.fromNow(), Passes: true}
 	op, err := c.complete(c.Control.Fork(c.ctx, c.r.Header.Get("Idempotency-Key"), c.sandbox, request))

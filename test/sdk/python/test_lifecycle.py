@@ -107,6 +107,8 @@ def test_snapshots_and_forks(create):
     assert [s.snapshot_id for s in source.list_snapshots().next_items()] == ids
     assert [Sandbox.delete_snapshot(id) for id in ids * 2] == [True, True, False, False]
 
+    with pytest.raises(SandboxException, match="timeout"):
+        source.fork(timeout=0)
     for n, fork in enumerate(source.fork(count=2, timeout=900)):
         with fork:
             joined = fork.commands.connect(process.pid)
