@@ -43,7 +43,7 @@ func (f Filter) matches(s store.Sandbox) bool {
 		}
 	}
 	return (f.id == "" || f.id == s.ID) && !s.CreatedAt.Before(f.CreatedAfter) && (!f.WithoutCarriers || !s.Carrier) &&
-		slices.Contains([]string{"", s.Template, image.NameOf(s.Template), s.FromSnapshot}, f.Template) &&
+		slices.Contains([]string{"", s.Template, s.Template + ":" + image.DefaultTag, image.NameOf(s.Template), s.FromSnapshot}, f.Template) &&
 		(len(f.States) == 0 || slices.Contains(f.States, s.State)) && (f.secret == "" || s.Policy().Uses(f.secret))
 }
 

@@ -126,6 +126,8 @@ func listSandboxes(c *call) error {
 		} else if len(found) > 0 {
 			filter.Template = found[0].ID
 		}
+	} else {
+		filter.Template = templateReference(c, filter.Template)
 	}
 	page, more, err := c.Control.Sandboxes(c.ctx, filter, cursor, limit)
 	if err != nil {

@@ -32,7 +32,8 @@ def test_listing(create):
     info = second.get_info()
     assert (info.metadata, info.memory_mb, info.template_id, info.state) == (odd, 512, "base", SandboxState.RUNNING)
     assert listed(query=SandboxQuery(metadata=odd), order="asc") == ids
-    assert listed(query=SandboxQuery(metadata=odd, template="base")) == ids[::-1]
+    for template, found in [("base", ids), ("base:default", ids), ("base:latest", ids), ("base:other", [])]:
+        assert listed(query=SandboxQuery(metadata=odd, template=template)) == found[::-1]
     assert listed(query=SandboxQuery(metadata=odd, started_after=info.started_at)) == ids[1:]
     assert listed(query=SandboxQuery(metadata=odd, state=[SandboxState.PAUSED])) == []
     assert listed(query=SandboxQuery(metadata={"a b&c": "other"})) == []
