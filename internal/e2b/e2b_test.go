@@ -94,3 +94,16 @@ func TestARefusedHeaderIsNotRepeated(t *testing.T) {
 		}
 	}
 }
+
+func TestAPartKeepsItsPath(t *testing.T) {
+	for sent, want := range map[string]string{
+		`"d/a\(b"`: `d/a\(b`, `"end\"`: `end\`, `"end\\"`: `end\`, `"q%22%0A%41"`: "q\"\n%41", `"d/q\"x"`: `d/q"x`, `bare`: "bare",
+	} {
+		if got, isFile := pathOf(`form-data; name="file"; filename=` + sent); got != want || !isFile {
+			t.Errorf("%s gives %q, %v", sent, got, isFile)
+		}
+	}
+	if _, isFile := pathOf(`form-data; name="other"; filename="a"`); isFile {
+		t.Error("a part of another name is taken for a file")
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -142,30 +143,42 @@ func uploadFiles(c *call) (err error) {
 		return c.reply(http.StatusOK, []written{file})
 	}
 	files := []written{}
-	for parts := multipart.NewReader(body, parameters["boundary"]); len(files) <= maxUploadedFiles; {
+	for parts := multipart.NewReader(body, parameters["boundary"]); ; {
 		part, err := parts.NextRawPart()
-		switch {
-		case err == io.EOF: //nolint:errorlint // as above
+		if err == io.EOF { //nolint:errorlint // as above
 			return c.reply(http.StatusOK, files)
-		case err != nil:
+		} else if err != nil {
 			return malformedUpload(err)
-		case part.FormName() != "file":
+		}
+		name, isFile := pathOf(part.Header.Get("Content-Disposition"))
+		switch {
+		case !isFile:
 			return errs.New(errs.Invalid, "each part must be named file")
 		case given != "" && len(files) > 0:
 			return errs.Field("path", "is for one file, and the upload has more")
+		case len(files) == maxUploadedFiles:
+			return errs.New(errs.TooLarge, "an upload has %d files at most", maxUploadedFiles)
 		}
-		file, err := c.store(cmp.Or(given, pathOf(part)), uploadPart{part, upload})
+		file, err := c.store(cmp.Or(given, name), uploadPart{part, upload})
 		if files = append(files, file); err != nil {
 			return err
 		}
 	}
-	return errs.New(errs.TooLarge, "an upload has %d files at most", maxUploadedFiles)
 }
 
+// In a form as browsers and the SDKs write it, a backslash escapes nothing but, from Python, another.
+var (
+	formFile    = regexp.MustCompile(`^form-data; name="file"; filename="([^"]*)"$`)
+	formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
+)
+
 // pathOf keeps the directories, which Part.FileName drops, and undoes the escapes that HTML's forms have.
-func pathOf(part *multipart.Part) string {
-	_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
-	return strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r").Replace(parameters["filename"])
+func pathOf(disposition string) (name string, isFile bool) {
+	if match := formFile.FindStringSubmatch(disposition); match != nil {
+		return formEscapes.Replace(strings.ReplaceAll(match[1], `\\`, `\`)), true
+	}
+	kind, parameters, _ := mime.ParseMediaType(disposition)
+	return formEscapes.Replace(parameters["filename"]), kind == "form-data" && parameters["name"] == "file"
 }
 
 func (c *call) store(given string, content io.Reader) (written, error) {
