@@ -87,9 +87,13 @@ func signatureOf(query url.Values, operation, pass string) string {
 
 func downloadFile(c *call) (err error) {
 	place, name := c.locate(c.r.URL.Query().Get("path"))
+	c.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
 	c.begun, err = front.SendFile(c.w, c.r, func(span wire.Span, send func(wire.FileInfo, io.Reader) error) error {
 		return c.Control.Download(c.ctx, place, name, span, send)
 	})
+	if !c.begun {
+		c.w.Header().Del("Content-Disposition")
+	}
 	if errors.Is(err, front.ErrOutsideFile) {
 		return withStatus(http.StatusRequestedRangeNotSatisfiable, err)
 	}

@@ -1,6 +1,7 @@
 package front
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -86,7 +87,7 @@ func (d Download) Write(p []byte) (int, error) {
 // BeginDownload starts a reply of a guest's bytes, which are never for a browser to show on this origin.
 func BeginDownload(w http.ResponseWriter, status int, mediaType string) Download {
 	w.Header().Set("Content-Type", mediaType)
-	w.Header().Set("Content-Disposition", "attachment")
+	w.Header().Set("Content-Disposition", cmp.Or(w.Header().Get("Content-Disposition"), "attachment"))
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
 	return Download{w}

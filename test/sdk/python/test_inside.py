@@ -123,6 +123,8 @@ def test_signed_urls(shared):
     assert httpx.post(upload, files={"file": ("/etc/ignored", b"hello")}).json()[0]["path"] == "/home/user/signed"
     download = shared.download_url("signed")
     assert httpx.get(download).text == "hello"
+    assert httpx.get(download).headers["Content-Disposition"] == "attachment; filename=signed"
+    assert "Content-Disposition" not in httpx.get(shared.download_url("missing")).headers
     assert [send(download).headers["Access-Control-Allow-Origin"] for send in [httpx.get, httpx.options]] == ["*", "*"]
     assert httpx.get(download, headers={"Range": "bytes=1-2"}).text == "el"
     expired = shared.download_url("signed", use_signature_expiration=-10)
