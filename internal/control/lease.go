@@ -41,6 +41,8 @@ type LeaseUpdate struct {
 	// For counts from the request. With OnlyLonger it does not shorten a lease, nor give one to a sandbox that has none.
 	For        *time.Duration
 	OnlyLonger bool
+	// Renewal goes with For, to a sandbox that has no lease yet.
+	Renewal time.Duration
 	// Retention is 0 for none.
 	Retention *time.Duration
 }
@@ -51,7 +53,7 @@ func (u LeaseUpdate) check() error {
 
 func (u LeaseUpdate) change() (change store.LeaseChange) {
 	if change = (store.LeaseChange{OnlyLater: u.OnlyLonger, Retention: u.Retention}); u.For != nil {
-		change.Until, change.Renewal = store.Now().Add(*u.For), *u.For
+		change.Until, change.Renewal = store.Now().Add(*u.For), u.Renewal
 	}
 	return change
 }
@@ -62,6 +64,21 @@ func changedLease(lease store.Lease, change store.LeaseChange) store.Lease {
 	}
 	lease.Retention = *cmp.Or(change.Retention, &lease.Retention)
 	return lease
+}
+
+// leaseOfFork is the source's, unless the request has an end of its own.
+func leaseOfFork(source store.Sandbox, r ForkRequest) store.Lease {
+	lease := source.Lifetime.Lease
+	if r.Lifetime != 0 {
+		lease = store.Lease{}
+	} else if source.State != store.Running {
+		lease = changedLease(lease, renewalOf(lease))
+	}
+	return changedLease(lease, r.Lease.change())
+}
+
+func renewalOf(lease store.Lease) store.LeaseChange {
+	return store.LeaseChange{Until: store.Now().Add(lease.Renewal), OnlyLater: true}
 }
 
 // renewLease is for a sandbox that has been woken, whose lease may have run out while it rested.
@@ -75,7 +92,7 @@ func (c *Control) renewLease(ctx context.Context, sandbox store.Sandbox) error {
 	if err != nil {
 		return err
 	}
-	return c.apply(ctx, sandbox, store.Changes{Lease: store.LeaseChange{Until: store.Now().Add(lease.Renewal), OnlyLater: true}})
+	return c.apply(ctx, sandbox, store.Changes{Lease: renewalOf(lease)})
 }
 
 // nextByLease is empty if the lease asks nothing of the sandbox as it is.
