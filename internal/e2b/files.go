@@ -61,6 +61,9 @@ func withSignature(pattern, operation string, serve func(*call) error) route {
 			return withAccess(pattern, serve).serve(c)
 		} else if !query.Has("signature") {
 			return errs.New(errs.Unauthorized, "this needs a signature")
+		} else if strings.Contains(query.Get("username"), ":") {
+			// A colon also parts what is signed, so some of a path could pass for the user.
+			return errs.Field("username", "must have no colon in a signed URL")
 		}
 		c.w.Header().Set("Access-Control-Allow-Origin", "*")
 		if query.Has("signature_expiration") {

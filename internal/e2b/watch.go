@@ -1,10 +1,10 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strings"
-	"sync"
 
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -18,7 +18,10 @@ var watchRoutes = []route{
 	unary("filesystem.Filesystem/RemoveWatcher", removeWatcher),
 }
 
-var errEventsLost = errs.New(errs.Conflict, "changes came faster than they were read, and some are lost: list the directory, and watch it again")
+var (
+	errEventsLost  = errs.New(errs.Conflict, "changes came faster than they were read, and some are lost: list the directory, and watch it again")
+	errWatchBroken = errs.New(errs.Conflict, "the sandbox was paused or copied, and changes may be lost: list the directory, and watch it again")
+)
 
 var eventTypes = map[string]string{
 	wire.FileCreated: "EVENT_TYPE_CREATE", wire.FileModified: "EVENT_TYPE_WRITE", wire.FileRemoved: "EVENT_TYPE_REMOVE",
@@ -58,7 +61,15 @@ func prepareWatch(c *call, r watchRequest) (watch, error) {
 
 // run calls begun once. With a name, it passes handle an empty event for each mark.
 func (w watch) run(ctx context.Context, name string, begun func(), handle func(fileEvent) error) error {
-	return w.control.WatchWithMarks(ctx, name, w.place, w.root, w.Recursive, sync.OnceFunc(begun), func(change wire.FileEvent) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	// This wire has no way to say that a watch goes on after a gap.
+	next := begun
+	began := func() {
+		next()
+		next = func() { end(errWatchBroken) }
+	}
+	err := w.control.WatchWithMarks(ctx, name, w.place, w.root, w.Recursive, began, func(change wire.FileEvent) error {
 		switch change.Kind {
 		case wire.FileUnknown:
 			return errEventsLost
@@ -73,6 +84,7 @@ func (w watch) run(ctx context.Context, name string, begun func(), handle func(f
 		}
 		return handle(event)
 	})
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 func watchDirectory(c *call, r watchRequest, out *frameWriter) error {

@@ -18,6 +18,8 @@ from e2b import (
     InvalidArgumentException,
     NotFoundException,
     PtySize,
+    Sandbox,
+    SandboxException,
     TimeoutException,
 )
 
@@ -131,15 +133,19 @@ def test_signed_urls(shared):
     for wrong in [upload, expired, download.replace("path=signed", "path=other"), download + "&username=root"]:
         assert httpx.get(wrong).status_code == 401
     assert httpx.post(download, content=b"x").status_code == 401
+    assert httpx.get(download + "&username=root:read:").status_code == 400
 
 
-def test_polled_watching(shared):
+def test_polled_watching(shared, eventually):
     shared.files.make_dir("watched/below")
     watch = shared.files.watch_dir("watched", recursive=True, include_entry=True)
     for size in range(1, 20):
         shared.files.write("/home/user/watched/below/a", "x" * size)
         last = watch.get_new_events()[-1]
         assert (last.type, last.name, last.entry.size) == (FilesystemEventType.WRITE, "below/a", size)
+    Sandbox.delete_snapshot(shared.create_snapshot().snapshot_id)
+    with pytest.raises(SandboxException, match="watch it again"):
+        eventually(lambda: watch.get_new_events())
     watch.stop()
     with pytest.raises(InvalidArgumentException):
         shared.files.watch_dir("watched/below/a")
