@@ -68,7 +68,7 @@ func (c *Control) usable(ctx context.Context, who *caller, id string) (store.San
 	if err != nil {
 		return sandbox, err
 	}
-	return sandbox, checkFit(who.token.Grant, sandbox.Settings)
+	return sandbox, firstError(who.mayUseIfCarrier(sandbox), checkFit(who.token.Grant, sandbox.Settings))
 }
 
 // mayName is what can be said of a sandbox without its record.

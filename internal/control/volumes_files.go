@@ -29,6 +29,14 @@ const (
 
 var carrierSize = runtime.Size{VCPU: 1, MemoryMiB: 192, DiskMiB: 16}
 
+// mayUseIfCarrier asks for the scope of a carrier's mount. Nobody has chosen to lend that one, and a mere read makes it.
+func (who *caller) mayUseIfCarrier(s store.Sandbox) error {
+	if !s.Carrier {
+		return nil
+	}
+	return who.require(volumeScope(!s.Volumes[0].ReadOnly))
+}
+
 // locateVolume is locate, for a place in a volume.
 func (c *Control) locateVolume(ctx context.Context, writes bool, place Place, checks ...error) (site, error) {
 	who, err := permit(ctx, volumeScope(writes))

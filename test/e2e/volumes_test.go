@@ -251,6 +251,17 @@ func TestVolumesKeepToScopesBoundsAndQuotas(t *testing.T) {
 	check(t, admin.api.DeleteProject(ctx, "bounded"))
 }
 
+func TestAReadLendsNobodyTheVolume(t *testing.T) {
+	h := buildHost(t).project(t, "carried")
+	h.volume(t, "gvisor", "private")
+	reading := h.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeRead, apiv1.ScopeExec, apiv1.ScopeVolumesRead}})
+	reading.call(t, http.MethodPost, "/v1/volumes/private/files:stat", `{"path":"/"}`).expect(t, http.StatusOK)
+	carrier := sandbox{h, reading.call(t, http.MethodGet, "/v1/sandboxes", "").expect(t, http.StatusOK).get("data.0.id")}
+	reading.call(t, http.MethodPost, carrier.path()+"/commands", `{"command":["touch","/mnt/volume/file"]}`).
+		expect(t, http.StatusForbidden, "details.1.value", string(apiv1.ScopeVolumesWrite))
+	check(t, h.api.DeleteVolume(bounded(t), "private"))
+}
+
 func TestVolumesFromTheCLI(t *testing.T) {
 	h := buildHost(t).project(t, "typed")
 	id := strings.TrimSpace(h.remote(t, "volume", "create", "notes", "--size", "16", "--runtime", "gvisor").stdout)
