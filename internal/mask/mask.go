@@ -24,7 +24,11 @@ const (
 	readBytes       = 32 << 10
 )
 
-var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
+var (
+	percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
+	// inSingleQuotes is how Python and Node show a string.
+	inSingleQuotes = strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\n", `\n`, "\r", `\r`, "\t", `\t`)
+)
 
 // Mask replaces each byte of a secret with *, so that lengths and offsets stay right. The zero value hides nothing.
 type Mask struct{ patterns [][]byte }
@@ -35,13 +39,12 @@ func (m *Mask) Add(secret string) {
 	if trimmed := strings.TrimSpace(secret); trimmed != secret {
 		m.Add(trimmed)
 	}
-	quoted, _ := json.Marshal(secret) // a string always can be
-	inJSON := string(quoted[1 : len(quoted)-1])
-	plainJSON := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(secret)
+	inJSON, plainJSON := escapeJSON(secret, true), escapeJSON(secret, false)
 	inHTML, inQuery := html.EscapeString(secret), url.QueryEscape(secret)
 	inURL := strings.ReplaceAll(inQuery, "+", "%20")
 	spellings := []string{
 		secret, inJSON, plainJSON, escapeSlashes(plainJSON), escapeUnicode(plainJSON), escapeSlashes(escapeUnicode(plainJSON)),
+		inSingleQuotes.Replace(secret),
 		inHTML, strings.ReplaceAll(inHTML, "&#34;", "&quot;"), strings.NewReplacer("&#34;", "&quot;", "&#39;", "&#x27;").Replace(inHTML),
 		inQuery, percentEscape.ReplaceAllStringFunc(inQuery, strings.ToLower), inURL, strings.ReplaceAll(inURL, "%2F", "/"), url.PathEscape(secret),
 	}
@@ -58,6 +61,15 @@ func (m *Mask) Add(secret string) {
 			m.patterns = append(m.patterns, []byte(spelling))
 		}
 	}
+}
+
+// escapeJSON leaves the quotes off. Only Go's way is to escape <, > and & too.
+func escapeJSON(text string, forHTML bool) string {
+	var quoted strings.Builder
+	encoder := json.NewEncoder(&quoted)
+	encoder.SetEscapeHTML(forHTML)
+	_ = encoder.Encode(text) // a string always can be
+	return strings.TrimSuffix(quoted.String()[1:], "\"\n")
 }
 
 // escapeSlashes is PHP's way with JSON.

@@ -63,6 +63,17 @@ func TestASecretIsMaskedAsCommonLibrariesEncodeIt(t *testing.T) {
 	}
 }
 
+func TestASecretOfSeveralLinesIsMaskedInQuotes(t *testing.T) {
+	m := of("k/&é\n\"'")
+	for library, encoded := range map[string]string{
+		"JSON.stringify": `k/&é\n\"'`, "json.dumps": `k/&\u00e9\n\"'`, "json_encode": `k\/&\u00e9\n\"'`, "repr": `k/&é\n"\'`,
+	} {
+		if got := m.String(encoded); got != strings.Repeat("*", len(encoded)) {
+			t.Errorf("%s: got %s", library, got)
+		}
+	}
+}
+
 func TestASecretIsMaskedWhereverItLiesInBase64(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		secret := rapid.StringN(minEncodedBytes, 40, -1).Draw(t, "secret")
