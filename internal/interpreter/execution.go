@@ -116,7 +116,11 @@ func (x *Execution) maskBundle(forms bundle) map[string]any {
 	for mediaType, form := range forms {
 		switch form := form.(type) {
 		case string:
-			masked[x.mask(mediaType)] = x.mask(form)
+			// A short value can occur in base64 by chance, and stars there would spoil the image.
+			if mediaType != apiv1.MediaPNG && mediaType != apiv1.MediaJPEG {
+				form = x.mask(form)
+			}
+			masked[x.mask(mediaType)] = form
 		case json.RawMessage:
 			if form = json.RawMessage(x.mask(string(form))); json.Valid(form) {
 				masked[x.mask(mediaType)] = form

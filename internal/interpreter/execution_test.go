@@ -20,7 +20,7 @@ const (
 	accepted = `{"type":"accepted"}` + "\n"
 	ended    = `{"type":"end","count":1}` + "\n"
 	failure  = `{"type":"error","error":{"name":"E","value":"hunter22"}}` + "\n"
-	result   = `{"type":"result","result":{"data":{"text/plain":"hunter22","application/json":["hunter22"],"a+json":[1234]}}}` + "\n"
+	result   = `{"type":"result","result":{"data":{"text/plain":"hunter22","application/json":["hunter22"],"a+json":[1234],"image/png":"AA1234AA"}}}` + "\n"
 )
 
 // recording returns an execution that hides two values, and the events that it has emitted.
@@ -61,7 +61,7 @@ func TestResultsAndErrorsAreMasked(t *testing.T) {
 		t.Fatal(err)
 	}
 	got, _ := json.Marshal((*events)[1:])
-	want := `[{"type":"result","result":{"main":false,"data":{"application/json":["********"],"text/plain":"********"}}},` +
+	want := `[{"type":"result","result":{"main":false,"data":{"application/json":["********"],"image/png":"AA1234AA","text/plain":"********"}}},` +
 		`{"type":"error","error":{"name":"E","value":"********","traceback":""}}]`
 	if string(got) != want || !x.End.OutputTruncated {
 		t.Errorf("got %s and %+v", got, x.End)
