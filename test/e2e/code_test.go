@@ -134,6 +134,11 @@ func TestCodeKeepsItsStateInEachLanguage(t *testing.T) {
 	}
 	equal(t, "TypeScript with an import", s.eval(t, "typescript", "import { join } from 'path'\nconst n: number = 3\njoin('a', `${n}`)"), "'a/3'")
 	equal(t, "a name that is declared again", s.eval(t, "javascript", "let x = require('os').EOL.length; x"), "1")
+	equal(t, "a value that is too deep for JSON", s.eval(t, "javascript", "Array(2000).fill().reduce((inner) => [inner], [])"), "[\n  [\n    [ [ [ [Array] ] ] ]\n  ]\n]")
+	s.eval(t, "python", "import io, sys; sys.stdout.close()")
+	for range 2 {
+		equal(t, "output that was closed or wrapped", s.eval(t, "python", "sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print(1)"), "1")
+	}
 	ended := s.runCode(t, apiv1.RunCodeRequest{Language: "bash", Code: "echo bye; exit 3"})
 	equal(t, "a kernel's exit", fmt.Sprint(ended.Stdout, ended.StateLost, " ", errorOf(ended).Value), "bye\ntrue the kernel exited with status 3")
 	equal(t, "the state after it", s.eval(t, "bash", "echo ${x-gone}"), "gone")

@@ -10,6 +10,8 @@ const util = require("node:util");
 const vm = require("node:vm");
 
 const MAX_RESULT_BYTES = 16 << 20;
+// The interpreter's parser recurses, as those of many clients do.
+const MAX_JSON_DEPTH = 100;
 const PACKAGED = "/usr/share/nodejs/";
 
 const [fd, language] = process.argv.splice(2);
@@ -97,11 +99,14 @@ function evaluate(code) {
   });
 }
 
+const isShallow = (json, levels) => !json || typeof json !== "object" || (levels > 0 && Object.values(json).every((member) => isShallow(member, levels - 1)));
+
 function bundle(value) {
   const data = { "text/plain": util.inspect(value, { depth: 4 }) };
   if (Array.isArray(value) || (value && Object.getPrototypeOf(value) === Object.prototype)) {
     try {
-      data["application/json"] = parse(stringify(value));
+      const json = parse(stringify(value));
+      if (isShallow(json, MAX_JSON_DEPTH)) data["application/json"] = json;
     } catch {
       // It has a cycle or a BigInt, and so only its text.
     }

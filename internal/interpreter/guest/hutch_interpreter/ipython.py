@@ -13,6 +13,9 @@ from traitlets.config import Config
 
 from . import formats
 
+# Code often wraps sys.stdout.buffer anew, and the last wrapper would close that if it were collected.
+past_streams: dict[int, object] = {}
+
 
 def set_env(values: dict[str, Any]) -> None:
     for name, value in values.items():
@@ -32,6 +35,16 @@ def reseed() -> None:
         ssl.RAND_add(os.urandom(48), 48)
 
 
+def keep_streams_open() -> None:
+    """With a closed one, ipykernel never reports the end of an execution."""
+    for fd, name in (1, "stdout"), (2, "stderr"):
+        try:
+            getattr(sys, name).flush()
+        except (ValueError, AttributeError):
+            setattr(sys, name, os.fdopen(fd, "w", buffering=1, errors="backslashreplace", closefd=False))
+        past_streams[id(getattr(sys, name))] = getattr(sys, name)
+
+
 class SandboxKernel(IPythonKernel):  # type: ignore[misc]
     async def execute_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
         setting = parent["metadata"].get("hutch", {})
@@ -48,6 +61,7 @@ class SandboxKernel(IPythonKernel):  # type: ignore[misc]
             await super().execute_request(stream, ident, parent)
         finally:
             set_env(before)
+            keep_streams_open()
 
 
 class App(IPKernelApp):  # type: ignore[misc]
