@@ -86,7 +86,7 @@ func printLines(to io.Writer, text string) {
 func imageOf(result apiv1.CodeResult) *sdk.ImageContent {
 	for _, form := range imageTypes {
 		data := result.Bytes(form)
-		if mediaType, isImage := imageType(data); isImage {
+		if mediaType, isImage := imageType(data); isImage && isWhole(data, mediaType) {
 			return &sdk.ImageContent{MIMEType: mediaType, Data: data}
 		}
 	}

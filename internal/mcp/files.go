@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -36,6 +37,20 @@ var imageTypes = []string{apiv1.MediaPNG, apiv1.MediaJPEG, "image/gif", "image/w
 func imageType(start []byte) (mediaType string, isImage bool) {
 	mediaType = http.DetectContentType(start)
 	return mediaType, slices.Contains(imageTypes, mediaType)
+}
+
+// isWhole tells an image from one that is still being written, or from text that starts like one, which those APIs refuse too.
+func isWhole(data []byte, mediaType string) bool {
+	switch mediaType {
+	case apiv1.MediaPNG:
+		return bytes.Contains(data, []byte("IEND\xaeB`\x82"))
+	case apiv1.MediaJPEG:
+		return bytes.Contains(data, []byte("\xff\xd9"))
+	case "image/gif":
+		return bytes.HasSuffix(bytes.TrimRight(data, "\x00\r\n"), []byte("\x00;"))
+	default: // a RIFF file starts with its name, and the size of the rest
+		return int64(binary.LittleEndian.Uint32(data[4:])) <= int64(len(data[8:]))
+	}
 }
 
 type readArguments struct {
@@ -82,6 +97,8 @@ func readImage(content io.Reader, mediaType string) (reply, error) {
 		return reply{}, err
 	} else if len(data) > maxImageBytes {
 		return reply{}, fmt.Errorf("the image has over %d MiB: make a smaller copy", maxImageBytes>>20)
+	} else if !isWhole(data, mediaType) {
+		return reply{}, fmt.Errorf("the file starts as %s does, but is not a whole image: look at it with a command", mediaType)
 	}
 	answer := reply{images: []*sdk.ImageContent{{MIMEType: mediaType, Data: data}}}
 	answer.note("%s, %d bytes", mediaType, len(data))
@@ -130,6 +147,10 @@ type writeArguments struct {
 }
 
 func writeFile(ctx context.Context, s sandbox, a writeArguments) (reply, error) {
+	// It would make a directory of that name, and `rm -r ~` is the obvious way to be rid of one.
+	if first, _, _ := strings.Cut(a.Path, "/"); first == "~" {
+		return reply{}, errors.New("only a shell knows ~: give an absolute path, or one relative to where commands start")
+	}
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if err := s.files().Write(ctx, apiv1.FileWrite{Path: a.Path, Data: []byte(a.Content)}); err != nil {

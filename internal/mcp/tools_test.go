@@ -6,6 +6,10 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"image"
+	"image/gif"
+	"image/jpeg"
+	"image/png"
 	"regexp"
 	"strconv"
 	"strings"
@@ -125,18 +129,34 @@ func TestAnEditIsExactOrRefused(t *testing.T) {
 	}
 }
 
+func TestOnlyAWholeImageIsRead(t *testing.T) {
+	var asPNG, asJPEG, asGIF bytes.Buffer
+	picture := image.NewGray(image.Rect(0, 0, 9, 9))
+	if err := errors.Join(png.Encode(&asPNG, picture), jpeg.Encode(&asJPEG, picture, nil), gif.Encode(&asGIF, picture, nil)); err != nil {
+		t.Fatal(err)
+	}
+	for _, data := range [][]byte{asPNG.Bytes(), asJPEG.Bytes(), asGIF.Bytes(), []byte("RIFF\x10\x00\x00\x00WEBPVP8L\x04\x00\x00\x00....")} {
+		mediaType, _ := imageType(data)
+		if whole, err := readImage(bytes.NewReader(data), mediaType); err != nil || len(whole.images) != 1 {
+			t.Errorf("%s: %v", mediaType, err)
+		} else if _, err := readImage(bytes.NewReader(data[:len(data)-3]), mediaType); err == nil {
+			t.Errorf("%s: one without its end was shown", mediaType)
+		}
+	}
+}
+
 func TestOnlyRealImagesAreShownAndNotTooMany(t *testing.T) {
 	figure := func(content string) apiv1.CodeResult {
 		return apiv1.CodeResult{Data: map[string]any{apiv1.MediaPNG: base64.StdEncoding.EncodeToString([]byte(content)), apiv1.MediaText: "<Figure>"}}
 	}
-	const png = "\x89PNG\r\n\x1a\n"
+	const whole = "\x89PNG\r\n\x1a\nIEND\xaeB`\x82"
 	execution := apiv1.Execution{Stdout: "out", Error: &apiv1.CodeError{Name: "Oops", Value: "why"}}
-	execution.Results = []apiv1.CodeResult{figure("not one"), figure(png + strings.Repeat(".", maxImageBytes))}
-	want := "out\n<Figure>\n[an image is left out: a call shows 8, of up to 3 MiB each]\n"
+	execution.Results = []apiv1.CodeResult{figure("not one"), figure(whole[:10]), figure(whole + strings.Repeat(".", maxImageBytes))}
+	want := "out\n<Figure>\n<Figure>\n[an image is left out: a call shows 8, of up to 3 MiB each]\n"
 	for i := range maxImages {
-		execution.Results, want = append(execution.Results, figure(png)), want+fmt.Sprintf("[image %d]\n", i+1)
+		execution.Results, want = append(execution.Results, figure(whole)), want+fmt.Sprintf("[image %d]\n", i+1)
 	}
-	execution.Results, want = append(execution.Results, figure(png)), want+"[an image is left out: a call shows 8, of up to 3 MiB each]\nOops: why\n"
+	execution.Results, want = append(execution.Results, figure(whole)), want+"[an image is left out: a call shows 8, of up to 3 MiB each]\nOops: why\n"
 	if got := presentExecution(execution, &output{}); got.text != want || len(got.images) != maxImages || !got.failed {
 		t.Errorf("got %d images, and %s", len(got.images), got.text)
 	}

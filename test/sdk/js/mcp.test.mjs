@@ -142,6 +142,7 @@ for (const [name, transport] of Object.entries(transports)) {
       assert.match(await s.fails("read_file", { path, offset: 7 }), /6/);
       assert.match(await s.fails("read_file", { path: "/bin/sh" }), /neither text nor an image/);
       assert.match(await s.fails("write_file", { path: "/etc/motd", content: "" }), /sudo/);
+      assert.match(await s.fails("write_file", { path: "~/note", content: "" }), /only a shell knows ~/);
     });
 
     test("an image comes as one", async () => {
