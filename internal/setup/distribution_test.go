@@ -24,10 +24,24 @@ func TestSetupFromDistribution(t *testing.T) {
 	}
 	needRoot(t, "apt-get", "dpkg-deb", "mmdebstrap", "mkfs.erofs")
 	needNamespaces(t)
+	// `make test` has made the first of the two builds.
+	first := datadir.Dir(os.Getenv("HUTCH_TEST_DATA"))
+	if first == "" {
+		first = newData(t)
+		_, err := Run(t.Context(), Options{Data: first, Progress: t.Output()})
+		check(t, err)
+	}
+	want, err := ReadRecord(first.SetupRecord())
+	check(t, err)
 	data := newData(t)
-	record, err := Run(t.Context(), Options{Data: data, Progress: t.Output()})
+	record, err := Run(t.Context(), Options{Data: data, FromRecord: first.SetupRecord(), Progress: t.Output()})
 	check(t, err)
 
+	t.Run("the record rebuilds the same elsewhere", func(t *testing.T) {
+		if !reflect.DeepEqual(record, want) {
+			t.Errorf("got  %+v\nwant %+v\nAfter a change to how base is made, run `make clean`.", record, want)
+		}
+	})
 	t.Run("the kernel has what a guest needs", func(t *testing.T) {
 		k, err := kernel.NewStore(data.Kernels()).Current()
 		check(t, err)
@@ -54,13 +68,6 @@ func TestSetupFromDistribution(t *testing.T) {
 		check(t, fsutil.WriteJSON(file, edited))
 		_, err = Run(t.Context(), Options{Data: data, FromRecord: file})
 		wantError(t, err, errs.Precondition, edited.Template.Packages[0].Name+" 0.0.gone (offered: ")
-	})
-	t.Run("the record rebuilds the same elsewhere", func(t *testing.T) {
-		rebuilt, err := Run(t.Context(), Options{Data: newData(t), FromRecord: data.SetupRecord(), Progress: t.Output()})
-		check(t, err)
-		if !reflect.DeepEqual(rebuilt, record) {
-			t.Errorf("got  %+v\nwant %+v", rebuilt, record)
-		}
 	})
 }
 
@@ -98,7 +105,7 @@ func checkBase(t *testing.T, data datadir.Dir, record Record) {
 		}
 	}
 	for name, want := range map[string]string{
-		"/etc/hostname": "", "/etc/resolv.conf": "", "/etc/apt/sources.list": sourcesList(record.Template.Sources, ""),
+		"/etc/gitconfig": "[http]\n\tversion = HTTP/1.1\n", "/etc/hostname": "", "/etc/resolv.conf": "", "/etc/apt/sources.list": sourcesList(record.Template.Sources, ""),
 	} {
 		if files[name] != want {
 			t.Errorf("%s holds %q, want %q", name, files[name], want)
