@@ -93,11 +93,12 @@ func readFile(ctx context.Context, s sandbox, a readArguments) (_ reply, err err
 
 func readImage(content io.Reader, mediaType string) (reply, error) {
 	data, err := io.ReadAll(io.LimitReader(content, maxImageBytes+1))
-	if err != nil {
+	switch {
+	case err != nil:
 		return reply{}, err
-	} else if len(data) > maxImageBytes {
+	case len(data) > maxImageBytes:
 		return reply{}, fmt.Errorf("the image has over %d MiB: make a smaller copy", maxImageBytes>>20)
-	} else if !isWhole(data, mediaType) {
+	case !isWhole(data, mediaType):
 		return reply{}, fmt.Errorf("the file starts as %s does, but is not a whole image: look at it with a command", mediaType)
 	}
 	answer := reply{images: []*sdk.ImageContent{{MIMEType: mediaType, Data: data}}}
