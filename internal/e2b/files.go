@@ -57,11 +57,12 @@ func checkHealth(c *call) error {
 func withSignature(pattern, operation string, serve func(*call) error) route {
 	return route{pattern, func(c *call) error {
 		query := c.r.URL.Query()
-		if !query.Has("signature") && c.sandbox != "" {
+		switch {
+		case !query.Has("signature") && c.sandbox != "":
 			return withAccess(pattern, serve).serve(c)
-		} else if !query.Has("signature") {
+		case !query.Has("signature"):
 			return errs.New(errs.Unauthorized, "this needs a signature")
-		} else if strings.Contains(query.Get("username"), ":") {
+		case strings.Contains(query.Get("username"), ":"):
 			// A colon also parts what is signed, so some of a path could pass for the user.
 			return errs.Field("username", "must have no colon in a signed URL")
 		}
