@@ -38,7 +38,7 @@ lint:
 	golangci-lint run ./...
 	shellcheck scripts/*.sh .ci/run
 	ruff check --no-cache --line-length 120 examples test/sdk $(GUEST_PYTHON)
-	cd test/sdk && node_modules/.bin/eslint js
+	cd test/sdk && node_modules/.bin/eslint js && node_modules/.bin/eslint --stdin --stdin-filename driver.cjs <$(CURDIR)/$(GUEST_PYTHON)/driver.js
 	mypy --strict --cache-dir .cache/mypy examples
 	mypy --strict --cache-dir .cache/mypy --ignore-missing-imports $(GUEST_PYTHON)
 
