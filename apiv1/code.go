@@ -18,12 +18,14 @@ const (
 	LanguageJavaScript = "javascript"
 	LanguageTypeScript = "typescript"
 	LanguageBash       = "bash"
+	LanguageR          = "r"
+	LanguageJava       = "java"
 )
 
 // RunCodeRequest runs code in a context, which keeps its variables for the next.
 type RunCodeRequest struct {
 	Code     string            `json:"code"`
-	Language string            `json:"language,omitempty" doc:"Selects that language's default context: python (the default), javascript, typescript or bash."`
+	Language string            `json:"language,omitempty" doc:"Selects that language's default context: python (the default), javascript, typescript, bash, or r or java if the template has them."`
 	Context  string            `json:"context,omitempty" doc:"A context's ID, in place of a language."`
 	Env      map[string]string `json:"env,omitempty" doc:"For this execution alone."`
 	Timeout  Duration          `json:"timeout,omitempty" doc:"Interrupts the code, and keeps the context. Five minutes by default."`

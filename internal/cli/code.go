@@ -27,7 +27,7 @@ func codeCommand(g *globals) *cobra.Command {
 	var request apiv1.RunCodeRequest
 	var printer codePrinter
 	flags, env := command.Flags(), pairs{inherit: true}
-	flags.StringVarP(&request.Language, "language", "l", "", "python (the default), javascript, typescript or bash")
+	flags.StringVarP(&request.Language, "language", "l", "", "python (the default), javascript, typescript, bash, r or java")
 	flags.StringVar(&request.Context, "context", "", "a context's ID, in place of the language's default one")
 	flags.Var(duration{(*time.Duration)(&request.Timeout)}, "timeout", "interrupt the code after this long, by default 5m")
 	flags.VarP(&env, "env", "e", "a variable, for this code alone; a bare KEY passes yours on")

@@ -11,6 +11,7 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/doctor"
+	"github.com/hutch-sandbox/hutch/internal/interpreter"
 	"github.com/hutch-sandbox/hutch/internal/setup"
 )
 
@@ -74,10 +75,13 @@ func setupInterpreterCommand(g *globals) *cobra.Command {
 		Args: takes(0, 0),
 	}
 	rebuild := command.Flags().Bool("rebuild", false, "make it again, with today's packages")
+	with := command.Flags().StringSlice("with", nil, "have these `LANGUAGES` too: r, java, or \"\" for neither (default: as the last time)")
 	asJSON := command.Flags().Bool("json", false, "print the record of what was built")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		o := setup.Options{Progress: os.Stderr}
 		if o.Data, err = datadir.At(g.data); err != nil {
+			return err
+		} else if _, err := interpreter.PackagesFor(*with); err != nil {
 			return err
 		} else if err := checkBeforeSetup(o); err != nil {
 			return err
@@ -88,7 +92,7 @@ func setupInterpreterCommand(g *globals) *cobra.Command {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 		o.Rebuild = *rebuild
-		record, err := setup.Interpreter(ctx, o)
+		record, err := setup.Interpreter(ctx, o, *with)
 		if err != nil || !*asJSON {
 			return cmp.Or(context.Cause(ctx), err)
 		}

@@ -9,8 +9,10 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest"
 )
 
-// Languages are also the IDs of the default contexts.
-var Languages = []string{apiv1.LanguagePython, apiv1.LanguageJavaScript, apiv1.LanguageTypeScript, apiv1.LanguageBash}
+// Languages are also the IDs of the default contexts. A template may lack the last two.
+var Languages = []string{
+	apiv1.LanguagePython, apiv1.LanguageJavaScript, apiv1.LanguageTypeScript, apiv1.LanguageBash, apiv1.LanguageR, apiv1.LanguageJava,
+}
 
 var contextID = regexp.MustCompile(`^[a-z0-9_-]{1,64}$`)
 

@@ -39,6 +39,8 @@ func (e event) refusal() error {
 	switch e.Reason {
 	case "unknown_context":
 		return errs.New(errs.NotFound, "%s", message).With("resource", "context")
+	case "missing_language":
+		return errMissingLanguage(message)
 	case "bad_directory":
 		return errs.Field("cwd", "%s", message)
 	case "too_many_contexts":

@@ -37,6 +37,7 @@ var Packages = []string{
 }
 
 //go:embed guest/hutch-interpreter guest/hutch_interpreter/*.py guest/hutch_interpreter/*.js
+//go:embed guest/hutch_interpreter/*.R guest/hutch_interpreter/*.java
 var guestFiles embed.FS
 
 // Layer returns the tar of the interpreter's own files, which is the same for the same files.

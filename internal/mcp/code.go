@@ -18,7 +18,7 @@ const maxImages = 8
 
 type codeArguments struct {
 	Code           string `json:"code"`
-	Language       string `json:"language,omitempty" jsonschema:"python (the default), javascript, typescript or bash. Each keeps its own state."`
+	Language       string `json:"language,omitempty" jsonschema:"python (the default), javascript, typescript, bash, or r or java if the template has them. Each keeps its own state."`
 	TimeoutSeconds int    `json:"timeout_seconds,omitempty" jsonschema:"The default is 120, and the most 3600."`
 }
 

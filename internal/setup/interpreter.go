@@ -27,16 +27,24 @@ path-exclude=/usr/share/unicode/*
 // InterpreterRecord says what Interpreter made.
 type InterpreterRecord struct {
 	Format   int            `json:"format"`
+	With     []string       `json:"with,omitempty"` // the optional languages
 	Template TemplateRecord `json:"template"`
 }
 
 // Interpreter makes the template "code-interpreter", and reads only Data, Rebuild and Progress. Its lower layer has the packages
-// and stays as it is. The upper has hutch's own files, and so follows an upgrade.
-func Interpreter(ctx context.Context, o Options) (record InterpreterRecord, err error) {
+// and stays as it is. The upper has hutch's own files, and so follows an upgrade. with names the optional languages, and nil those
+// of the last time.
+func Interpreter(ctx context.Context, o Options, with []string) (record InterpreterRecord, err error) {
 	err = withJob(ctx, o, func(j *job) error {
 		store := image.NewStore(o.Data.Templates())
-		packages := slices.Sorted(slices.Values(slices.Concat(basePackages, interpreter.Packages)))
-		record = readInterpreterRecord(o.Data.InterpreterRecord())
+		if record = readInterpreterRecord(o.Data.InterpreterRecord()); with != nil {
+			record.With = slices.Compact(slices.Sorted(slices.Values(with)))
+		}
+		optional, err := interpreter.PackagesFor(record.With)
+		if err != nil {
+			return err
+		}
+		packages := slices.Sorted(slices.Values(slices.Concat(basePackages, interpreter.Packages, optional)))
 		previous, err := store.Get(record.Template.Digest)
 		var lower string
 		if err == nil && !o.Rebuild && slices.Equal(record.Template.Requested, packages) && store.KeepLayer(previous.Layers[0]) {

@@ -211,7 +211,7 @@ func TestCodeContexts(t *testing.T) {
 	check(t, s.api.DeleteCodeContext(ctx, s.id, made.ID))
 
 	for body, field := range map[string]string{
-		`{"code":"1","language":"r"}`: "language", `{"code":"1","language":"bash","context":"python"}`: "language",
+		`{"code":"1","language":"cobol"}`: "language", `{"code":"1","language":"bash","context":"python"}`: "language",
 		`{"code":"1","context":"../x"}`: "context", `{"code":"1","env":{"a b":""}}`: "env",
 	} {
 		s.call(t, http.MethodPost, s.path()+"/code", body).expect(t, http.StatusBadRequest, "details.0.value", field)

@@ -28,8 +28,8 @@ def test_state_output_and_errors(sandbox: Sandbox) -> None:
 def test_other_languages(sandbox: Sandbox) -> None:
     assert sandbox.run_code("({a: process.env.A})", language="js").results[0].json == {"a": "one"}
     assert sandbox.run_code("echo $A", language="bash").logs.stdout == ["one\n"]
-    with pytest.raises(SandboxException, match="java.* is not supported"):
-        sandbox.run_code("1", language="java")
+    with pytest.raises(SandboxException, match="cobol.* is not supported"):
+        sandbox.run_code("1", language="cobol")
 
 
 def test_tables_and_other_forms(sandbox: Sandbox) -> None:

@@ -6,12 +6,14 @@ from .drivers import BashKernel, JavaScriptKernel, TypeScriptKernel
 from .executions import Execution, Message, Setting
 from .jupyter import PythonKernel
 from .kernels import Kernel, KernelEnded
+from .optional import INSTALLED
 
 KERNELS: dict[str, type[Kernel]] = {
     "python": PythonKernel,
     "javascript": JavaScriptKernel,
     "typescript": TypeScriptKernel,
     "bash": BashKernel,
+    **INSTALLED,
 }
 
 

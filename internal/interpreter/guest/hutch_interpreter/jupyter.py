@@ -25,7 +25,8 @@ START_POLL_SECONDS = 0.02
 MESSAGES_AT_ONCE = 64
 
 
-class PythonKernel(Kernel):
+class JupyterKernel(Kernel):
+    command: tuple[str, ...]  # the connection file is added
     sent = 0
 
     async def start(self) -> asyncio.subprocess.Process:
@@ -37,7 +38,7 @@ class PythonKernel(Kernel):
         self.iopub.subscribe(b"")
         self.watch(self.iopub.fileno(), self.receive)
         self.cleanup.callback(asyncio.create_task(self.greet()).cancel)
-        return await self.spawn("/usr/bin/python3", "-c", LAUNCH, "-f", str(connection))
+        return await self.spawn(*self.command, str(connection))
 
     def connect(self, kind: int, address: str) -> "zmq.Socket[bytes]":
         socket = zmq.Context.instance().socket(kind)
@@ -103,3 +104,7 @@ class PythonKernel(Kernel):
         elif kind == "error":
             self.drain()
             execution.fail(content["ename"], content["evalue"], COLOURS.sub("", "\n".join(content["traceback"])))
+
+
+class PythonKernel(JupyterKernel):
+    command = "/usr/bin/python3", "-c", LAUNCH, "-f"

@@ -14,6 +14,7 @@ from pathlib import Path
 from .contexts import KERNELS, Context
 from .executions import Execution, Message, Setting, encode
 from .kernels import FOLDER, KernelEnded
+from .optional import MISSING
 
 VERSION = 1
 SOCKET = FOLDER / "socket"
@@ -43,6 +44,8 @@ class Server:
             request = json.loads(await reader.readline())
             if request["version"] != VERSION:
                 raise Refusal("version", f"it speaks version {VERSION}")
+            if (language := request.get("language") or request.get("context")) in MISSING:
+                raise Refusal("missing_language", language)
             if request["op"] == "run":
                 self.run(request, writer)
                 return
