@@ -24,12 +24,20 @@ var lifecycleRoutes = []route{
 // defaultTimeout is also the least that a sandbox gets when traffic resumes it.
 const defaultTimeout seconds = 300
 
+var errNoTime = errs.Field("timeout", "must be at least a second")
+
 type seconds int64
 
 // duration saturates, so that control sees a number that is too large as one.
 func (s seconds) duration() time.Duration {
 	const most = math.MaxInt64 / seconds(time.Second)
 	return time.Duration(min(max(s, -most), most)) * time.Second
+}
+
+func (s seconds) renewal() time.Duration { return max(s, defaultTimeout).duration() }
+
+func (s seconds) fromNow() control.LeaseUpdate {
+	return control.LeaseUpdate{For: new(s.duration()), Renewal: s.renewal()}
 }
 
 type lifecycleSettings struct {
@@ -48,11 +56,11 @@ func (s lifecycleSettings) addTo(request *control.SandboxRequest) error {
 	timeout := *cmp.Or(s.Timeout, new(defaultTimeout))
 	request.Idle.Policy = &store.Idle{WakeOnUse: s.AutoResume.Enabled}
 	request.Lease = &control.LeaseRequest{
-		For: timeout.duration(), Action: store.Delete, Renewal: max(timeout, defaultTimeout).duration(), Retention: s.PausedRetention.duration(),
+		For: timeout.duration(), Action: store.Delete, Renewal: timeout.renewal(), Retention: s.PausedRetention.duration(),
 	}
 	switch {
 	case timeout == 0:
-		return errs.Field("timeout", "must be at least a second")
+		return errNoTime
 	case s.AutoPause && isFalse(s.AutoPauseMemory) && s.AutoResume.Enabled:
 		return errs.Field("autoResume", "cannot be given with a pause that keeps only the files")
 	case s.AutoPause && isFalse(s.AutoPauseMemory):
@@ -148,7 +156,7 @@ func setTimeout(c *call) error {
 	} else if asked.Timeout == nil {
 		return errs.Field("timeout", "is required")
 	}
-	return c.done(c.update(control.UpdateRequest{Lease: control.LeaseUpdate{For: new(asked.Timeout.duration())}}))
+	return c.done(c.update(control.UpdateRequest{Lease: asked.Timeout.fromNow()}))
 }
 
 func setRetention(c *call) error {

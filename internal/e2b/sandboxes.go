@@ -126,6 +126,8 @@ func listSandboxes(c *call) error {
 		} else if len(found) > 0 {
 			filter.Template = found[0].ID
 		}
+	} else {
+		filter.Template = templateReference(c, filter.Template)
 	}
 	page, more, err := c.Control.Sandboxes(c.ctx, filter, cursor, limit)
 	if err != nil {
@@ -178,8 +180,10 @@ func forkSandbox(c *call) error {
 		return err
 	} else if asked.Count == nil || *asked.Count < 1 {
 		return errs.Field("count", "must be at least 1")
+	} else if asked.Timeout == 0 {
+		return errNoTime
 	}
-	request := control.ForkRequest{Count: *asked.Count, Lease: control.LeaseUpdate{For: new(asked.Timeout.duration())}, Passes: true}
+	request := control.ForkRequest{Count: *asked.Count, Lease: asked.Timeout.fromNow(), Passes: true}
 	op, err := c.complete(c.Control.Fork(c.ctx, c.r.Header.Get("Idempotency-Key"), c.sandbox, request))
 	if !op.Done() {
 		return err

@@ -10,6 +10,9 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/e2b"
@@ -117,6 +120,14 @@ func TestAnE2BSandboxIsBoundByItsToken(t *testing.T) {
 	equal(t, "that of a token without files:read", manager.throughDoor(t, "/sandboxes/"+s.ID+"/connect", "").reads(t, admin),
 		[2]int{http.StatusForbidden, http.StatusForbidden})
 
+	blind := admin.minted(t, apiv1.CreateTokenRequest{Scopes: []apiv1.Scope{apiv1.ScopeCreate, apiv1.ScopeManage}})
+	for path, body := range map[string]string{"/sandboxes": plain, "/sandboxes/" + s.ID + "/fork": ""} {
+		status, _ = blind.withKey(t, http.MethodPost, path, body)
+		equal(t, path+" without sandboxes:read", status, http.StatusForbidden)
+	}
+	_, listed := admin.withKey(t, http.MethodGet, "/v2/sandboxes", "")
+	equal(t, "the sandboxes after those refusals", strings.Count(listed, `"sandboxID"`), 2)
+
 	admins := admin.throughDoor(t, "/sandboxes/"+s.ID+"/connect", "")
 	issuer := bounded.tokenID(t)
 	admin.kill()
@@ -126,4 +137,49 @@ func TestAnE2BSandboxIsBoundByItsToken(t *testing.T) {
 	admin.cli(t, "token", "revoke", issuer)
 	equal(t, "after a revocation", s.reads(t, admin), unauthorized)
 	equal(t, "another holder's", admins.reads(t, admin), ok)
+}
+
+type doorDetail struct {
+	EndAt   time.Time `json:"endAt"`
+	Network struct {
+		AllowPublicTraffic bool `json:"allowPublicTraffic"`
+	} `json:"network"`
+}
+
+func (s sandbox) shownAtDoor(t *testing.T) (shown doorDetail) {
+	t.Helper()
+	status, text := s.withKey(t, http.MethodGet, "/sandboxes/"+s.id, "")
+	equal(t, text, status, http.StatusOK)
+	check(t, json.Unmarshal([]byte(text), &shown))
+	return shown
+}
+
+func TestTimeoutsAcrossTheDoors(t *testing.T) {
+	h := ownHost(t, testhost.Data(t))
+	expectLeft := func(what string, end time.Time, want time.Duration) {
+		t.Helper()
+		if left := time.Until(end); left > want || left < want/2 {
+			t.Errorf("%s has %s left, not about %s", what, left, want)
+		}
+	}
+	expire := func(s sandbox) {
+		t.Helper()
+		h.cli(t, "suspend", s.id)
+		status, text := h.withKey(t, http.MethodPost, "/sandboxes/"+s.id+"/timeout", `{"timeout":0}`)
+		equal(t, text, status, http.StatusNoContent)
+	}
+
+	source := sandbox{h, "sbx_" + uuid.MustParse(h.throughDoor(t, "/sandboxes", `{"templateID":"base","timeout":900}`).ID).String()}
+	expire(source)
+	fork := h.made(t, "fork", source.id)[0].shownAtDoor(t)
+	expectLeft("a fork of one whose timeout passed in a pause", fork.EndAt, 900*time.Second)
+	equal(t, "whether a native fork's ports are public", fork.Network.AllowPublicTraffic, false)
+	expectLeft("a fork with a lifetime", h.made(t, "fork", source.id, "--lifetime", "5h")[0].shownAtDoor(t).EndAt, 5*time.Hour)
+
+	native := h.made(t, "create", "--lifetime", "1h")[0]
+	expire(native)
+	h.cli(t, "wake", native.id)
+	expectLeft("a native sandbox after its wake", native.shownAtDoor(t).EndAt, 300*time.Second)
+	h.throughDoor(t, "/sandboxes/"+native.id+"/connect", `{"timeout":36000}`)
+	expectLeft("one whose lifetime ends before its timeout", native.shownAtDoor(t).EndAt, time.Hour)
 }

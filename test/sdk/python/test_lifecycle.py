@@ -32,7 +32,8 @@ def test_listing(create):
     info = second.get_info()
     assert (info.metadata, info.memory_mb, info.template_id, info.state) == (odd, 512, "base", SandboxState.RUNNING)
     assert listed(query=SandboxQuery(metadata=odd), order="asc") == ids
-    assert listed(query=SandboxQuery(metadata=odd, template="base")) == ids[::-1]
+    for template, found in [("base", ids), ("base:default", ids), ("base:latest", ids), ("base:other", [])]:
+        assert listed(query=SandboxQuery(metadata=odd, template=template)) == found[::-1]
     assert listed(query=SandboxQuery(metadata=odd, started_after=info.started_at)) == ids[1:]
     assert listed(query=SandboxQuery(metadata=odd, state=[SandboxState.PAUSED])) == []
     assert listed(query=SandboxQuery(metadata={"a b&c": "other"})) == []
@@ -107,6 +108,8 @@ def test_snapshots_and_forks(create):
     assert [s.snapshot_id for s in source.list_snapshots().next_items()] == ids
     assert [Sandbox.delete_snapshot(id) for id in ids * 2] == [True, True, False, False]
 
+    with pytest.raises(SandboxException, match="timeout"):
+        source.fork(timeout=0)
     for n, fork in enumerate(source.fork(count=2, timeout=900)):
         with fork:
             joined = fork.commands.connect(process.pid)
