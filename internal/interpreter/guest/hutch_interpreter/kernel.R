@@ -37,6 +37,10 @@ local({
       send("error", request, "iopub", list(ename = "Interrupted", evalue = "the code was interrupted", traceback = list()))
     }
   })
+  # What an expression prints is held until its end, and an interrupt would lose it.
+  replace_method("evaluate", function(...) {
+    withCallingHandlers(evaluate::evaluate(...), interrupt = function(condition) evaluate::flush_console())
+  })
   replace_method("readline", function(prompt = "") stop("code has no standard input"))
   replace_method("page", function(bundle) IRdisplay::publish_mimebundle(bundle$data))
 

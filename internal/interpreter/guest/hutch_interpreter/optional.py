@@ -20,8 +20,12 @@ class RKernel(JupyterKernel):
         if kind == "stream":
             self.drain()
             execution.output({"type": "stderr" if content["name"] == "stderr" else "stdout", "text": content["text"]})
-        else:
-            super().handle(execution, kind, content)
+            return
+        forms = content["data"] if kind.endswith("display_data") else {}
+        # R breaks base64 into lines, which not every decoder takes.
+        for media_type in forms.keys() & {"image/png", "image/jpeg", "application/pdf"}:
+            forms[media_type] = forms[media_type].replace("\n", "")
+        super().handle(execution, kind, content)
 
 
 class JavaKernel(DrivenKernel):
