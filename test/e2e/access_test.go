@@ -331,7 +331,8 @@ func TestTemplatesAreEachProjectsOwn(t *testing.T) {
 	check(t, err)
 
 	check(t, h.api.DeleteProject(ctx, "one"))
-	h.project(t, "one").call(t, http.MethodGet, "/v1/templates", "").expect(t, http.StatusOK, "data.0.name", "base", "data.1.name", "seed", "data.2", "<nil>")
+	h.project(t, "one").call(t, http.MethodGet, "/v1/templates", "").expect(t, http.StatusOK,
+		"data.0.name", "base", "data.1.name", "code-interpreter", "data.2.name", "code-interpreter-v1", "data.3.name", "seed", "data.4", "<nil>")
 }
 
 // remote runs the CLI as a user elsewhere would, with the host's token.
