@@ -42,7 +42,11 @@ lint:
 	mypy --strict --cache-dir .cache/mypy examples
 	mypy --strict --cache-dir .cache/mypy --ignore-missing-imports $(GUEST_PYTHON)
 
-test: lint test-go test-firecracker ## Everything.
+# Building the templates keeps one core busy for minutes, so the linters have the other.
+test: ## Everything.
+	@$(NEED) go guests
+	$(MAKE) test-data & data=$$!; $(MAKE) lint; linted=$$?; wait $$data && exit $$linted
+	$(MAKE) test-go test-firecracker
 
 test-data: build
 	@$(NEED) guests
