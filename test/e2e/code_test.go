@@ -167,6 +167,10 @@ pandas.DataFrame({"n": [1.5, None], "when": pandas.to_datetime(["2020-01-02", No
 	contains(t, "its HTML", table.Text(apiv1.MediaHTML), "<table")
 	equal(t, "which is the main one", fmt.Sprint(plot.Main, table.Main), "false true")
 
+	s.sh(t, "sudo ln -s /bin/true /usr/bin/xdg-open")
+	picture := s.runCode(t, apiv1.RunCodeRequest{Code: "from PIL import Image; Image.new('RGB', (2, 2)).show()"})
+	equal(t, "the pictures shown, with a desktop viewer installed", len(picture.Results), 1)
+
 	failed := errorOf(s.runCode(t, apiv1.RunCodeRequest{Code: "def inner(): 1 / 0\ninner()"}))
 	contains(t, "the traceback", failed.Traceback, "----> 1 def inner(): 1 / 0")
 	equal(t, "whether that has colours", strings.Contains(failed.Traceback, "\x1b"), false)

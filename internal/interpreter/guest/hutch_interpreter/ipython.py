@@ -1,5 +1,6 @@
 """Runs inside Python's kernel: ipykernel, with a sandbox's variables and its own randomness."""
 
+import contextlib
 import os
 import random
 import sys
@@ -72,6 +73,14 @@ class App(IPKernelApp):  # type: ignore[misc]
         super().init_iopub(context)
 
 
+def show_images_inline() -> None:
+    """Pillow would prefer any desktop viewer that is installed, and R brings one along."""
+    with contextlib.suppress(ImportError):
+        from PIL import ImageShow
+
+        ImageShow.register(ImageShow.IPythonViewer, 0)
+
+
 def main() -> None:
     config = Config()
     config.HistoryManager.enabled = False
@@ -84,4 +93,5 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     sys.argv = [""]
     formats.install(app.shell)
+    show_images_inline()
     app.start()
