@@ -159,7 +159,9 @@ func (f *fileCall) hostPresent() context.Context {
 
 // receive accepts the call, and returns the data that follows. That gives io.EOF only if all of it arrived.
 func (f *fileCall) receive() (io.Reader, error) {
-	return &incoming{frames: wire.NewFrameReader(f.stream)}, wire.WriteMessage(f, wire.KindReply, done)
+	frames := wire.NewFrameReader(f.stream)
+	frames.ReadsAhead = true
+	return &incoming{frames: frames}, wire.WriteMessage(f, wire.KindReply, done)
 }
 
 var errCutShort = errors.New("the data was cut short")
@@ -189,17 +191,22 @@ func (in *incoming) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// WriteTo spares the data a copy.
+// WriteTo makes one write of all the frames that have arrived.
 func (in *incoming) WriteTo(w io.Writer) (written int64, err error) {
+	bulk := wire.BorrowBulk()
+	defer bulk.Return()
 	for {
-		if _, err := in.Read(nil); errors.Is(err, io.EOF) {
-			return written, nil
-		} else if err != nil {
-			return written, err
+		filled, readErr := in.Read(bulk[:])
+		for readErr == nil && filled < len(bulk) && in.frames.Ready() {
+			var n int
+			n, readErr = in.Read(bulk[filled:])
+			filled += n
 		}
-		n, err := w.Write(in.rest)
-		if written, in.rest = written+int64(n), in.rest[n:]; err != nil {
+		n, err := w.Write(bulk[:filled])
+		if written += int64(n); err != nil || errors.Is(readErr, io.EOF) {
 			return written, err
+		} else if readErr != nil {
+			return written, readErr
 		}
 	}
 }

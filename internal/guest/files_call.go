@@ -127,7 +127,7 @@ func (f *fileCall) nextData() ([]byte, error) {
 // upload sends the data that the call waits for, reads the reply to it, and ends the call. The reply may come first, as a
 // refusal. Data that can block must be Interruptible.
 func (f *fileCall) upload(data io.Reader) (wire.FilesReply, error) {
-	from := &source{data: data}
+	from := &source{data: gathering{data}}
 	sent := make(chan error, 1)
 	go func() {
 		err := wire.SendData(f.call, from)
@@ -155,6 +155,18 @@ func (f *fileCall) upload(data io.Reader) (wire.FilesReply, error) {
 		return reply, violation("it confirmed data that it never got")
 	}
 	return reply, err
+}
+
+// gathering fills each read. Nobody waits for a part of a file, and each piece costs the guest several system calls.
+type gathering struct{ from io.Reader }
+
+func (g gathering) Read(p []byte) (filled int, err error) {
+	for filled < len(p) && err == nil {
+		var n int
+		n, err = g.from.Read(p[filled:])
+		filled += n
+	}
+	return filled, err
 }
 
 // eachLine decodes the call's data as lines of JSON, until it ends or visit fails.
