@@ -157,8 +157,12 @@ func TestInspectNoticesAnUnconfinedProcess(t *testing.T) {
 	foreign, err := os.Create(filepath.Join(t.TempDir(), "foreign"))
 	check(t, err)
 	defer foreign.Close()
-	loose := exec.Command("sleep", "600")
+	loose := exec.Command("sh", "-c", "echo >&2; read stop")
 	loose.Env, loose.Stdout, loose.SysProcAttr = []string{"SECRET=1"}, foreign, &syscall.SysProcAttr{}
+	_, err = loose.StdinPipe()
+	check(t, err)
+	greeting, err := loose.StderrPipe()
+	check(t, err)
 	check(t, jail.OnOwnThread(func() error {
 		leave, err := cell.Group.Enter(loose.SysProcAttr)
 		if err != nil {
@@ -166,7 +170,9 @@ func TestInspectNoticesAnUnconfinedProcess(t *testing.T) {
 		}
 		return errors.Join(loose.Start(), leave())
 	}))
-	check(t, cell.Group.LimitMemory(2*limits.MemoryBytes))
+	// Start returns in the middle of the exec, when /proc shows no environment yet.
+	_, err = greeting.Read(make([]byte, 1))
+	check(t, errors.Join(err, cell.Group.LimitMemory(2*limits.MemoryBytes)))
 	want := []jail.Wall{
 		jail.WallCapabilities, jail.WallCgroup, jail.WallDescriptors, jail.WallEnvironment, jail.WallNamespaces, jail.WallNoNewPrivs,
 		jail.WallRlimits, jail.WallRoot, jail.WallSeccomp, jail.WallUser,
