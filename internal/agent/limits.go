@@ -59,20 +59,23 @@ func (t *processTable) watchLimits(p *process) {
 // passedLimit also says how long it takes at least to pass one. reaped counts the processes that have just left the group.
 func (p *process) passedLimit(reaped int) (_ wire.Verdict, wait time.Duration) {
 	wait = time.Hour
+	var overMemory bool
 	if limit := p.limits.MemoryBytes; limit > 0 && onGVisor {
 		var used int64
 		for _, pid := range p.group.members() {
 			used += residentBytes(pid)
 		}
-		if wait = timeToTake(limit - used); used > limit {
-			return wire.OutOfMemory, 0
-		}
+		wait, overMemory = timeToTake(limit-used), used > limit
 	}
+	// Counted after memory and blamed before it: Linux would have refused the process whose pages are the excess.
 	if limit := p.limits.Processes; limit > 0 {
 		if onGVisor && int64(p.group.threads()+reaped) > limit || p.group.count("pids.events", "max") > 0 {
 			return wire.ProcessLimit, 0
 		}
 		wait = min(wait, processCheckWait)
+	}
+	if overMemory {
+		return wire.OutOfMemory, 0
 	}
 	if limit := p.limits.CPUTime; limit > 0 {
 		used, _ := p.group.cpuTime()

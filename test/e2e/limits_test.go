@@ -38,6 +38,10 @@ func TestACommandsLimitsEachHaveAVerdict(t *testing.T) {
 			{processes, "sleep .3 & sleep .3 & sleep .3 & wait; true; /bin/true", "0 "},
 			{processes, "for i in 1 2 3 4; do sleep 600 & done; wait", "137 process_limit"},
 			{processes, "for i in 1 2 3 4; do sleep 600 & done", "137 process_limit"},
+			{
+				apiv1.CommandLimits{MemoryMiB: new(80), Processes: new(1)}, // on gVisor one fork passes both
+				`exec python3 -c 'import os, time; held = b"x" * (40 << 20); os.fork(); time.sleep(600)'`, "137 process_limit",
+			},
 			{printed, "echo 1234; exit 3", "1234\n3 "},
 			{printed, "echo 12345", "12345137 output_limit"},
 			{printed, "yes", "y\ny\ny137 output_limit"},
