@@ -1,5 +1,7 @@
 package apiv1
 
+import "time"
+
 // BuildRequest asks for a template, made from a Dockerfile. It travels as the query of a request whose body is the
 // context, a tar. Only Name is required.
 type BuildRequest struct {
@@ -57,4 +59,42 @@ type BuildEvent struct {
 type BuildResult struct {
 	Name   string `json:"name"`
 	Digest string `json:"digest"`
+}
+
+// HeaderBuildID is on the reply that has a build's events, and names its record.
+const HeaderBuildID = "Hutch-Build-Id"
+
+// BuildState is how far a build has come.
+type BuildState string
+
+// Values lists the states, in order. Only a build by E2B's SDKs waits, for its uploads.
+func (BuildState) Values() []BuildState {
+	return []BuildState{"waiting", "building", "built", "failed"}
+}
+
+// Build is the record of one.
+type Build struct {
+	ID    string     `json:"id"`
+	Name  string     `json:"name"`
+	Tags  []string   `json:"tags"`
+	State BuildState `json:"state"`
+	// Digest is set once it is built, and Error once it has failed.
+	Digest    string    `json:"digest,omitempty"`
+	Error     *Error    `json:"error,omitempty"`
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// BuildLog is a build, and some lines of its log. The log is whole once the build has ended and Lines is empty.
+type BuildLog struct {
+	Build Build          `json:"build"`
+	Lines []BuildLogLine `json:"lines"`
+}
+
+// BuildLogLine is a step, a line of its output, or a note.
+type BuildLogLine struct {
+	At time.Time `json:"at"`
+	// Level is info, warn or error.
+	Level string `json:"level"`
+	Text  string `json:"text"`
 }

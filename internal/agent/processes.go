@@ -354,19 +354,23 @@ func (t *processTable) list(afterID string, limit int) (page []wire.Process, mor
 		if p.ID <= afterID {
 			continue
 		}
-		textBytes += len(p.Dir)
-		for _, arg := range p.Argv {
-			textBytes += len(arg) + 1
-		}
-		for name, value := range p.Env {
-			textBytes += len(name) + len(value)
-		}
-		if len(page) == limit || len(page) > 0 && textBytes > maxListedTextBytes {
+		if textBytes += textBytesOf(p.Process); len(page) == limit || len(page) > 0 && textBytes > maxListedTextBytes {
 			return page, true
 		}
 		page = append(page, p.Process)
 	}
 	return page, false
+}
+
+func textBytesOf(p wire.Process) int {
+	bytes := len(p.Dir)
+	for _, arg := range p.Argv {
+		bytes += len(arg) + 1
+	}
+	for name, value := range p.Env {
+		bytes += len(name) + len(value)
+	}
+	return bytes
 }
 
 func (t *processTable) signal(id string, number int, toGroup bool) error {

@@ -108,6 +108,11 @@ func (s *server) dispatch(stream *wire.Stream, r wire.Request) (*wire.Reply, err
 	case r.Op == wire.OpProcesses:
 		page, more := s.processes.list(r.ProcessID, r.Limit)
 		return &wire.Reply{Processes: page, More: more}, nil
+	case r.Op == wire.OpHistory:
+		return &wire.Reply{Processes: s.processes.history(r.Limit)}, nil
+	case r.Op == wire.OpTail:
+		tail, err := s.processes.tail(r.ProcessID, r.Limit)
+		return &wire.Reply{Tail: tail}, err
 	case r.Op == wire.OpSignal:
 		return done, s.processes.signal(r.ProcessID, r.Signal, r.ToGroup)
 	case r.Op == wire.OpKill:

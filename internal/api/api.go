@@ -34,6 +34,8 @@ type Handler struct {
 	// StreamOrigin tells a client where streams are served. Without it, that is here.
 	StreamOrigin func(*http.Request) string
 	Previews     *Previews
+	// ConsoleURL is empty if there is no console.
+	ConsoleURL string
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

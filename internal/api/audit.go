@@ -21,6 +21,7 @@ var auditRoutes = []route{
 		queryParameter{"actor", "string", "Only this actor's.", false},
 		queryParameter{"action", "string", "Only this action, such as file.read, or this kind, such as file.", false},
 		queryParameter{"outcome", "string", "ok, failed or refused.", false},
+		queryParameter{"newest_first", "boolean", "Turns the list round.", false},
 	),
 	manage(http.MethodGet, "/audit/heads", "listAuditHeads", "List the last record of each chain that the caller may read.",
 		apiv1.ScopeAudit, paged, http.StatusOK, listAuditHeads),
@@ -35,12 +36,19 @@ func listAuditRecords(c *call, _ none) (page apiv1.Page[apiv1.AuditRecord], err 
 	if q.Since, err = time.Parse(time.RFC3339, query.Get("since")); err != nil && query.Has("since") {
 		return page, errs.Field("since", "must be a time such as 2026-01-31T12:00:00Z")
 	}
+	if q.NewestFirst, err = strconv.ParseBool(query.Get("newest_first")); err != nil && query.Has("newest_first") {
+		return page, errs.Field("newest_first", "must be true or false")
+	}
 	wait, err := c.preferredWait(0)
 	if err != nil {
 		return page, err
 	}
 	return list(c,
 		func(after string, limit int) ([]apiv1.AuditRecord, bool, error) {
+			if q.NewestFirst {
+				q.BeforeSeq, _ = strconv.ParseUint(after, 10, 63) // there is none on the first page
+				after = ""
+			}
 			if q.AfterSeq, err = strconv.ParseUint(cmp.Or(after, query.Get("after_seq"), "0"), 10, 63); err != nil {
 				return nil, false, errs.Field("after_seq", "must be the seq of a record")
 			}

@@ -55,6 +55,7 @@ func buildTemplate(c *call, _ none) (none, error) {
 	// A deadline that stayed would also end the request's context.
 	_ = connection.SetReadDeadline(time.Time{})
 	c.streamed = true
+	c.w.Header().Set(apiv1.HeaderBuildID, prepared.Job.ID)
 	out := openEventWriter(c.w, http.StatusOK)
 	defer out.close()
 	send := func(event apiv1.BuildEvent) {

@@ -41,7 +41,7 @@ const (
 )
 
 // tokenForm finds hutch's tokens, also one that was cut short.
-var tokenForm = regexp.MustCompile(`(hutch|dpt)_[0-9a-f]{16,}`)
+var tokenForm = regexp.MustCompile(`(hutch|hutch_link|hutch_console|dpt)_[0-9a-f]{16,}`)
 
 // Log appends to the chains. It is safe for concurrent use.
 //

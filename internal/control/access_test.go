@@ -50,7 +50,7 @@ func enter(t *testing.T, c *Control, token string) context.Context {
 
 func TestEveryMethodChecksItsCaller(t *testing.T) {
 	// These are the server's own, or take a token, or take what another call has given.
-	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "EnterByPass", "EnterByVolumePass", "ReceiveUpload", "AuthorizeSession", "Await", "OpenStream", "DialPort"}
+	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "EnterByPass", "EnterByVolumePass", "ReceiveUpload", "AuthorizeSession", "SignIn", "Await", "OpenStream", "DialPort"}
 	c, _ := withoutNode(t)
 	scopeless := context.WithValue(t.Context(), callerKey{}, &caller{visit: &visit{ctx: t.Context()}})
 	for method, call := range reflect.ValueOf(c).Methods() {
@@ -64,7 +64,7 @@ func TestEveryMethodChecksItsCaller(t *testing.T) {
 			}
 			results := call.Call(args)
 			err, _ := reflect.TypeAssert[error](results[len(results)-1])
-			if !errors.Is(err, want) && (method.Name != "Identity" || want != errs.Forbidden) {
+			if !errors.Is(err, want) && (method.Name != "Identity" && method.Name != "ConsoleLink" || want != errs.Forbidden) {
 				t.Errorf("%s gave %v, want %s", method.Name, err, want)
 			}
 		}

@@ -85,6 +85,10 @@ func (r BuildRequest) facts(digest string) details {
 
 // Build is one that is ready to run.
 type Build struct {
+	// Job is its record, and log that one's.
+	Job BuildJob
+	log *buildLog
+
 	control *Control
 	who     *caller
 	request BuildRequest
@@ -92,7 +96,7 @@ type Build struct {
 	endTurn func()
 }
 
-// PrepareBuild reads a context, which is a tar, and checks its Dockerfile. Unless it fails, the caller must close the build.
+// PrepareBuild reads a context, which is a tar, and checks its Dockerfile. Unless it fails, the caller must run the build, and close it.
 func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archive io.Reader) (*Build, error) {
 	who, err := permit(ctx, apiv1.ScopeTemplatesWrite)
 	if err := firstError(err, request.check()); err != nil {
@@ -107,9 +111,16 @@ func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archiv
 			return nil, err
 		}
 	}
-	return c.prepareBuild(ctx, who, request, func(host build.Host, r build.Request) (*build.Build, error) {
+	b, err := c.prepareBuild(ctx, who, request, func(host build.Host, r build.Request) (*build.Build, error) {
 		return build.Prepare(ctx, host, r, archive)
 	})
+	if err != nil {
+		return nil, err
+	} else if b.Job, b.log, err = c.beginJob(who, request); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
 }
 
 func (c *Control) admitBuild(ctx context.Context, who *caller, r BuildRequest) error {
@@ -143,7 +154,20 @@ func (b *Build) Close() {
 
 // Run performs the steps. The name is given last, so a build that fails, or whose ctx ends, changes no template.
 // ctx is PrepareBuild's.
-func (b *Build) Run(ctx context.Context, report func(build.Event)) (made image.Template, err error) {
+func (b *Build) Run(ctx context.Context, report func(build.Event)) (image.Template, error) {
+	made, err := b.run(ctx, func(e build.Event) {
+		b.log.report(e)
+		report(e)
+	})
+	outcome := err
+	if errors.Is(err, context.Canceled) {
+		outcome = errs.New(errs.Unavailable, "the client hung up, which ends a build")
+	}
+	b.control.finishJob(b.who, b.Job, made, outcome)
+	return made, err
+}
+
+func (b *Build) run(ctx context.Context, report func(build.Event)) (made image.Template, err error) {
 	c, began := b.control, time.Now()
 	defer func() {
 		c.record(ctx, "", "template.build", err, b.request.facts(made.Digest))

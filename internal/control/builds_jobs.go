@@ -41,6 +41,15 @@ type startedJob struct {
 	log     buildLog
 }
 
+// start needs mu.
+func (s *jobSet) start(project, id string) *buildLog {
+	if s.started == nil {
+		s.started = map[string]*startedJob{}
+	}
+	s.started[id] = &startedJob{project: project}
+	return &s.started[id].log
+}
+
 func (s *jobSet) busy() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -65,11 +74,16 @@ func (c *Control) AddBuildJob(ctx context.Context, r BuildJobRequest) (BuildJob,
 	if err := firstError(request.check(), c.admitBuild(ctx, who, request)); err != nil {
 		return BuildJob{}, err
 	}
-	job := BuildJob{ID: uuid.Must(uuid.NewV7()).String(), Name: r.Name, Tags: sortedSet(r.Tags), Requested: request.Sandbox.size(), State: JobWaiting}
+	return c.recordJob(who, r.Name, r.Tags, request.Sandbox.size())
+}
+
+// recordJob is for a build that has been admitted.
+func (c *Control) recordJob(who *caller, name string, tags []string, size runtime.Size) (BuildJob, error) {
+	job := BuildJob{ID: uuid.Must(uuid.NewV7()).String(), Name: name, Tags: sortedSet(tags), Requested: size, State: JobWaiting}
 	if job.CreatedAt, job.UpdatedAt = store.Now(), store.Now(); len(job.Tags) == 0 {
 		job.Tags = []string{image.DefaultTag}
 	}
-	job.Size, _ = who.sizeFor(job.Requested, image.Size{}) // admitted above
+	job.Size, _ = who.sizeFor(job.Requested, image.Size{})
 	return job, c.addJob(who.project.ID, job)
 }
 
@@ -182,12 +196,9 @@ func (c *Control) launchJob(who *caller, job BuildJob, work func(BuildJob, *buil
 	defer c.mu.Unlock()
 	if c.closing {
 		return ErrClosing
-	} else if jobs.started == nil {
-		jobs.started = map[string]*startedJob{}
 	}
-	started := &startedJob{project: project}
-	jobs.started[job.ID] = started
-	c.chores.Go(func() { work(job, &started.log) })
+	log := jobs.start(project, job.ID)
+	c.chores.Go(func() { work(job, log) })
 	return nil
 }
 
@@ -209,7 +220,7 @@ func (c *Control) runRecipe(ctx context.Context, who *caller, request BuildReque
 		return image.Template{}, err
 	}
 	defer b.Close()
-	return b.Run(ctx, log.report)
+	return b.run(ctx, log.report)
 }
 
 // recipeBase never takes a template for an image, or a build that is named after its image would build on its last result.
@@ -222,7 +233,7 @@ func (c *Control) recipeBase(ctx context.Context, who *caller, r RecipeRequest) 
 	return c.pull(ctx, who, r.Base, options)
 }
 
-// BuildJob returns one of a name's, and up to limit lines of its log from an offset.
+// BuildJob returns one of a name's, or of any for "", and up to limit lines of its log from an offset.
 func (c *Control) BuildJob(ctx context.Context, name, id string, offset, limit int) (BuildJob, []BuildLogLine, error) {
 	who, err := permit(ctx, apiv1.ScopeTemplatesWrite)
 	if err := firstError(err, checkNotNegative("offset", int64(offset)), checkNotNegative("limit", int64(limit))); err != nil {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -70,9 +71,9 @@ func missingJob(id string) error {
 	return errs.New(errs.NotFound, "build %.64q not found", id).With("resource", "build")
 }
 
-// findJob also returns what is in memory of one that is under way.
+// findJob also returns what is in memory of one that is under way. An empty name is any that the caller may use.
 func (c *Control) findJob(who *caller, name, id string) (BuildJob, *startedJob, error) {
-	if err := who.mayUseTemplate("name", name); err != nil {
+	if err := who.mayUseTemplate("name", name); err != nil && name != "" {
 		return BuildJob{}, nil, err
 	} else if len(id) != uuidLength || uuid.Validate(id) != nil {
 		return BuildJob{}, nil, missingJob(id)
@@ -81,7 +82,7 @@ func (c *Control) findJob(who *caller, name, id string) (BuildJob, *startedJob, 
 	jobs.mu.Lock()
 	defer jobs.mu.Unlock()
 	job, err := c.readJob(who.project.ID, id)
-	if err == nil && job.Name != name {
+	if err == nil && (job.Name != cmp.Or(name, job.Name) || !within(who.token.Grant.Templates, job.Name)) {
 		return BuildJob{}, nil, missingJob(id)
 	}
 	return job, jobs.started[id], err
@@ -142,6 +143,22 @@ func (c *Control) addJob(project string, job BuildJob) error {
 		c.removeJob(project, id)
 	}
 	return c.writeJob(project, job)
+}
+
+// beginJob records a build that its own request runs, so that others can follow it.
+func (c *Control) beginJob(who *caller, r BuildRequest) (BuildJob, *buildLog, error) {
+	name, tag, _ := strings.Cut(r.Name, ":")
+	job, err := c.recordJob(who, name, []string{cmp.Or(tag, image.DefaultTag)}, r.Sandbox.size())
+	if err != nil {
+		return job, nil, err
+	}
+	c.builds.jobs.mu.Lock()
+	defer c.builds.jobs.mu.Unlock()
+	job.State = JobBuilding
+	if err := c.writeJob(who.project.ID, job); err != nil {
+		return job, nil, err
+	}
+	return job, c.builds.jobs.start(who.project.ID, job.ID), nil
 }
 
 // removeJob spares one that is under way. What it cannot remove is tried again with the next job.

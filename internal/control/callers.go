@@ -46,7 +46,9 @@ type caller struct {
 	admin   bool
 	// token is the zero value for the admin token, and so has no bounds.
 	token store.Token
-	visit *visit
+	// signIn is the zero value unless the call comes from the console.
+	signIn store.SignIn
+	visit  *visit
 }
 
 var errUnknownToken = errs.New(errs.Unauthorized, "the token is not known: the first one is in admin-token, in the server's data folder")
@@ -66,7 +68,7 @@ func (c *Control) Enter(ctx context.Context, token, project string) (_ context.C
 	if err = firstError(c.limitRate(who), err); err != nil {
 		return nil, nil, err
 	}
-	who.visit = &visit{project: who.project.ID, tokenID: who.token.ID, secretHash: hash(token)}
+	who.visit = &visit{project: who.project.ID, tokenID: who.token.ID, secretHash: cmp.Or(who.signIn.SecretHash, hash(token)), signIn: who.signIn.Hash}
 	visiting, end, err := c.beginVisit(ctx, who.visit)
 	if err != nil {
 		return nil, nil, err
@@ -80,17 +82,23 @@ func (c *Control) identify(ctx context.Context, token string) (*caller, error) {
 		return &caller{}, errs.New(errs.Unauthorized, "this needs a token: send `Authorization: Bearer TOKEN`")
 	} else if strings.HasPrefix(token, streamPrefix) {
 		return &caller{}, errs.New(errs.Unauthorized, "that token is a stream's: this needs a management token")
+	} else if strings.HasPrefix(token, signInPrefix) {
+		return c.identifySignIn(ctx, token)
 	}
-	if admin, err := c.store.IsAdminToken(ctx, hash(token)); err != nil || admin {
+	return c.identifySecret(ctx, hash(token))
+}
+
+func (c *Control) identifySecret(ctx context.Context, secretHash string) (*caller, error) {
+	if admin, err := c.store.IsAdminToken(ctx, secretHash); err != nil || admin {
 		return &caller{admin: admin}, err
 	}
-	record, err := c.store.TokenByHash(ctx, hash(token))
+	record, err := c.store.TokenByHash(ctx, secretHash)
 	if errors.Is(err, errs.NotFound) {
 		return &caller{}, errUnknownToken
 	} else if err != nil {
 		return &caller{}, err
 	}
-	_, err = validUntil(record, hash(token))
+	_, err = validUntil(record, secretHash)
 	return &caller{token: record}, err
 }
 

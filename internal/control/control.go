@@ -67,6 +67,8 @@ type Control struct {
 	volumes        volumeState
 	builds         buildState
 	visits         visitSet
+	changes        changeLogs
+	console        consoleUse
 	rates, guesses rateLimits
 
 	mu      sync.Mutex
@@ -151,9 +153,10 @@ func (c *Control) Close(ctx context.Context) {
 	c.chores.Wait()
 }
 
-// Quiet reports whether no sandbox needs a server: none is in memory, none is being changed, and no build runs.
+// Quiet reports whether no sandbox needs a server: none is in memory, none is being changed, no build runs, and nobody
+// is at the console.
 func (c *Control) Quiet() bool {
-	if c.builds.jobs.busy() {
+	if c.builds.jobs.busy() || c.console.recent() {
 		return false
 	}
 	c.mu.Lock()

@@ -109,6 +109,7 @@ func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, 
 		return Project{}, err
 	}
 	c.recordProject(ctx, "project.remove", project.Project, nil)
+	c.changes.forget(project.ID)
 	for _, v := range c.findVisits(func(v *visit) bool { return v.project == project.ID }) {
 		v.end(errs.New(errs.Unauthorized, "the project was deleted").With("reason", apiv1.ReasonTokenRevoked))
 	}

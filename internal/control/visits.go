@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -16,6 +17,8 @@ type visit struct {
 	tokenID string // empty for the admin token
 	// secretHash is of the secret that was shown. A session's visit has none.
 	secretHash string
+	// signIn is the hash of the console's sign-in that stands for that secret, if one does.
+	signIn string
 	// sandbox is the one that it uses, if any. Once the visit is in the set, writing it takes both the set's lock and mu.
 	sandbox string
 
@@ -95,7 +98,7 @@ func (c *Control) reviewVisits(matches func(*visit) bool) {
 
 // review ends a visit that may not go on, also if it cannot tell, and otherwise sees to the next review.
 func (c *Control) review(v *visit) error {
-	if v.tokenID == "" {
+	if v.tokenID == "" && v.signIn == "" {
 		return nil
 	}
 	v.mu.Lock()
@@ -118,6 +121,14 @@ func (v *visit) disarm() {
 
 // standing says until when a visit may go on, or why it may not.
 func (c *Control) standing(ctx context.Context, v *visit) (until time.Time, err error) {
+	if until, err = c.standingOfToken(ctx, v); err != nil || v.signIn == "" {
+		return until, err
+	}
+	signIn, err := c.findSignIn(ctx, v.signIn)
+	return earlier(signIn.ExpiresAt, cmp.Or(until, signIn.ExpiresAt)), err
+}
+
+func (c *Control) standingOfToken(ctx context.Context, v *visit) (until time.Time, err error) {
 	if v.tokenID == "" {
 		return until, nil
 	}

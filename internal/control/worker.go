@@ -42,6 +42,7 @@ func (c *Control) takeTurn(e *entry) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e.busy, e.again = e.again && !c.closing && e.state != store.Deleted, false
+	c.changes.note(e.project, e.id)
 	if e.state == store.Deleted {
 		c.forget(e)
 	} else if e.notify(); !e.busy {
@@ -112,6 +113,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 		if err := c.store.Advance(ctx, op, during(op, sandbox.Condition)); err != nil {
 			return err
 		}
+		c.changes.note(sandbox.ProjectID, sandbox.ID)
 	}
 	c.lookBefore(ctx, op)
 	watch := timing.Start()

@@ -47,6 +47,9 @@ func (d Dir) Socket() string { return d.join("hutch.sock") }
 // ServerLock is held by the one server that uses the folder.
 func (d Dir) ServerLock() string { return d.join("server.lock") }
 
+// ConsolePort has the one that the console last took by itself.
+func (d Dir) ConsolePort() string { return d.join("console.port") }
+
 // ServerURL has the address of the API, while `hutch serve` runs.
 func (d Dir) ServerURL() string { return d.join("server.url") }
 

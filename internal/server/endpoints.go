@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/api"
+	"github.com/hutch-sandbox/hutch/internal/console"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -22,6 +23,8 @@ type Network struct {
 	DataListen, DataURL string
 	// PreviewURL is the address below whose host each preview has its own. By default it is localhost, at PreviewListen.
 	PreviewListen, PreviewURL string
+	// ConsoleListen is empty for a port on loopback, or "off". ConsoleURL is how browsers reach it, if not at that address.
+	ConsoleListen, ConsoleURL string
 	TLSCert, TLSKey           string
 	// InsecureHTTP allows plain HTTP beyond loopback.
 	InsecureHTTP bool
@@ -35,6 +38,7 @@ type endpoint struct {
 	planes           api.Plane
 	streamOrigin     func(*http.Request) string
 	previewBase      *url.URL // makes it the previews' endpoint
+	consoleBase      *url.URL // makes it the console's
 	purpose, address string
 }
 
@@ -42,8 +46,10 @@ func (s *server) handler(e *endpoint) http.Handler {
 	if e.previewBase != nil {
 		return s.previews
 	}
-	native := &api.Handler{Control: s.control, Log: s.Log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: s.previews}
-	if e.planes&api.Management == 0 {
+	native := &api.Handler{Control: s.control, Log: s.Log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: s.previews, ConsoleURL: s.consoleURL}
+	if e.consoleBase != nil {
+		return &console.Door{Control: s.control, Log: s.Log, Base: e.consoleBase, API: native}
+	} else if e.planes&api.Management == 0 {
 		return native
 	}
 	return s.e2b.Before(s.mcp.Before(native))

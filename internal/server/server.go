@@ -68,7 +68,7 @@ func Run(ctx context.Context, o Options) error {
 	var endpoints []*endpoint
 	defer func() { closeAll(endpoints) }()
 	if o.OnDemand {
-		o.Network = Network{PreviewListen: DefaultPreviewListen}
+		o.Network = o.Network.onDemand()
 	} else if endpoints, err = o.Network.listen(); err != nil {
 		return err
 	}
@@ -91,6 +91,15 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer unlock()
+	// Only now, since the server that has given way had the same port.
+	var consoleURL string
+	if o.Network.ConsoleListen != consoleOff {
+		console, err := o.Network.listenForConsole(data)
+		if err != nil {
+			return err
+		}
+		endpoints, consoleURL = append(endpoints, console), console.consoleBase.String()
+	}
 	records, err := store.Open(ctx, data.Database())
 	if err != nil {
 		return err
@@ -113,6 +122,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	s := &server{Options: o, control: rules, node: host, previews: &api.Previews{Control: rules, Log: o.Log, Base: previews.previewBase}}
+	s.consoleURL = consoleURL
 	s.requests, s.endRequests = context.WithCancelCause(context.Background())
 	s.e2b = e2b.New(s.requests, rules, o.Log)
 	s.mcp = mcp.NewDoor(&api.Handler{Control: rules, Log: o.Log, Planes: api.Management | api.Streams, Previews: s.previews}, o.Log)
@@ -159,9 +169,10 @@ type server struct {
 	control *control.Control
 	node    *node.Node
 
-	previews *api.Previews
-	e2b      *e2b.Door
-	mcp      *mcp.Door
+	consoleURL string
+	previews   *api.Previews
+	e2b        *e2b.Door
+	mcp        *mcp.Door
 
 	// requests also ends those that have taken their connection over, which an http.Server lets go of.
 	requests    context.Context

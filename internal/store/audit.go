@@ -60,11 +60,14 @@ type AuditQuery struct {
 	Chain    string
 	AfterSeq uint64
 	Since    time.Time
+	// NewestFirst turns the list round. BeforeSeq, unless it is 0, is then where it goes on.
+	NewestFirst bool
+	BeforeSeq   uint64
 	// Action also matches those that start with it and a dot.
 	SandboxID, Actor, Outcome, Action string
 }
 
-// Audit returns records, oldest first.
+// Audit returns records, by default oldest first.
 func (s *Store) Audit(ctx context.Context, q AuditQuery, limit int) ([]apiv1.AuditRecord, error) {
 	conditions := []string{`chain = $2`, `seq > $3`, `created_at >= $4`}
 	args := []any{limit, q.Chain, q.AfterSeq, moment{&q.Since}}
@@ -76,8 +79,16 @@ func (s *Store) Audit(ctx context.Context, q AuditQuery, limit int) ([]apiv1.Aud
 			conditions = append(conditions, fmt.Sprintf(filter.condition, len(args)))
 		}
 	}
+	if q.BeforeSeq > 0 {
+		args = append(args, q.BeforeSeq)
+		conditions = append(conditions, fmt.Sprintf(`seq < $%d`, len(args)))
+	}
+	order := `seq`
+	if q.NewestFirst {
+		order = `seq DESC`
+	}
 	return query(ctx, s, auditColumnsOf,
-		`SELECT `+auditColumns+` FROM audit WHERE `+strings.Join(conditions, ` AND `)+` ORDER BY seq LIMIT $1`, args...)
+		`SELECT `+auditColumns+` FROM audit WHERE `+strings.Join(conditions, ` AND `)+` ORDER BY `+order+` LIMIT $1`, args...)
 }
 
 // AuditHeads returns those of the chains whose names sort after one.

@@ -95,6 +95,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time) error {
 			tx.exec(`DELETE FROM operations WHERE completed_at > 0 AND completed_at < $1`, moment{&before}),
 			tx.exec(`DELETE FROM commands WHERE created_at < $1 AND token_expires_at < $1 AND state <> $2`, moment{&before}, CommandOpen),
 			tx.exec(`DELETE FROM project_tokens WHERE expires_at < $1 OR revoked_at > 0 AND revoked_at < $1`, moment{&before}),
+			tx.exec(`DELETE FROM sign_ins WHERE expires_at < $1`, moment{&before}),
 			tx.exec(`DELETE FROM idempotency_keys WHERE created_at < $1`, moment{&before}),
 		)
 	})

@@ -22,6 +22,8 @@ const (
 	OpStats     Op = "stats"
 	OpProcess   Op = "process"
 	OpProcesses Op = "processes"
+	OpHistory   Op = "history" // the latest commands, running or ended, newest first
+	OpTail      Op = "tail"    // the end of a command's output, of Limit bytes at most
 	OpSignal    Op = "signal"
 	OpKill      Op = "kill"
 	OpWriteFile Op = "write_file" // then data from the host, and a second Reply
@@ -70,6 +72,7 @@ type Reply struct {
 	Processes []Process   `json:"processes,omitempty"`
 	Files     *FilesReply `json:"files,omitempty"`
 	Stats     *Stats      `json:"stats,omitempty"`
+	Tail      *Tail       `json:"tail,omitempty"`
 	Attached  bool        `json:"attached,omitempty"`
 	// Env answers OpSocket. It is only ever handed back to the guest, so the host does not decode it.
 	Env json.RawMessage `json:"env,omitempty"`
@@ -78,6 +81,20 @@ type Reply struct {
 	// More says that OpProcesses left some out.
 	More bool `json:"more,omitempty"`
 }
+
+// Tail is the latest output of a command.
+type Tail struct {
+	Data []byte `json:"data"`
+	// Runs has the lengths of stdout and of stderr in Data, by turns, each in four bytes. A list would cost the host
+	// more memory than it costs the guest bytes.
+	Runs []byte `json:"runs"`
+	// Skipped says that there was output before it, and Ended that there will be none after.
+	Skipped bool `json:"skipped,omitempty"`
+	Ended   bool `json:"ended,omitempty"`
+}
+
+// MaxTailRuns bounds the turns in a Tail.
+const MaxTailRuns = 4096
 
 // Settings is what a restored guest cannot know by itself.
 type Settings struct {

@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"internal/server", "internal/setup"},
 	{"internal/mcp"},
 	{"client"},
-	{"internal/api", "internal/e2b", "internal/doctor"},
+	{"internal/api", "internal/e2b", "internal/console", "internal/doctor"},
 	{"internal/front"},
 	{"internal/control", "internal/openapi"},
 	{"internal/audit"},

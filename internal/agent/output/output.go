@@ -110,6 +110,22 @@ func (l *Log) LastSeq() uint64 {
 	return l.lastSeq
 }
 
+// Tail returns a copy of the latest chunks, of which the first may be cut. Unlike a reader, it has no effect on the writer.
+func (l *Log) Tail(maxBytes, maxChunks int) (chunks []Chunk, skipped, closed bool) {
+	l.pool.mu.Lock()
+	defer l.pool.mu.Unlock()
+	for _, chunk := range slices.Backward(l.chunks) {
+		if maxBytes <= 0 || len(chunks) == maxChunks {
+			break
+		}
+		skipped = len(chunk.Data) > maxBytes
+		chunk.Data = slices.Clone(chunk.Data[max(0, len(chunk.Data)-maxBytes):])
+		chunks, maxBytes = append(chunks, chunk), maxBytes-len(chunk.Data)
+	}
+	slices.Reverse(chunks)
+	return chunks, skipped || uint64(len(chunks)) < l.lastSeq, l.closed
+}
+
 // Close marks the end of the output.
 func (l *Log) Close() {
 	l.pool.mu.Lock()

@@ -1,0 +1,86 @@
+// The project's sandboxes, kept up to date for all pages.
+
+import { call, pages, route } from './api.js'
+import { poll } from './poll.js'
+
+/** Tells of each `change`. */
+export class Fleet extends EventTarget {
+  /** @type {Map<string, Schemas['Sandbox']>} */
+  byID = new Map()
+  /** Whether the first list is whole. */
+  loaded = false
+  /** @type {unknown} */
+  failure
+  /** @type {Schemas['Sandbox'][] | undefined} */
+  #sorted
+  #cursor = ''
+  #signal
+  #started = false
+
+  /** @param {AbortSignal} signal */
+  constructor(signal) {
+    super()
+    this.#signal = signal
+  }
+
+  /** Newest first. */
+  get sandboxes() {
+    return (this.#sorted ??= [...this.byID.values()].sort((a, b) => (a.id < b.id ? 1 : -1)))
+  }
+
+  /**
+   * Calls back now, and at each change until the signal ends.
+   * @param {AbortSignal} signal
+   * @param {() => void} listener
+   */
+  follow(signal, listener) {
+    this.addEventListener('change', listener, { signal })
+    listener()
+    if (this.#started) return
+    this.#started = true
+    poll(this.#signal, 200, () => this.#advance(), failure => {
+      this.failure = failure
+      this.#announce()
+    })
+  }
+
+  /**
+   * Asks for one that the changes may not have brought yet.
+   * @param {string} id
+   */
+  async fetch(id) {
+    /** @type {Schemas['Sandbox']} */
+    const sandbox = await call('GET', route`/sandboxes/${id}`, { signal: this.#signal })
+    if (!this.byID.has(id)) this.byID.set(id, sandbox)
+    this.#announce()
+  }
+
+  #announce() {
+    this.#sorted = undefined
+    this.dispatchEvent(new Event('change'))
+  }
+
+  async #advance() {
+    const signal = this.#signal
+    if (this.failure) await new Promise(resolve => setTimeout(resolve, 1000))
+    /** @type {Schemas['SandboxChanges']} */
+    const changes = await call('GET', route`/sandbox-changes`, { query: { after: this.#cursor }, waitSeconds: 25, signal })
+    if (changes.reset) await this.#list()
+    for (const sandbox of changes.changed) this.byID.set(sandbox.id, sandbox)
+    for (const id of changes.deleted) this.byID.delete(id)
+    this.#cursor = changes.cursor
+  }
+
+  async #list() {
+    const gone = new Set(this.byID.keys())
+    for await (const page of /** @type {AsyncGenerator<Schemas['Sandbox'][]>} */ (pages(route`/sandboxes`, { signal: this.#signal }))) {
+      for (const sandbox of page) {
+        this.byID.set(sandbox.id, sandbox)
+        gone.delete(sandbox.id)
+      }
+      this.#announce()
+    }
+    for (const id of gone) this.byID.delete(id)
+    this.loaded = true
+  }
+}
