@@ -30,6 +30,7 @@ const (
 	ScopeVolumesWrite   Scope = "volumes:write"
 	ScopeTokens         Scope = "tokens"
 	ScopeAudit          Scope = "audit"
+	ScopeWebhooks       Scope = "webhooks"
 
 	// ScopeSelf is every token's, and ScopeAdmin the admin token's alone. Neither can be asked for.
 	ScopeSelf  Scope = "self"
@@ -41,6 +42,7 @@ func (Scope) Values() []Scope {
 	return []Scope{
 		ScopeRead, ScopeCreate, ScopeManage, ScopeExec, ScopeRun, ScopeFilesRead, ScopeFilesWrite, ScopeTemplatesRead,
 		ScopeTemplatesWrite, ScopeSecretsRead, ScopeSecretsWrite, ScopeSecretsUse, ScopeVolumesRead, ScopeVolumesWrite, ScopeTokens, ScopeAudit,
+		ScopeWebhooks,
 	}
 }
 

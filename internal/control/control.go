@@ -20,6 +20,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/webhook"
 )
 
 const (
@@ -37,6 +38,7 @@ type Options struct {
 	// IdleTimeout suspends a sandbox that names none. Zero means never.
 	IdleTimeout time.Duration
 	Templates   TemplateOptions
+	Webhooks    WebhookOptions
 	Vault       *secret.Vault
 	Audit       *audit.Log
 	// AuditRetention is how long records are kept. Zero means for ever.
@@ -66,6 +68,7 @@ type Control struct {
 	snapshots      snapshotState
 	volumes        volumeState
 	builds         buildState
+	deliveries     *webhook.Dispatcher
 	visits         visitSet
 	rates, guesses rateLimits
 
@@ -81,6 +84,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		store: records, node: host, options: options, log: log,
 		entries: map[string]*entry{}, holders: map[string][]*holder{},
 	}
+	c.deliveries = webhook.NewDispatcher(records, options.Webhooks.Server, c.attemptDelivery, log)
 	recorded := map[string]node.Record{}
 	for before, more := "", true; more; {
 		page, err := records.Sandboxes(ctx, store.AllProjects, before, loadBatch)
@@ -109,6 +113,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	}
 	c.chores.Go(c.doChores)
 	c.chores.Go(c.collectSnapshotsInTime)
+	c.chores.Go(func() { c.deliveries.Run(c.lifetime) })
 	return c, nil
 }
 
@@ -151,11 +156,13 @@ func (c *Control) Close(ctx context.Context) {
 	c.chores.Wait()
 }
 
-// Quiet reports whether no sandbox needs a server: none is in memory, none is being changed, and no build runs.
+// Quiet reports whether nothing needs a server: no build runs, no sandbox is in memory or being changed, and every event has been
+// sent once. Those come last, since a change adds its events before it ends.
 func (c *Control) Quiet() bool {
-	if c.builds.jobs.busy() {
-		return false
-	}
+	return !c.builds.jobs.busy() && c.sandboxesRest() && !c.owesFirstAttempt()
+}
+
+func (c *Control) sandboxesRest() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.entries {

@@ -21,6 +21,8 @@ const (
 	projectID   idKind = "prj_"
 	volumeID    idKind = "vol_"
 	tokenID     idKind = "tok_"
+	webhookID   idKind = "wh_"
+	eventID     idKind = "evt_"
 
 	codeContextID idKind = "ctx_"
 )

@@ -98,7 +98,7 @@ func (c *Control) SetQuota(ctx context.Context, nameOrID string, quota store.Quo
 	return project, err
 }
 
-// RemoveProject deletes one that has no sandboxes, snapshots or volumes, with its tokens, secrets, templates and build cache.
+// RemoveProject deletes one that has no sandboxes, snapshots or volumes, with its tokens, secrets, webhooks, templates and build cache.
 func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, error) {
 	project, err := c.Project(ctx, nameOrID)
 	if err != nil {

@@ -34,7 +34,7 @@ func authorOf(ctx context.Context) store.Author {
 // ownFacts are the details that hutch makes up itself. They are not masked, or a caller could hide them by marking them.
 var ownFacts = []string{
 	"address", "bytes", "call", "exit_code", "ip", "operation", "port", "reason", "secret", "session", "status", "template_digest", "token",
-	"snapshot", "parent", "volumes",
+	"snapshot", "parent", "volumes", "webhook", "destination",
 }
 
 // compose leaves a failure's message out, since that may quote a request or name the host's files.
@@ -77,7 +77,9 @@ func (c *Control) recordBounded(ctx context.Context, sandbox, action string, fai
 func projectOf(ctx context.Context) string { return ctx.Value(visitKey{}).(*visit).project }
 
 // refusalReasons tell hutch's own refusals from a guest's or a registry's.
-var refusalReasons = []string{apiv1.ReasonMissingScope, apiv1.ReasonBeyondBounds, apiv1.ReasonTokenRotated, string(egress.OverCeiling)}
+var refusalReasons = []string{
+	apiv1.ReasonMissingScope, apiv1.ReasonBeyondBounds, apiv1.ReasonTokenRotated, string(egress.OverCeiling), string(egress.ClosedRange),
+}
 
 // recordRefusal does nothing for any other outcome of a request. project is empty if the token is not known.
 func (c *Control) recordRefusal(ctx context.Context, project, tokenID string, outcome error) {

@@ -125,7 +125,7 @@ func (c *Control) RemoveSnapshot(ctx context.Context, id string) (Snapshot, erro
 		return Snapshot{}, err
 	}
 	snapshot := c.describeSnapshot(record)
-	if err := c.store.DropSnapshot(ctx, id); err != nil {
+	if err := c.store.DropSnapshot(ctx, id, snapshotDeleted(record, causeRequest)); err != nil {
 		return Snapshot{}, err
 	}
 	c.record(ctx, record.SandboxID, "snapshot.remove", nil, details{"snapshot": id})
@@ -140,7 +140,8 @@ func (c *Control) dropSnapshotsWith(ctx context.Context, sandbox store.Sandbox) 
 		for _, snapshot := range page {
 			if filter.BeforeID = snapshot.ID; !snapshot.Lifetime.WithSandbox {
 				continue
-			} else if err := c.store.DropSnapshot(ctx, snapshot.ID); err != nil && !errors.Is(err, errs.NotFound) {
+			}
+			if err := c.store.DropSnapshot(ctx, snapshot.ID, snapshotDeleted(snapshot, causeSandboxDeleted)); err != nil && !errors.Is(err, errs.NotFound) {
 				return err
 			}
 			c.options.Audit.Add(c.compose(sandbox.ProjectID, sandbox.ID, store.Author{}, "snapshot.remove", nil, details{"snapshot": snapshot.ID}))

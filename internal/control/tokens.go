@@ -128,11 +128,10 @@ func (c *Control) permitOnToken(ctx context.Context, id string) (*caller, store.
 // RotateToken gives a token a new secret. The old one works for as long as the overlap, and any before it no more.
 func (c *Control) RotateToken(ctx context.Context, id string, overlap time.Duration) (token store.Token, secret string, err error) {
 	who, token, err := c.permitOnToken(ctx, id)
+	err = firstError(err, checkOverlap(overlap))
 	switch _, ended := validUntil(token, ""); {
 	case err != nil:
 		return token, "", err
-	case overlap < 0 || overlap > maxOverlap:
-		return token, "", errs.Field("overlap", "must be 7 days at most")
 	case ended != nil:
 		return token, "", errs.New(errs.Conflict, "%v: mint another", ended)
 	case id == who.token.ID && who.visit.secretHash != token.Hash:
@@ -149,6 +148,13 @@ func (c *Control) RotateToken(ctx context.Context, id string, overlap time.Durat
 	token, err = c.store.Token(context.WithoutCancel(ctx), id)
 	c.reviewVisits(func(v *visit) bool { return v.tokenID == id })
 	return token, secret, err
+}
+
+func checkOverlap(overlap time.Duration) error {
+	if overlap < 0 || overlap > maxOverlap {
+		return errs.Field("overlap", "must be 7 days at most")
+	}
+	return nil
 }
 
 // RevokeToken ends a token and those that derive from it, with their sessions' tokens and all that they have open.

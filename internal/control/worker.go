@@ -72,7 +72,7 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 	}
 	observed := observe(sandbox.Condition, c.node.Status(e.id))
 	if observed != sandbox.Condition {
-		if err := c.store.SetCondition(ctx, e.id, observed); err != nil {
+		if err := c.store.SetCondition(ctx, e.id, observed, eventsOf(sandbox, store.Operation{}, observed)...); err != nil {
 			return false, err
 		}
 		sandbox.UpdatedAt = store.Now()
@@ -138,7 +138,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	// First, so that whoever sees that the operation has ended finds it in the audit record.
 	c.abandonCommands(ctx, sandbox.ID, condition.State)
 	c.recordOperation(sandbox, op, failure)
-	if err := c.store.Advance(ctx, op, condition); err != nil {
+	if err := c.store.Advance(ctx, op, condition, eventsOf(sandbox, op, condition)...); err != nil {
 		return err
 	}
 	if op.SnapshotID != "" || condition.State == store.Deleted {

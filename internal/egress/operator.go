@@ -25,6 +25,8 @@ type Operator struct {
 	open     Rules
 	limits   Limits
 
+	openToWebhooks Rules
+
 	// Proxy carries all TCP but that to Direct. If it Resolves, it is given names, which the host then never looks up.
 	Proxy    *url.URL
 	Resolves bool
@@ -47,7 +49,10 @@ type operatorFile struct {
 		Resolves bool     `toml:"resolves"`
 		Direct   []string `toml:"direct"`
 	} `toml:"proxy"`
-	Limits Limits `toml:"limits"`
+	Limits   Limits `toml:"limits"`
+	Webhooks struct {
+		Open []string `toml:"open"`
+	} `toml:"webhooks"`
 }
 
 // ParseOperator reads the settings' file, in TOML. An empty one gives the defaults.
@@ -60,7 +65,7 @@ func ParseOperator(text []byte) (Operator, error) {
 	parse := func(key string, texts []string) (rules Rules) {
 		for i, text := range texts {
 			rule, err := ParseRule(text)
-			if err == nil && key == "open" {
+			if err == nil && (key == "open" || key == "webhooks.open") {
 				err = checkOpening(rule)
 			}
 			if rules = append(rules, rule); err != nil {
@@ -71,7 +76,7 @@ func ParseOperator(text []byte) (Operator, error) {
 	}
 	o := Operator{
 		profiles: map[string]Rules{}, ceiling: Lists{Default: Allow, Deny: parse("ceiling.deny", file.Ceiling.Deny)},
-		open: parse("open", file.Open), limits: file.Limits,
+		open: parse("open", file.Open), openToWebhooks: parse("webhooks.open", file.Webhooks.Open), limits: file.Limits,
 		Resolves: file.Proxy.Resolves, Direct: parse("proxy.direct", file.Proxy.Direct), CAFile: file.CAFile,
 	}
 	if file.Ceiling.Allow != nil {

@@ -33,30 +33,45 @@ func (f *flow) dial(ctx context.Context, t egress.Target, d egress.Decision) (st
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
+	upstream, err := f.host.open(ctx, t, func(conn *net.TCPConn) stream { return f.meter(conn) })
+	if err != nil && f.ctx.Err() == nil {
+		f.record(failed(d, f.host.explain(t, err)))
+	}
+	return upstream, err
+}
+
+// open connects to a target that has been judged. wrap is given the connection to the next hop.
+func (h *Host) open(ctx context.Context, t egress.Target, wrap func(*net.TCPConn) stream) (stream, error) {
 	host := t.Address.String()
 	if !t.Address.IsValid() {
 		host = t.Resolved[0]
 	}
-	destination, who := net.JoinHostPort(host, strconv.Itoa(int(t.Port))), ""
+	destination := net.JoinHostPort(host, strconv.Itoa(int(t.Port)))
 	nextHop := destination
-	if f.host.proxies(t) {
-		nextHop, who = f.host.Operator.Proxy.Host, "the operator's proxy: "
+	if h.proxies(t) {
+		nextHop = h.Operator.Proxy.Host
 	}
-	var upstream stream
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", nextHop)
-	if err == nil {
-		metered := f.meter(conn.(*net.TCPConn))
-		if upstream = metered; who != "" {
-			stop := context.AfterFunc(ctx, func() { _ = metered.Close() })
-			if upstream, err = f.host.tunnel(ctx, metered, destination); !stop() || err != nil {
-				err = errors.Join(ctx.Err(), err, metered.Close())
-			}
-		}
+	if err != nil {
+		return nil, err
 	}
-	if err != nil && f.ctx.Err() == nil {
-		f.record(failed(d, who+rootCause(err)))
+	wrapped := wrap(conn.(*net.TCPConn))
+	if !h.proxies(t) {
+		return wrapped, nil
 	}
-	return upstream, err
+	stop := context.AfterFunc(ctx, func() { _ = wrapped.Close() })
+	upstream, err := h.tunnel(ctx, wrapped, destination)
+	if !stop() || err != nil {
+		return nil, errors.Join(ctx.Err(), err, wrapped.Close())
+	}
+	return upstream, nil
+}
+
+func (h *Host) explain(t egress.Target, failure error) string {
+	if h.proxies(t) {
+		return "the operator's proxy: " + rootCause(failure)
+	}
+	return rootCause(failure)
 }
 
 func (h *Host) proxies(t egress.Target) bool {

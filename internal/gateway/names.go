@@ -76,7 +76,7 @@ func (g *Gateway) target(protocol egress.Protocol, destination netip.AddrPort) (
 	if t.Resolved, stale = g.namesOf(t.Address); g.standsIn(t.Address) && len(t.Resolved) > 0 {
 		t.Address = netip.Addr{}
 	} else {
-		t.OwnAddress = slices.ContainsFunc(egress.Spellings(t.Address), owns)
+		t = withOwner(t)
 	}
 	return t, stale
 }

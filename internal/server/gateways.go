@@ -8,7 +8,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/egress"
+	"github.com/hutch-sandbox/hutch/internal/gateway"
 )
 
 // readOperator lets only the data folder's file be missing. A path within the file starts at its folder.
@@ -26,4 +28,10 @@ func (o Options) readOperator() (egress.Operator, error) {
 		operator.CAFile = filepath.Join(filepath.Dir(path), operator.CAFile)
 	}
 	return operator, nil
+}
+
+// webhooksThrough names the server by its machine and its data folder, which no two share at once.
+func (o Options) webhooksThrough(gateways *gateway.Host) control.WebhookOptions {
+	machine, _ := os.Hostname() // without it, a claim may be let go early, and an event sent twice
+	return control.WebhookOptions{Network: gateways, Server: fmt.Sprintf("%q %q", machine, o.Runtimes.Data)}
 }

@@ -103,6 +103,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	o.Control.Webhooks = o.webhooksThrough(gateways)
 	host, err := node.Open(ctx, data, runtimes, gateways, o.Memory, o.Log)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/timing"
@@ -166,10 +167,10 @@ func (s *Store) NextOperation(ctx context.Context, sandboxID string) (op Operati
 	return op, err == nil, err
 }
 
-// Advance records an operation's progress together with its sandbox's condition. Deleting a sandbox also ends the
-// operations that wait behind op: a delete succeeds, and any other fails.
-func (s *Store) Advance(ctx context.Context, op Operation, sandbox Condition) error {
-	return s.write(ctx, func(tx transaction) error {
+// Advance records an operation's progress together with its sandbox's condition, and any events. Deleting a sandbox also
+// ends the operations that wait behind op: a delete succeeds, and any other fails.
+func (s *Store) Advance(ctx context.Context, op Operation, sandbox Condition, events ...apiv1.WebhookEvent) error {
+	return s.writeWith(ctx, events, func(tx transaction) error {
 		err := errors.Join(
 			tx.exec(`UPDATE operations SET state = $2, outcome = $3, started_at = $4, completed_at = $5 WHERE id = $1`,
 				op.ID, op.State, document{&op.Outcome}, moment{&op.StartedAt}, moment{&op.CompletedAt}),

@@ -66,7 +66,7 @@ func (s *Store) SetQuota(ctx context.Context, id string, quota Quota) error {
 	})
 }
 
-// RemoveProject forgets one that has no sandbox, snapshot or volume, with its tokens and secrets.
+// RemoveProject forgets one that has no sandbox, snapshot or volume, with its tokens, secrets and webhooks.
 func (s *Store) RemoveProject(ctx context.Context, p Project) error {
 	return s.write(ctx, func(tx transaction) error {
 		for _, held := range [][2]string{{"sandboxes", "TRUE"}, {"snapshots", "kept"}, {"volumes", "TRUE"}} {
@@ -80,6 +80,7 @@ func (s *Store) RemoveProject(ctx context.Context, p Project) error {
 		return errors.Join(
 			tx.exec(`DELETE FROM project_tokens WHERE project_id = $1`, p.ID),
 			tx.exec(`DELETE FROM secrets WHERE project_id = $1`, p.ID),
+			tx.removeWebhooksOf(p.ID),
 			tx.exec(`DELETE FROM projects WHERE id = $1`, p.ID),
 		)
 	})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 )
@@ -209,9 +210,9 @@ func (s *Store) SetSettings(ctx context.Context, id string, settings Settings) e
 	})
 }
 
-// SetCondition records a change that no operation made.
-func (s *Store) SetCondition(ctx context.Context, id string, condition Condition) error {
-	return s.write(ctx, func(tx transaction) error { return tx.setCondition(id, condition) })
+// SetCondition records a change that no operation made, and any events.
+func (s *Store) SetCondition(ctx context.Context, id string, condition Condition, events ...apiv1.WebhookEvent) error {
+	return s.writeWith(ctx, events, func(tx transaction) error { return tx.setCondition(id, condition) })
 }
 
 // setCondition forgets a Deleted sandbox, and what its commands may hold of secrets.

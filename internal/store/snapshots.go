@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
 )
 
 // Snapshot is the record of one, which is made before its files and outlasts them.
@@ -54,9 +56,9 @@ func (s *Store) FinishSnapshot(ctx context.Context, id string, settings Settings
 	})
 }
 
-// DropSnapshot leaves one to the operations that still name it.
-func (s *Store) DropSnapshot(ctx context.Context, id string) error {
-	return s.write(ctx, func(tx transaction) error {
+// DropSnapshot leaves one to the operations that still name it, and records any events.
+func (s *Store) DropSnapshot(ctx context.Context, id string, events ...apiv1.WebhookEvent) error {
+	return s.writeWith(ctx, events, func(tx transaction) error {
 		if err := tx.requireSnapshot(id); err != nil {
 			return err
 		}

@@ -68,6 +68,13 @@ func (tx transaction) QueryRowContext(ctx context.Context, text string, args ...
 	return tx.Tx.QueryRowContext(ctx, text, args...)
 }
 
+func (tx transaction) QueryContext(ctx context.Context, text string, args ...any) (*sql.Rows, error) {
+	if statement := tx.db.prepared(text); statement != nil {
+		return tx.StmtContext(ctx, statement).QueryContext(ctx, args...)
+	}
+	return tx.Tx.QueryContext(ctx, text, args...)
+}
+
 func (tx transaction) ExecContext(ctx context.Context, text string, args ...any) (sql.Result, error) {
 	if statement := tx.db.prepared(text); statement != nil {
 		return tx.StmtContext(ctx, statement).ExecContext(ctx, args...)

@@ -33,6 +33,8 @@ type Store struct {
 	db *database
 	// writing holds a value while a commit is under way. SQLite's writers would otherwise poll for its one lock.
 	writing chan struct{}
+	// deliveryAdded may be nil.
+	deliveryAdded func()
 
 	mu    sync.Mutex
 	queue []*queuedWrite
@@ -87,14 +89,15 @@ func (s *Store) Close() error { return s.db.Close() }
 // Now is the time, as exactly as the store keeps it.
 func Now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
 
-// Prune forgets the operations and tokens that ended, and the commands and idempotency keys that were made, before a time. It keeps
-// the commands that may still run.
+// Prune forgets the operations, tokens and deliveries that ended, and the commands and idempotency keys that were made, before a time.
+// It keeps the commands that may still run.
 func (s *Store) Prune(ctx context.Context, before time.Time) error {
 	return s.write(ctx, func(tx transaction) error {
 		return errors.Join(
 			tx.exec(`DELETE FROM operations WHERE completed_at > 0 AND completed_at < $1`, moment{&before}),
 			tx.exec(`DELETE FROM commands WHERE created_at < $1 AND token_expires_at < $1 AND state <> $2`, moment{&before}, CommandOpen),
 			tx.exec(`DELETE FROM project_tokens WHERE expires_at < $1 OR revoked_at > 0 AND revoked_at < $1`, moment{&before}),
+			tx.exec(`DELETE FROM webhook_deliveries WHERE due_at = 0 AND updated_at < $1`, moment{&before}),
 			tx.exec(`DELETE FROM idempotency_keys WHERE created_at < $1`, moment{&before}),
 		)
 	})

@@ -165,6 +165,8 @@ func TestRecordsComeBackWhole(t *testing.T) {
 	addNetworkSamples(t, s)
 	addAccessSamples(t, s)
 	addSnapshotSamples(t, s)
+	addWebhookSamples(t, s)
+	expectWebhookSamples(t, s)
 	expectSnapshotSamples(t, s)
 	expectAccessSamples(t, s)
 	expectSamples(t, s)
@@ -203,6 +205,9 @@ func TestEveryEarlierDatabaseOpens(t *testing.T) {
 		}
 		if strings.Contains(string(statements), "INSERT INTO \"volumes\"") {
 			expectVolumeSamples(t, s)
+		}
+		if strings.Contains(string(statements), "CREATE TABLE webhooks") {
+			expectWebhookSamples(t, s)
 		}
 	}
 }

@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"internal/api", "internal/e2b", "internal/doctor"},
 	{"internal/front"},
 	{"internal/control", "internal/openapi"},
-	{"internal/audit"},
+	{"internal/audit", "internal/webhook"},
 	{"internal/store", "internal/node", "internal/build"},
 	{"internal/oci", "internal/dockerfile", "internal/gateway", "internal/interpreter"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},

@@ -153,11 +153,12 @@ func newCredentialBench(t *testing.T) *credentialBench {
 		"{sandbox_id}", b.victim.id, "{operation_id}", created.get("operation_id"), "{token_id}", owner.tokenID(t), "{name}", "private",
 		"{session_id}", session.get("session_id"), "{process_id}", session.get("session_id"), "{project}", "owner",
 		"{snapshot_id}", b.victim.snapshot(t, "").ID, "{volume}", owner.volume(t, "", "kept-files").Name, "{context_id}", "python",
+		"{webhook_id}", owner.unusedHook(t),
 	}
 	b.missing = placeholders{
 		"{sandbox_id}", "sbx_" + none, "{operation_id}", "op_" + none, "{token_id}", "tok_" + none, "{name}", "absent",
 		"{session_id}", "proc_" + none, "{process_id}", "proc_" + none, "{project}", "nobody", "{snapshot_id}", "snap_" + none,
-		"{volume}", "no-files", "{context_id}", "python",
+		"{volume}", "no-files", "{context_id}", "python", "{webhook_id}", "wh_" + none,
 	}
 
 	expiring := owner.minted(t, apiv1.CreateTokenRequest{ExpiresIn: apiv1.Duration(time.Millisecond)})

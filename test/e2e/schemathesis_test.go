@@ -15,7 +15,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/random"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
-	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
 var (
@@ -26,7 +25,7 @@ var (
 )
 
 // fuzzingExamples are routeCases, but for those that are not meant to succeed there, and for what is a directory here.
-func fuzzingExamples() map[string]map[string]string {
+func fuzzingExamples(webhookURL string) map[string]map[string]string {
 	cases := maps.Clone(routeCases)
 	maps.Copy(cases, map[string]routeCase{
 		"setSecret": {body: `{"value":"a value"}`}, "importTemplate": {body: `{"image":"a"}`}, "buildTemplate": {query: "name=built"},
@@ -34,6 +33,7 @@ func fuzzingExamples() map[string]map[string]string {
 		"downloadTree": {query: "path=."}, "uploadTree": {query: "path=tree"},
 		"createVolume": {body: `{"name":"new"}`}, "listVolumeFiles": {body: `{"path":"."}`}, "makeVolumeDirectory": {body: `{"path":"made"}`},
 		"downloadVolumeTree": {query: "path=."}, "uploadVolumeTree": {query: "path=tree"},
+		"createWebhook": {body: fmt.Sprintf(`{"url":%q}`, webhookURL)},
 	})
 	examples := map[string]map[string]string{}
 	for id, c := range cases {
@@ -43,7 +43,8 @@ func fuzzingExamples() map[string]map[string]string {
 }
 
 func TestSchemathesisFindsNoFault(t *testing.T) {
-	h := ownHost(t, testhost.Data(t), "--default-registry", "127.0.0.1:1")
+	receiver := newReceiver(t)
+	h := ownHost(t, receiver.data(t), "--default-registry", "127.0.0.1:1")
 	project, tally := h.project(t, "fuzzed"), filepath.Join(t.TempDir(), "statuses.json")
 	_, err := h.api.SetQuota(bounded(t), "fuzzed", apiv1.Quota{Sandboxes: 4, VCPU: 4, MemoryMiB: 4096, DiskMiB: 80 << 10, Snapshots: 3})
 	check(t, err)
@@ -51,7 +52,7 @@ func TestSchemathesisFindsNoFault(t *testing.T) {
 	image, err := random.Image(1, 1)
 	check(t, err)
 	push("a", image)
-	examples, err := json.Marshal(fuzzingExamples())
+	examples, err := json.Marshal(fuzzingExamples(receiver.URL + "/"))
 	check(t, err)
 	folder, err := filepath.Abs(sdkFolder + "/api")
 	check(t, err)
@@ -62,7 +63,7 @@ func TestSchemathesisFindsNoFault(t *testing.T) {
 	run.Dir = t.TempDir()
 	run.Env = environment("PYTHONPATH="+folder, "PYTHONDONTWRITEBYTECODE=1", "FUZZ_URL="+h.url, "FUZZ_TOKEN="+project.token,
 		"FUZZ_ADMIN_TOKEN="+h.token, "FUZZ_EXAMPLES="+string(examples), "FUZZ_REGISTRY="+registry, "FUZZ_STATUSES="+tally,
-		"FUZZ_INTERPRETER_RUNTIME="+interpreterRuntime())
+		"FUZZ_INTERPRETER_RUNTIME="+interpreterRuntime(), "FUZZ_RECEIVER="+receiver.URL)
 	if got := finish(t, run); got.code != 0 {
 		t.Errorf("schemathesis ended with %d:\n%s%s", got.code, got.stdout, got.stderr)
 	}

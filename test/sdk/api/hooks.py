@@ -15,7 +15,8 @@ import schemathesis
 from records import ADMIN_TOKEN, ARCHIVE, EXAMPLES, OWN_RECORDS, TOKEN, Records
 from requests.structures import CaseInsensitiveDict
 
-REGISTRY = os.environ["FUZZ_REGISTRY"] + "/"
+# By a body's field, the test's own server that it is to lead to.
+OWN_HOSTS = {"image": os.environ["FUZZ_REGISTRY"] + "/", "url": os.environ["FUZZ_RECEIVER"] + "/"}
 
 records = Records()
 statuses: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
@@ -76,8 +77,9 @@ def before_call(_: schemathesis.HookContext, case: schemathesis.Case[Any], kwarg
         elif case.media_type == "application/x-tar":
             case.body = str(len(ARCHIVE) if first else dice.randrange(2048))
     # No generated name may lead the server to another host than the test's.
-    if isinstance(case.body, dict) and isinstance(image := case.body.get("image"), str):
-        case.body["image"] = REGISTRY + image.removeprefix(REGISTRY)
+    for field, host in OWN_HOSTS.items():
+        if isinstance(case.body, dict) and isinstance(address := case.body.get(field), str):
+            case.body[field] = host + address.removeprefix(host)
 
     # A check of authentication leaves the token out, or sends a wrong one.
     if case.headers.get("Authorization") == f"Bearer {TOKEN}":

@@ -80,7 +80,7 @@ class Records:
         self.changed, self.made, last_kind, self.kind = False, {}, self.kind, kind
         if self.creation and (kind != last_kind or not self.is_sound()):
             self.creation = None
-        for collection in (name for name in ("/sandboxes", "/snapshots", "/volumes") if name in PATHS):
+        for collection in (name for name in ("/sandboxes", "/snapshots", "/volumes", "/webhooks") if name in PATHS):
             for record in make("GET", collection, None)["data"]:
                 if not self.creation or record["id"] != self.creation["sandbox_id"]:
                     call("DELETE", f"{collection}/{record['id']}")
