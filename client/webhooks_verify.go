@@ -20,8 +20,8 @@ import (
 
 const (
 	// maxClockSkew is how long a request that was overheard can be played again.
-	maxClockSkew  = 5 * time.Minute
-	maxEventBytes = 1 << 20
+	maxClockSkew    = 5 * time.Minute
+	maxWebhookBytes = 1 << 20
 )
 
 // ReadWebhook returns the event in a request to a webhook's URL, if that was signed with the secret within five minutes of now.
@@ -36,7 +36,7 @@ func ReadWebhook(r *http.Request, secret string) (event apiv1.WebhookEvent, _ er
 	if err != nil || time.Since(time.Unix(seconds, 0)).Abs() > maxClockSkew {
 		return event, fmt.Errorf("the request's timestamp is missing, or over %s from now", maxClockSkew)
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxEventBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxWebhookBytes))
 	if err != nil {
 		return event, err
 	}
