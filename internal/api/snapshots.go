@@ -35,7 +35,8 @@ var snapshotRoutes = []route{
 
 func createSnapshot(c *call, r apiv1.CreateSnapshotRequest) (apiv1.Accepted, error) {
 	return c.accept(func() (store.Operation, error) {
-		return c.Control.CreateSnapshot(c.ctx, c.key(), c.parameters["sandbox_id"], control.SnapshotRequest(r))
+		asked := control.SnapshotRequest{Label: r.Label, DeleteWithSandbox: r.DeleteWithSandbox}
+		return c.Control.CreateSnapshot(c.ctx, c.key(), c.parameters["sandbox_id"], asked)
 	})
 }
 
@@ -55,7 +56,7 @@ func forkSandbox(c *call, r apiv1.ForkRequest) (apiv1.Accepted, error) {
 func listSnapshots(c *call, _ none) (apiv1.Page[apiv1.Snapshot], error) {
 	return list(c,
 		func(after string, limit int) ([]control.Snapshot, bool, error) {
-			return c.Control.Snapshots(c.ctx, c.parameters["sandbox_id"], after, limit)
+			return c.Control.Snapshots(c.ctx, store.SnapshotFilter{SandboxID: c.parameters["sandbox_id"], BeforeID: after}, limit)
 		},
 		func(s control.Snapshot) (string, apiv1.Snapshot) { return s.ID, presentSnapshot(s) })
 }

@@ -22,19 +22,12 @@ type Snapshot struct {
 type SnapshotRequest struct {
 	Label             string
 	DeleteWithSandbox bool
+	// OnlyFiles has new sandboxes boot from it, without its processes.
+	OnlyFiles bool `json:",omitempty"`
 }
 
 // CreateSnapshot queues one behind a sandbox's other operations. key is as for Create.
 func (c *Control) CreateSnapshot(ctx context.Context, key, id string, r SnapshotRequest) (store.Operation, error) {
-	return c.createSnapshot(ctx, key, id, r, false)
-}
-
-// CreateSnapshotOfFiles is CreateSnapshot for one from which new sandboxes boot, without its processes.
-func (c *Control) CreateSnapshotOfFiles(ctx context.Context, id, label string) (store.Operation, error) {
-	return c.createSnapshot(ctx, "", id, SnapshotRequest{Label: label}, true)
-}
-
-func (c *Control) createSnapshot(ctx context.Context, key, id string, r SnapshotRequest, onlyFiles bool) (store.Operation, error) {
 	who, err := permit(ctx, apiv1.ScopeManage)
 	if err := firstError(err, checkText("label", r.Label, maxNameBytes), checkUTF8("label", r.Label)); err != nil {
 		return store.Operation{}, err
@@ -43,7 +36,7 @@ func (c *Control) createSnapshot(ctx context.Context, key, id string, r Snapshot
 	}
 	return c.operateOn(ctx, who, key, id, store.Checkpoint, r, func(sandbox store.Sandbox, claim *store.Key) (string, error) {
 		snapshot, op := newSnapshot(sandbox, store.Checkpoint, authorOf(ctx))
-		snapshot.Label, op.Options.DiscardMemory, op.Options.DeleteWithSandbox = r.Label, onlyFiles, r.DeleteWithSandbox
+		snapshot.Label, op.Options.DiscardMemory, op.Options.DeleteWithSandbox = r.Label, r.OnlyFiles, r.DeleteWithSandbox
 		if err := c.shareWithin(who.project.Quota, snapshot); err != nil {
 			return "", err
 		}
@@ -93,23 +86,19 @@ func (c *Control) Snapshot(ctx context.Context, id string) (Snapshot, error) {
 	return c.describeSnapshot(record), nil
 }
 
-// Snapshots lists those older than beforeID, or all, newest first. With a sandbox, which may be gone, it lists only that one's.
-func (c *Control) Snapshots(ctx context.Context, sandbox, beforeID string, limit int) (page []Snapshot, more bool, err error) {
-	return c.LabelledSnapshots(ctx, "", sandbox, beforeID, limit)
-}
-
-// LabelledSnapshots is Snapshots for those that have a label, unless that is "".
-func (c *Control) LabelledSnapshots(ctx context.Context, label, sandbox, beforeID string, limit int) (page []Snapshot, more bool, err error) {
+// Snapshots lists those that match, newest first. The filter's sandbox may be gone.
+func (c *Control) Snapshots(ctx context.Context, filter store.SnapshotFilter, limit int) (page []Snapshot, more bool, err error) {
 	who, err := permit(ctx, apiv1.ScopeRead)
+	sandbox := filter.SandboxID
 	if err == nil && sandbox != "" {
 		err = who.mayName(sandbox)
 	}
 	if err != nil {
 		return nil, false, err
 	}
-	filter := store.SnapshotFilter{SandboxID: cmp.Or(sandbox, who.token.Grant.SandboxID), Label: label, BeforeID: beforeID}
+	filter.SandboxID = cmp.Or(sandbox, who.token.Grant.SandboxID)
 	records, err := c.store.Snapshots(ctx, who.project.ID, filter, limit+1)
-	if err == nil && len(records) == 0 && sandbox != "" && beforeID == "" {
+	if err == nil && len(records) == 0 && sandbox != "" && filter.BeforeID == "" {
 		_, err = c.visible(ctx, who, sandbox)
 	}
 	for _, record := range records {

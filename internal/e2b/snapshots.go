@@ -49,7 +49,7 @@ func findSnapshots(c *call, reference string) (found []control.Snapshot, err err
 		}
 		return []control.Snapshot{snapshot}, nil
 	} else if label := labelOf(reference); label != "" {
-		found, _, err = c.Control.LabelledSnapshots(c.ctx, label, "", "", maxPageItems)
+		found, _, err = c.Control.Snapshots(c.ctx, store.SnapshotFilter{Label: label}, maxPageItems)
 	}
 	return found, err
 }
@@ -82,14 +82,8 @@ func createSnapshot(c *call) error {
 	if asked.Name != "" && !snapshotName.MatchString(label) {
 		return errs.Field("name", "takes letters, digits, dots, hyphens and underscores, and then any :tag")
 	}
-	var op store.Operation
-	var err error
-	if isFalse(asked.Memory) {
-		op, err = c.Control.CreateSnapshotOfFiles(c.ctx, c.sandbox, label)
-	} else {
-		op, err = c.Control.CreateSnapshot(c.ctx, "", c.sandbox, control.SnapshotRequest{Label: label})
-	}
-	if op, err = c.complete(op, err); err != nil {
+	op, err := c.complete(c.Control.CreateSnapshot(c.ctx, "", c.sandbox, control.SnapshotRequest{Label: label, OnlyFiles: isFalse(asked.Memory)}))
+	if err != nil {
 		return err
 	}
 	return c.reply(http.StatusCreated, presentSnapshot(control.Snapshot{Snapshot: store.Snapshot{ID: op.SnapshotID, Label: label}}))
@@ -105,7 +99,8 @@ func listSnapshots(c *call) error {
 	if query := c.r.URL.Query(); snapshotByID.MatchString(query.Get("name")) {
 		page, err = findSnapshots(c, query.Get("name"))
 	} else {
-		page, more, err = c.Control.LabelledSnapshots(c.ctx, labelOf(query.Get("name")), nativeID(sandboxPrefix, query.Get("sandboxID")), cursor, limit)
+		filter := store.SnapshotFilter{SandboxID: nativeID(sandboxPrefix, query.Get("sandboxID")), Label: labelOf(query.Get("name")), BeforeID: cursor}
+		page, more, err = c.Control.Snapshots(c.ctx, filter, limit)
 	}
 	if err != nil && !errors.Is(err, errs.NotFound) {
 		return err
