@@ -43,7 +43,7 @@ func watchFiles(c *call, r apiv1.WatchFilesRequest) (none, error) {
 		}
 		_ = send(event) // a client that has left ends the context
 	}
-	err := c.Control.WatchFiles(c.ctx, c.place(r.FileAccess), r.Path, r.Recursive, begun, func(event wire.FileEvent) error {
+	err := c.Control.WatchFiles(c.ctx, c.place(r.FileAccess), r.Path, control.WatchOptions{Recursive: r.Recursive}, begun, func(event wire.FileEvent) error {
 		return send(apiv1.WatchEvent{Type: apiv1.EventFile, Seq: seq + 1, Path: event.Path, Kind: apiv1.ChangeKind(event.Kind)})
 	})
 	if out == nil {

@@ -27,10 +27,35 @@ const (
 
 var defaultExcludes = []string{".git", "node_modules", "__pycache__", ".venv", ".cache"}
 
+// WatchOptions qualify WatchFiles.
+type WatchOptions struct {
+	Recursive bool
+	// Name is for MarkWatch.
+	Name string
+}
+
 // WatchFiles passes handle each change at a path, until ctx ends, handle fails, or the directory goes away. It calls begun
 // when it starts to watch, and again after each pause of the sandbox, around which changes may have been missed.
-func (c *Control) WatchFiles(ctx context.Context, place Place, path string, recursive bool, begun func(), handle func(wire.FileEvent) error) error {
-	return c.WatchWithMarks(ctx, "", place, path, recursive, begun, handle)
+func (c *Control) WatchFiles(ctx context.Context, place Place, path string, o WatchOptions, begun func(), handle func(wire.FileEvent) error) error {
+	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, place.checkWatchable(), checkFilePath("path", path))
+	if err != nil {
+		return err
+	}
+	defer c.use(place.Sandbox)()
+	for policy := wakeOrRefuse; ; policy = keepWaiting {
+		agent, err := c.reach(ctx, place.Sandbox, policy)
+		if err != nil {
+			return err
+		}
+		if err := agent.Watch(ctx, at.file(path), wire.FilesRequest{Recursive: o.Recursive, WatchName: o.Name}, begun, handle); !errors.Is(err, guest.ErrDisconnected) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(rewatchDelay):
+		}
+	}
 }
 
 // MarkWatch has the watch of that name pass on every change that has been made so far, and then a wire.FileMark.
@@ -42,31 +67,6 @@ func (c *Control) MarkWatch(ctx context.Context, name string, place Place) error
 	return c.onFile(ctx, at, "", func(ctx context.Context, agent *guest.Client, file wire.File) error {
 		return agent.ChangeFile(ctx, wire.OpMark, file, wire.FilesRequest{WatchName: name})
 	})
-}
-
-// WatchWithMarks is WatchFiles for a watch that MarkWatch can name.
-func (c *Control) WatchWithMarks(
-	ctx context.Context, name string, place Place, path string, recursive bool, begun func(), handle func(wire.FileEvent) error,
-) error {
-	at, err := c.locate(ctx, apiv1.ScopeFilesRead, place, place.checkWatchable(), checkFilePath("path", path))
-	if err != nil {
-		return err
-	}
-	defer c.use(place.Sandbox)()
-	for policy := wakeOrRefuse; ; policy = keepWaiting {
-		agent, err := c.reach(ctx, place.Sandbox, policy)
-		if err != nil {
-			return err
-		}
-		if err := agent.Watch(ctx, at.file(path), wire.FilesRequest{Recursive: recursive, WatchName: name}, begun, handle); !errors.Is(err, guest.ErrDisconnected) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(rewatchDelay):
-		}
-	}
 }
 
 // TrackChanges has a sandbox remember which files change. A repeat of the last request keeps what is remembered, and any other

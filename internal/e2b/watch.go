@@ -69,7 +69,7 @@ func (w watch) run(ctx context.Context, name string, begun func(), handle func(f
 		next()
 		next = func() { end(errWatchBroken) }
 	}
-	err := w.control.WatchWithMarks(ctx, name, w.place, w.root, w.Recursive, began, func(change wire.FileEvent) error {
+	err := w.control.WatchFiles(ctx, w.place, w.root, control.WatchOptions{Recursive: w.Recursive, Name: name}, began, func(change wire.FileEvent) error {
 		switch change.Kind {
 		case wire.FileUnknown:
 			return errEventsLost
