@@ -42,15 +42,22 @@ func (s *Stream) steer(call func(*guest.Client) error) error {
 	return s.control.persist(s.ctx, s.sandbox, keepWaiting, call)
 }
 
-// feed gives the command all of its input, in pieces, which outlast a pause.
+// feed gives the command all of its input.
 func (s *Stream) feed(input []byte) {
-	for piece := (wire.Input{Writer: "run"}); !piece.Last; {
+	if err := inPieces("run", input, true, s.Input); err != nil {
+		s.Abort(err)
+	}
+}
+
+// inPieces numbers a writer's input, so that a piece which a pause has cut off can be sent again. With last, the input ends there.
+func inPieces(writer string, input []byte, last bool, send func(wire.Input, []byte) error) error {
+	for piece := (wire.Input{Writer: writer}); len(input) > 0 || last && !piece.Last; {
 		data := input[:min(inputPieceBytes, len(input))]
 		input = input[len(data):]
-		piece.Seq, piece.Last = piece.Seq+1, len(input) == 0
-		if err := s.Input(piece, data); err != nil {
-			s.Abort(err)
-			return
+		piece.Seq, piece.Last = piece.Seq+1, last && len(input) == 0
+		if err := send(piece, data); err != nil {
+			return err
 		}
 	}
+	return nil
 }

@@ -76,10 +76,16 @@ func (c *Control) Kill(ctx context.Context, sandbox, id string) error {
 	})
 }
 
-func (c *Control) withProcess(ctx context.Context, sandbox, id string, call func(*guest.Client) error) error {
+func (c *Control) permitOnProcess(ctx context.Context, sandbox, id string) error {
 	if err := firstError(c.Permit(ctx, apiv1.ScopeExec), checkSessionID("process_id", id)); err != nil {
 		return err
-	} else if _, _, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox); err != nil {
+	}
+	_, _, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox)
+	return err
+}
+
+func (c *Control) withProcess(ctx context.Context, sandbox, id string, call func(*guest.Client) error) error {
+	if err := c.permitOnProcess(ctx, sandbox, id); err != nil {
 		return err
 	}
 	return c.withGuest(ctx, sandbox, call)

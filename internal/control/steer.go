@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"slices"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -30,19 +29,12 @@ func (c *Control) ProcessByPID(ctx context.Context, sandbox string, pid uint32) 
 
 // Input gives a command input, and returns once the guest has it. With last, that is the end of it.
 func (c *Control) Input(ctx context.Context, sandbox, id string, data []byte, last bool) error {
-	return c.withProcess(ctx, sandbox, id, func(agent *guest.Client) (err error) {
-		piece := wire.Input{Writer: rand.Text()}
-		for part := range slices.Chunk(data, inputPieceBytes) {
-			piece.Seq++
-			if err := c.persist(ctx, sandbox, wakeOrRefuse, func(agent *guest.Client) error { return agent.Input(ctx, id, piece, part) }); err != nil {
-				return err
-			}
-		}
-		if last {
-			piece.Seq, piece.Last = piece.Seq+1, true
-			err = agent.Input(ctx, id, piece, nil)
-		}
+	if err := c.permitOnProcess(ctx, sandbox, id); err != nil {
 		return err
+	}
+	defer c.use(sandbox)()
+	return inPieces(rand.Text(), data, last, func(piece wire.Input, part []byte) error {
+		return c.persist(ctx, sandbox, wakeOrRefuse, func(agent *guest.Client) error { return agent.Input(ctx, id, piece, part) })
 	})
 }
 
