@@ -65,17 +65,22 @@ func withHolder(holders []store.PassHolder, holder store.PassHolder) []store.Pas
 	return append(holders, holder)
 }
 
-// Pass returns the caller's for a sandbox, or "" if it has not asked for passes in a create, a fork or an update.
-func (c *Control) Pass(ctx context.Context, id string, kind PassKind) (string, error) {
-	who, sandbox, err := c.permitOn(ctx, apiv1.ScopeRead, id)
-	if err != nil || !slices.Contains(sandbox.PassHolders, who.holder()) {
-		return "", err
+// Passes are a caller's for one sandbox.
+type Passes struct{ Access, Traffic string }
+
+// Passes describes a sandbox, with the caller's. Those are empty if it has not asked for any in a create, a fork or an update.
+func (c *Control) Passes(ctx context.Context, id string) (Sandbox, Passes, error) {
+	who, record, err := c.permitOn(ctx, apiv1.ScopeRead, id)
+	sandbox := c.describe(record)
+	if err != nil || !slices.Contains(record.PassHolders, who.holder()) {
+		return sandbox, Passes{}, err
 	}
 	sign, err := c.options.Vault.Signer()
 	if err != nil {
-		return "", err
+		return sandbox, Passes{}, err
 	}
-	return sign(string(kind), id, who.token.ID, who.visit.secretHash), nil
+	pass := func(kind PassKind) string { return sign(string(kind), id, who.token.ID, who.visit.secretHash) }
+	return sandbox, Passes{Access: pass(AccessPass), Traffic: pass(TrafficPass)}, nil
 }
 
 // EnterByPass is Enter for a request that shows, by accepts, that it has a pass. With no id, it searches for the sandbox, and

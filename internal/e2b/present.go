@@ -54,13 +54,11 @@ type connection struct {
 }
 
 func (c *call) connection(id string) (*connection, error) {
-	sandbox, err := c.Control.Sandbox(c.ctx, id)
-	access, accessErr := c.Control.Pass(c.ctx, id, control.AccessPass)
-	traffic, trafficErr := c.Control.Pass(c.ctx, id, control.TrafficPass)
-	if err := cmp.Or(err, accessErr, trafficErr); err != nil {
+	sandbox, passes, err := c.Control.Passes(c.ctx, id)
+	if err != nil {
 		return nil, err
 	}
-	return &connection{identify(sandbox), access, traffic}, nil
+	return &connection{identify(sandbox), passes.Access, passes.Traffic}, nil
 }
 
 func (c *call) replyConnection(status int, id string) error {
