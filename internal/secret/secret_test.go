@@ -77,6 +77,21 @@ func TestValuesSealedAtOnceOpenAfterARestart(t *testing.T) {
 	expectPrivate(t, path)
 }
 
+func TestTheSignerKeepsItsKeyButNotAFailure(t *testing.T) {
+	path := file(t, "damaged")
+	vault := NewVault(path)
+	if _, err := vault.Signer(); !errors.Is(err, errs.Precondition) {
+		t.Errorf("a damaged key gave %v", err)
+	}
+	check(t, os.WriteFile(path, []byte(sampleKey), 0o600))
+	first, err := vault.Signer()
+	check(t, errors.Join(err, os.Remove(path)))
+	second, err := vault.Signer()
+	if check(t, err); first("a") != second("a") || fsutil.Exists(path) {
+		t.Error("the file was looked for again")
+	}
+}
+
 func TestAStoredSampleOpens(t *testing.T) {
 	for _, key := range []string{sampleKey, strings.ToUpper(sampleKey) + "\r\n"} {
 		if got, err := NewVault(file(t, key)).Open("name", sample); err != nil || got != "välue" {

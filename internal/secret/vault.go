@@ -16,6 +16,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -31,6 +32,8 @@ const (
 type Vault struct {
 	keyPath string
 	making  sync.Mutex
+	// signingKey is nil until the file has been read for it.
+	signingKey atomic.Pointer[[]byte]
 }
 
 // NewVault returns the vault whose key is that file, in hex.
@@ -59,20 +62,27 @@ func (v *Vault) makeKey() error {
 	return fsutil.WriteFile(v.keyPath, []byte(hex.EncodeToString(key)+"\n"), 0o600)
 }
 
-// Signer returns a function that gives, in hex, what only the key's owner can make of a list of texts with no NUL.
+// Signer returns a function that gives, in hex, what only the key's owner can make of a list of texts with no NUL. Once it has
+// succeeded it reads the file no more, since it is called for requests that have shown no credential yet.
 func (v *Vault) Signer() (func(parts ...string) string, error) {
-	if err := v.makeKey(); err != nil {
-		return nil, err
-	}
-	key, err := v.key()
-	if err == nil {
-		key, err = hkdf.Expand(sha256.New, key, "signatures", keyBytes)
+	if v.signingKey.Load() == nil {
+		if err := v.makeKey(); err != nil {
+			return nil, err
+		}
+		key, err := v.key()
+		if err == nil {
+			key, err = hkdf.Expand(sha256.New, key, "signatures", keyBytes)
+		}
+		if err != nil {
+			return nil, err
+		}
+		v.signingKey.CompareAndSwap(nil, &key)
 	}
 	return func(parts ...string) string {
-		mac := hmac.New(sha256.New, key)
+		mac := hmac.New(sha256.New, *v.signingKey.Load())
 		mac.Write([]byte(strings.Join(parts, "\x00")))
 		return hex.EncodeToString(mac.Sum(nil))
-	}, err
+	}, nil
 }
 
 func (v *Vault) cipher() (cipher.AEAD, error) {
