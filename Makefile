@@ -16,7 +16,7 @@ GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 # Runs a program as root, with the data that real guests need.
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
-.PHONY: build demo quick lint test test-go test-firecracker test-data soak bench clean
+.PHONY: build demo docs quick lint test test-go test-firecracker test-data soak bench clean
 .NOTPARALLEL:
 
 build: ## Static programs, in bin/.
@@ -26,6 +26,10 @@ build: ## Static programs, in bin/.
 demo: build ## Python in a sandbox.
 	@$(NEED) guests
 	@scripts/as-root.sh scripts/demo.sh
+
+docs: ## The generated references, in docs/reference.
+	@$(NEED) go
+	CGO_ENABLED=0 go run -trimpath ./tools/manual
 
 quick: ## The tests that need no guest and no root.
 	@$(NEED) go

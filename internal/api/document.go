@@ -15,6 +15,9 @@ type object = openapi.Object
 
 var pathParameter = regexp.MustCompile(`\{(\w+)\}`)
 
+// Document is what /openapi.json serves.
+func Document() openapi.Object { return document(false) }
+
 // document describes the routes in OpenAPI. The core document is the contract of SPACE's 14 core operations, from
 // which its clients are generated: it has only those, and there an Idempotency-Key is required.
 func document(coreOnly bool) object {

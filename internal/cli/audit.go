@@ -26,6 +26,7 @@ type auditRecords = iter.Seq2[apiv1.AuditRecord, error]
 
 func auditCommand(g *globals) *cobra.Command {
 	command := group("audit", "List who did what, oldest first", auditExportCommand(g), auditVerifyCommand(g))
+	command.Example = examples("hutch audit --sandbox $id --since 1h", "hutch audit --follow --outcome refused")
 	var filter client.AuditFilter
 	var age time.Duration
 	flags := command.Flags()

@@ -18,7 +18,10 @@ import (
 )
 
 func buildCommands(g *globals) []*cobra.Command {
-	command := &cobra.Command{Use: "build NAME DIR", Short: "Build a template from a Dockerfile, and print its digest", Args: takes(2, 2)}
+	command := &cobra.Command{
+		Use: "build NAME DIR", Short: "Build a template from a Dockerfile, and print its digest", Args: takes(2, 2),
+		Example: examples(`hutch template build myapp:v1 ./app --build-arg VERSION=1.2`),
+	}
 	flags := command.Flags()
 	request, network, redact := addBuildFlags(flags), addNetworkFlags(flags), addRedactFlag(flags)
 	file := flags.StringP("file", "f", "", "the Dockerfile; by default the one in DIR")

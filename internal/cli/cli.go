@@ -89,6 +89,7 @@ func newRoot(hasDash bool) *cobra.Command {
 	)
 	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g), envCommand(&g), mcpCommand(&g))
 	root.AddCommand(slices.Concat(snapshotCommands(&g), fileCommands(&g), templateCommands(&g))...)
+	arrangeHelp(root)
 	return root
 }
 

@@ -99,7 +99,13 @@ func asMetadata(labels map[string]string) map[string]any {
 }
 
 func createCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "create", Short: "Create a sandbox, and print its ID", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "create", Short: "Create a sandbox, and print its ID", Args: takes(0, 0),
+		Example: examples(
+			`id=$(hutch create)`,
+			`hutch create --name grader --memory 2048 --lifetime 2h --no-new-privileges`,
+		),
+	}
 	f := addSandboxFlags(command.Flags())
 	asJSON := command.Flags().Bool("json", false, "print all about it, as JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {

@@ -17,7 +17,10 @@ import (
 )
 
 func envCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "e2b", Short: "Print the variables that point E2B's SDKs at this server", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "e2b", Short: "Print the variables that point E2B's SDKs at this server", Args: takes(0, 0),
+		Example: examples(`eval "$(hutch env e2b)"`),
+	}
 	domain := command.Flags().String("domain", "", "the domain, with any port, whose subdomains reach the server; by default its own")
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {

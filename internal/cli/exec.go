@@ -23,6 +23,9 @@ const abandonedAfter = time.Minute
 // startGrace is how long an interrupted exec waits to learn the ID of the command that it has to end.
 const startGrace = 2 * time.Second
 
+const exitCodesHelp = `The command's output and exit code are passed through. 124 is a timeout, 125 a failure of hutch's own,
+126 a program that cannot run, and 127 one that is not found.`
+
 // commandFlags are what run and exec share.
 type commandFlags struct {
 	user, cwd       string
@@ -65,10 +68,15 @@ func (f *commandFlags) request(command *cobra.Command, args []string, skip int) 
 
 func runCommand(g *globals, hasDash bool) *cobra.Command {
 	command := &cobra.Command{
-		Use:     "run [flags] -- COMMAND [ARGUMENT...]",
-		Short:   "Run a command in a new sandbox, and delete that",
-		Example: `  hutch run --timeout 10s -- python -c 'print(6 * 7)'`,
-		Args:    takes(1, math.MaxInt),
+		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
+		Short: "Run a command in a new sandbox, and delete that",
+		Long:  "Run a command in a new sandbox, and delete that.\n\n" + exitCodesHelp,
+		Args:  takes(1, math.MaxInt),
+		Example: examples(
+			`hutch run --timeout 10s -- python -c 'print(6 * 7)'`,
+			`hutch run --copy-in . --copy-out dist -- sh build.sh`,
+			`hutch run --allow example.com:443 -- curl -s https://example.com`,
+		),
 	}
 	f, sandboxFlags := withCommand(command, hasDash), addSandboxFlags(command.Flags())
 	copies := addCopyFlags(command.Flags())
@@ -118,7 +126,13 @@ func execCommand(g *globals, hasDash bool) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "exec [flags] ID -- COMMAND [ARGUMENT...]",
 		Short: "Run a command in a sandbox, waking that if it is paused or suspended",
+		Long:  "Run a command in a sandbox, waking that if it is paused or suspended.\n\n" + exitCodesHelp,
 		Args:  takes(2, math.MaxInt),
+		Example: examples(
+			`hutch exec --user root --cwd /etc $id -- cat hostname`,
+			`sort names | hutch exec -i $id -- uniq -c`,
+			`hutch exec -d $id -- python -m http.server 8000`,
+		),
 	}
 	f, env := withCommand(command, hasDash), pairs{inherit: true}
 	command.Flags().VarP(&env, "env", "e", "a variable; a bare KEY passes yours on")

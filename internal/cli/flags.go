@@ -59,10 +59,19 @@ func (d duration) Set(text string) error {
 }
 
 func (d duration) String() string {
-	if *d.value == 0 {
+	const day = 24 * time.Hour
+	switch value := *d.value; {
+	case value == 0:
 		return ""
+	case value%day == 0:
+		return fmt.Sprintf("%dd", value/day)
+	case value%time.Hour == 0:
+		return fmt.Sprintf("%dh", value/time.Hour)
+	case value%time.Minute == 0:
+		return fmt.Sprintf("%dm", value/time.Minute)
+	default:
+		return value.String()
 	}
-	return d.value.String()
 }
 
 func (duration) Type() string { return "duration" }

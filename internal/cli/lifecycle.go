@@ -80,6 +80,7 @@ func updateCommand(g *globals) *cobra.Command {
 	flags.Var(duration{&idleTimeout}, "idle-timeout", "act once it has been unused for this long; 0 is never")
 	network = addNetworkFlags(flags)
 	command.Long = "Change sandboxes' settings. The network's flags together replace the whole of the policy."
+	command.Example = examples("hutch update $id --lifetime 1h", "hutch update $id --allow example.com:443")
 	command.MarkFlagsOneRequired(append([]string{"name", "metadata", "lifetime", "idle-timeout"}, networkFlagNames...)...)
 	return command
 }

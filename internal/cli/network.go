@@ -12,7 +12,13 @@ import (
 )
 
 func networkCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "network ID", Short: "List where a sandbox has connected, and what was denied", Args: takes(1, 1)}
+	command := &cobra.Command{
+		Use: "network ID", Short: "List where a sandbox has connected, and what was denied", Args: takes(1, 1),
+		Example: examples(
+			`hutch network $id --outcome denied`,
+			`hutch network $id --policy >policy.json`,
+		),
+	}
 	outcomes := command.Flags().StringSlice("outcome", nil, "only those that were allowed, denied, learned or failed")
 	showPolicy := command.Flags().Bool("policy", false, "print its policy instead, as --network-policy reads it")
 	asJSON := command.Flags().Bool("json", false, "print a JSON array")

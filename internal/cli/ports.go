@@ -26,10 +26,11 @@ func parsePort(text string) (int, error) {
 
 func forwardCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
-		Use:   "forward ID [LOCAL:]PORT",
-		Short: "Make a sandbox's port one of this machine's loopback, and print its address",
-		Long:  "Make a sandbox's port one of this machine's loopback, and print its address. A LOCAL of 0 takes any free port.",
-		Args:  takes(2, 2),
+		Use:     "forward ID [LOCAL:]PORT",
+		Short:   "Make a sandbox's port one of this machine's loopback, and print its address",
+		Long:    "Make a sandbox's port one of this machine's loopback, and print its address. A LOCAL of 0 takes any free port.",
+		Args:    takes(2, 2),
+		Example: examples(`hutch forward $id 9000:8000`),
 		RunE: func(command *cobra.Command, args []string) error {
 			localText, remoteText, differ := strings.Cut(args[1], ":")
 			if !differ {
@@ -81,7 +82,10 @@ func (g *globals) forward(ctx context.Context, listener *net.TCPListener, sandbo
 }
 
 func previewCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "preview ID PORT", Short: "Print a URL at which a browser reaches a sandbox's HTTP port", Args: takes(2, 2)}
+	command := &cobra.Command{
+		Use: "preview ID PORT", Short: "Print a URL at which a browser reaches a sandbox's HTTP port", Args: takes(2, 2),
+		Example: examples(`hutch preview $id 8000 --expires-in 10m`),
+	}
 	var expiresIn time.Duration
 	command.Flags().Var(duration{&expiresIn}, "expires-in", "how long the URL works; an hour by default")
 	command.RunE = func(command *cobra.Command, args []string) error {

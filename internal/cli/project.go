@@ -57,7 +57,10 @@ func addQuotaFlags(flags *pflag.FlagSet) func(*apiv1.Quota) {
 }
 
 func projectCreateCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "create NAME", Short: "Create a project", Args: takes(1, 1)}
+	command := &cobra.Command{
+		Use: "create NAME", Short: "Create a project", Args: takes(1, 1),
+		Example: examples(`hutch project create shop --sandboxes 20 --memory 32768`),
+	}
 	applyFlags := addQuotaFlags(command.Flags())
 	return reporting(g, command, func(ctx context.Context, api *client.Client, args []string) (apiv1.Project, error) {
 		request := apiv1.CreateProjectRequest{Name: args[0]}

@@ -16,7 +16,13 @@ import (
 )
 
 func lsCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List sandboxes, newest first", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "ls", Short: "List sandboxes, newest first", Args: takes(0, 0),
+		Example: examples(
+			`hutch ls --state running,paused`,
+			`hutch ls -q --metadata job=42`,
+		),
+	}
 	asJSON := command.Flags().Bool("json", false, "print a JSON array")
 	quiet := command.Flags().BoolP("quiet", "q", false, "print the IDs alone")
 	states := command.Flags().StringSlice("state", nil, "only those in one of these states")

@@ -12,7 +12,13 @@ import (
 )
 
 func serveCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "serve", Short: "Serve the API", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "serve", Short: "Serve the API", Args: takes(0, 0),
+		Example: examples(
+			`sudo hutch serve`,
+			`sudo hutch serve --listen :8443 --tls-cert cert.pem --tls-key key.pem`,
+		),
+	}
 	o := server.Options{Control: control.Options{IdleTimeout: control.DefaultIdleTimeout}, Linger: server.DefaultLinger}
 	flags := command.Flags()
 	runtimeOptions := addRuntimeFlags(g, flags)

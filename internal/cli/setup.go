@@ -21,6 +21,10 @@ func setupCommand(g *globals) *cobra.Command {
 		Short: "Get the guest kernel, and build the template base",
 		Long:  "Get the guest kernel, and build the template base, from this host's own package sources. It is safe to repeat.",
 		Args:  takes(0, 0),
+		Example: examples(
+			`sudo hutch setup`,
+			`sudo hutch setup code-interpreter`,
+		),
 	}
 	o, flags := setup.Options{Progress: os.Stderr}, command.Flags()
 	flags.StringVar(&o.Kernel, "kernel", "", "use this bzImage or vmlinux")

@@ -16,6 +16,10 @@ import (
 func snapshotCommands(g *globals) []*cobra.Command {
 	command := &cobra.Command{
 		Use: "snapshot ID", Short: "Save a sandbox's memory, processes and files while it runs on, and print the snapshot's ID", Args: takes(1, 1),
+		Example: examples(
+			`hutch snapshot $id --label clean`,
+			`hutch snapshot ls --sandbox $id`,
+		),
 	}
 	var request apiv1.CreateSnapshotRequest
 	command.Flags().StringVar(&request.Label, "label", "", "a name to roll back to")
@@ -73,6 +77,7 @@ func snapshotSaveCommand(g *globals) *cobra.Command {
 func rollbackCommand(g *globals) *cobra.Command {
 	command := &cobra.Command{
 		Use: "rollback ID SNAPSHOT", Short: "Take a sandbox back to a snapshot, by that one's ID or label", Args: takes(2, 2),
+		Example: examples(`hutch rollback $id clean`),
 	}
 	noStart := command.Flags().Bool("no-start", false, "leave it suspended, or stopped")
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -86,7 +91,10 @@ func rollbackCommand(g *globals) *cobra.Command {
 }
 
 func forkCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "fork ID", Short: "Make live copies of a sandbox, and print their IDs", Args: takes(1, 1)}
+	command := &cobra.Command{
+		Use: "fork ID", Short: "Make live copies of a sandbox, and print their IDs", Args: takes(1, 1),
+		Example: examples(`hutch fork $id -n 3 --lifetime 10m`),
+	}
 	var request apiv1.ForkRequest
 	var lifetime time.Duration
 	env, metadata := pairs{inherit: true}, pairs{}

@@ -59,6 +59,10 @@ func templateImportCommand(g *globals) *cobra.Command {
 			"SOURCE is a registry's reference, an OCI layout (a folder or a tar), an archive of `docker save`, or a tar of a\n" +
 			"root file system. A tar may be compressed, and - reads one from standard input.",
 		Args: takes(2, 2),
+		Example: examples(
+			`hutch template import py registry.example/python:3.13`,
+			`hutch template import app:v2 ./app.tar.gz`,
+		),
 	}
 	flags := command.Flags()
 	f := importFlags{startup: addStartupFlags(flags)}

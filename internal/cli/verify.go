@@ -13,7 +13,10 @@ import (
 )
 
 func verifyCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "verify", Short: "Try the server's boundary with real guests, and say what holds", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "verify", Short: "Try the server's boundary with real guests, and say what holds", Args: takes(0, 0),
+		Example: examples(`sudo hutch verify --strict`),
+	}
 	flags := command.Flags()
 	runtimeName := flags.String("runtime", "", "the runtime to try; by default the server's")
 	only := flags.StringSlice("only", nil, "make only these checks: "+strings.Join(verify.Names(), ", "))

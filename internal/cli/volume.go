@@ -25,7 +25,13 @@ func volumeCommand(g *globals) *cobra.Command {
 }
 
 func volumeCreateCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "create NAME", Short: "Create an empty volume, and print its ID", Args: takes(1, 1)}
+	command := &cobra.Command{
+		Use: "create NAME", Short: "Create an empty volume, and print its ID", Args: takes(1, 1),
+		Example: examples(
+			`hutch volume create data --size 2048`,
+			`hutch run --volume data:/data -- touch /data/note`,
+		),
+	}
 	flags := command.Flags()
 	sizeMiB := flags.Int("size", 0, "its size, in `MiB`; by default 1024")
 	runtimeName := flags.String("runtime", "", "gvisor, or either of firecracker and qemu for both; by default the server's")

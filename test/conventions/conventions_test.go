@@ -20,7 +20,7 @@ const (
 
 // layers go from the top down. A package, with those in its folder, imports only from lower layers.
 var layers = [][]string{
-	{"cmd", "test"},
+	{"cmd", "test", "tools"},
 	{"internal/cli", "internal/testhost"},
 	{"internal/verify", "internal/bench"},
 	{"internal/server", "internal/setup"},
