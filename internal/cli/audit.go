@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -49,7 +48,7 @@ func auditCommand(g *globals) *cobra.Command {
 		case !*asJSON:
 			return eachRecord(records, printAuditLine)
 		case filter.Follow:
-			return eachRecord(records, jsonLines[apiv1.AuditRecord](os.Stdout))
+			return eachRecord(records, printJSONLine)
 		default:
 			return printList(records, true, nil, func(apiv1.AuditRecord) []string { return nil })
 		}
@@ -68,12 +67,6 @@ func eachRecord(records auditRecords, show func(apiv1.AuditRecord) error) error 
 	return nil
 }
 
-func jsonLines[Item any](w io.Writer) func(Item) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return func(item Item) error { return encoder.Encode(item) }
-}
-
 // printAuditLine quotes a value with a space, which could otherwise pass for more details.
 func printAuditLine(r apiv1.AuditRecord) error {
 	words := []string{fmt.Sprintf("%s  %-18s  %-7s  %s  %s ", localTime(&r.Time), r.Action, r.Outcome, r.Actor, cmp.Or(r.SandboxID, "-"))}
@@ -84,8 +77,7 @@ func printAuditLine(r apiv1.AuditRecord) error {
 			words = append(words, key+"="+value)
 		}
 	}
-	_, err := fmt.Println(printable(strings.Join(words, " ")))
-	return err
+	return printLines(strings.Join(words, " "))
 }
 
 func auditExportCommand(g *globals) *cobra.Command {
@@ -96,8 +88,7 @@ func auditExportCommand(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			out := bufio.NewWriter(os.Stdout)
-			return errors.Join(eachRecord(api.WholeAudit(command.Context()), jsonLines[apiv1.AuditRecord](out)), out.Flush())
+			return eachRecord(api.WholeAudit(command.Context()), printJSONLine)
 		},
 	}
 }
@@ -134,7 +125,7 @@ func auditVerifyCommand(g *globals) *cobra.Command {
 		}
 		hint("the chains hold; keep these heads where the server cannot reach them, and pass them to --heads next time")
 		for _, head := range heads {
-			err = errors.Join(err, jsonLines[apiv1.AuditHead](os.Stdout)(head))
+			err = errors.Join(err, printJSONLine(head))
 		}
 		return err
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -51,7 +52,9 @@ func benchCommand(g *globals) *cobra.Command {
 }
 
 func printBench(report bench.Report) error {
-	fmt.Println(printable(fmt.Sprintf("%s on %s (%s)", report.Template, report.Runtime, report.Isolation)) + "\n")
+	if err := printLines(fmt.Sprintf("%s on %s (%s)", report.Template, report.Runtime, report.Isolation), ""); err != nil {
+		return err
+	}
 	rows := [][]string{{"MEASURE", "POOL", "AT ONCE", "SAMPLES", "P50", "P95", "P99", "UNIT"}}
 	stages := [][]string{{"STAGES OF A CREATE", "AT ONCE", "P50 AT THE SERVER, IN MS"}}
 	seen := map[string]bool{}
@@ -69,8 +72,7 @@ func printBench(report bench.Report) error {
 	if err := printTable(rows); err != nil || len(seen) == 0 {
 		return err
 	}
-	fmt.Println()
-	return printTable(stages)
+	return cmp.Or(printLines(""), printTable(stages))
 }
 
 func unitAndNote(r bench.Result) string {

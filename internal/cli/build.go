@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -44,7 +43,7 @@ func buildCommands(g *globals) []*cobra.Command {
 		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
-		log := &buildLog{out: os.Stderr}
+		log := &buildLog{out: stderrLog()}
 		if *quiet {
 			log.out = io.Discard
 		}
@@ -54,8 +53,7 @@ func buildCommands(g *globals) []*cobra.Command {
 		} else if *asJSON {
 			return printJSON(result)
 		}
-		_, err = fmt.Println(result.Digest)
-		return err
+		return printLines(result.Digest)
 	}
 	return []*cobra.Command{command}
 }

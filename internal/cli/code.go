@@ -97,15 +97,15 @@ type codePrinter struct {
 func (p *codePrinter) print(event apiv1.CodeEvent) (err error) {
 	switch {
 	case event.Type == apiv1.CodeEventStdout:
-		_, err = fmt.Print(event.Text)
+		_, err = fmt.Fprint(exactStdout(), event.Text)
 	case event.Type == apiv1.CodeEventStderr:
-		_, err = fmt.Fprint(os.Stderr, event.Text)
+		_, err = fmt.Fprint(exactStderr(), event.Text)
 	case event.Error != nil:
 		p.failure = event.Error
-		_, err = fmt.Fprintln(os.Stderr, event.Error.Traceback)
+		_, err = fmt.Fprintln(exactStderr(), event.Error.Traceback)
 	case event.Result != nil:
 		if text := event.Result.Text(apiv1.MediaText); text != "" {
-			_, err = fmt.Println(text)
+			_, err = fmt.Fprintln(exactStdout(), text)
 		}
 		err = cmp.Or(err, p.save(event.Result.Bytes(apiv1.MediaPNG)))
 	}

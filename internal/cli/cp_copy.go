@@ -195,7 +195,7 @@ func isStream(to string) bool {
 }
 
 func writeStream(to string, content io.Reader) (err error) {
-	out := os.Stdout
+	out := exactStdout()
 	if to != standardStream && to != "/dev/stdout" {
 		if out, err = os.OpenFile(to, os.O_WRONLY|os.O_APPEND, 0); err != nil {
 			return err

@@ -8,14 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 )
 
-const (
-	progressInterval = 200 * time.Millisecond
-	// eraseLine goes back to the start of a terminal's line, and clears it.
-	eraseLine = "\r\x1b[K"
-)
+const progressInterval = 200 * time.Millisecond
 
 // progress is a reader that shows how far it has come, on one line of a terminal. Elsewhere it shows nothing.
 type progress struct {
@@ -27,20 +24,15 @@ type progress struct {
 // showProgress takes a total of 0 as unknown. The caller must call end.
 func showProgress(data io.Reader, label string, totalBytes int64) *progress {
 	p := &progress{data: data, end: func() {}}
-	if !term.IsTerminal(int(os.Stderr.Fd())) || os.Getenv("TERM") == "dumb" {
+	if !term.IsTerminal(unix.Stderr) || os.Getenv("TERM") == "dumb" {
 		return p
 	}
 	ended := make(chan struct{})
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
-		defer fmt.Fprint(os.Stderr, eraseLine)
+		defer drawStatus("")
 		for begun := time.Now(); ; {
-			line := []rune(progressLine(p.bytes.Load(), totalBytes, time.Since(begun)) + "  " + printable(label))
-			// A line that wraps could not be erased.
-			if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 0 {
-				line = line[:min(len(line), width-1)]
-			}
-			fmt.Fprint(os.Stderr, eraseLine, string(line))
+			drawStatus(progressLine(p.bytes.Load(), totalBytes, time.Since(begun)) + "  " + label)
 			select {
 			case <-ended:
 				return

@@ -3,12 +3,10 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
@@ -125,8 +123,7 @@ func createCommand(g *globals) *cobra.Command {
 		} else if *asJSON {
 			return printJSON(sandbox)
 		}
-		_, err = fmt.Println(sandbox.ID)
-		return err
+		return printLines(sandbox.ID)
 	}
 	return command
 }
@@ -158,12 +155,5 @@ func create(ctx context.Context, api *client.Client, request apiv1.CreateSandbox
 func discard(ctx context.Context, api *client.Client, id string) {
 	if err := api.Delete(context.WithoutCancel(ctx), id); err != nil && !isNotFound(err) {
 		say("cannot delete the sandbox %s: %v", id, err)
-	}
-}
-
-// hint is say, for a person at a terminal. A program gets a command's stderr and nothing else.
-func hint(text string) {
-	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
-		say("%s", text)
 	}
 }

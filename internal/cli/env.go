@@ -40,10 +40,11 @@ func envCommand(g *globals) *cobra.Command {
 			}
 			return printJSON(byName)
 		}
+		var lines []string
 		for _, v := range variables {
-			fmt.Printf("export %s='%s'\n", v[0], strings.ReplaceAll(v[1], "'", `'\''`))
+			lines = append(lines, fmt.Sprintf("export %s='%s'", v[0], strings.ReplaceAll(v[1], "'", `'\''`)))
 		}
-		return nil
+		return printLines(lines...)
 	}
 	return group("env", "Print the settings of other clients", command)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -165,8 +164,7 @@ func (g *globals) execute(ctx context.Context, sandbox string, request apiv1.Cre
 	if err != nil {
 		return outcome(ctx, apiv1.Exit{}, err)
 	} else if request.Detach {
-		_, err = fmt.Println(started.ID)
-		return err
+		return printLines(started.ID)
 	}
 	ending := passThrough(ctx, started, request)
 	// Nobody is left to read its output, or to end it.

@@ -38,7 +38,7 @@ func mcpCommand(g *globals) *cobra.Command {
 		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
-		err = mcp.Serve(ctx, api, request, os.Stdin, os.Stdout, slog.New(slog.NewTextHandler(os.Stderr, nil)))
+		err = mcp.Serve(ctx, api, request, os.Stdin, exactStdout(), slog.New(slog.NewTextHandler(stderrLog(), nil)))
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	return command

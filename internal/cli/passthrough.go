@@ -61,7 +61,7 @@ func passThrough(ctx context.Context, command *client.Command, request apiv1.Cre
 			say("%s", line)
 		}
 	}()
-	streams := client.Streams{Stdout: &bulkFile{file: os.Stdout}, Stderr: os.Stderr}
+	streams := client.Streams{Stdout: &bulkFile{file: exactStdout()}, Stderr: exactStderr()}
 	if request.Stdin {
 		streams.Stdin = &bulkFile{file: os.Stdin}
 	}

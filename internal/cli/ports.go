@@ -64,7 +64,9 @@ func (g *globals) forward(ctx context.Context, listener *net.TCPListener, sandbo
 	ctx, interrupts := listenForSignals(ctx)
 	defer interrupts.stop()
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
-	fmt.Println(listener.Addr())
+	if err := printLines(listener.Addr().String()); err != nil {
+		return err
+	}
 	for {
 		conn, err := listener.AcceptTCP()
 		if err != nil {
@@ -102,7 +104,7 @@ func previewCommand(g *globals) *cobra.Command {
 			return api.OpenPort(ctx, args[0], apiv1.CreatePortSessionRequest{Port: port, ExpiresIn: apiv1.Duration(expiresIn)})
 		})
 		if err == nil {
-			_, err = fmt.Println(session.Attach.PreviewURL)
+			err = printLines(session.Attach.PreviewURL)
 		}
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 // addRuntimeFlags adds what serve and doctor share. The result is to be called once the flags are parsed.
 func addRuntimeFlags(g *globals, flags *pflag.FlagSet) func() (catalog.Options, error) {
-	o := catalog.Options{ProbeTimeout: catalog.DefaultProbeTimeout, JailUsers: jail.DefaultUsers, Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	o := catalog.Options{ProbeTimeout: catalog.DefaultProbeTimeout, JailUsers: jail.DefaultUsers, Log: slog.New(slog.NewTextHandler(stderrLog(), nil))}
 	flags.StringVar(&o.Default, "runtime", catalog.Auto, "for requests that name none: auto, firecracker, qemu or gvisor")
 	flags.StringToStringVar(&o.Aliases, "runtime-alias", nil, "serve requests for one runtime with another, as in fc=qemu")
 	flags.StringVar(&o.QEMU, "qemu", "", "the QEMU program")

@@ -52,8 +52,8 @@ func readValue(ctx context.Context) (string, error) {
 	}
 	ctx, interrupts := listenForSignals(ctx)
 	defer interrupts.stop()
-	fmt.Fprint(os.Stderr, "Value (not shown): ")
-	defer fmt.Fprintln(os.Stderr)
+	fmt.Fprint(stderrLog(), "Value (not shown): ")
+	defer fmt.Fprintln(stderrLog())
 	var value []byte
 	typed := make(chan error, 1)
 	go func() {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"log/slog"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -52,7 +51,7 @@ func serveCommand(g *globals) *cobra.Command {
 		if o.Memory, err = memoryOptions(); err != nil {
 			return err
 		}
-		o.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
+		o.Log = slog.New(slog.NewTextHandler(stderrLog(), nil))
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
 		return server.Run(ctx, o)

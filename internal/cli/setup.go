@@ -3,8 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -26,7 +24,7 @@ func setupCommand(g *globals) *cobra.Command {
 			`sudo hutch setup code-interpreter`,
 		),
 	}
-	o, flags := setup.Options{Progress: os.Stderr}, command.Flags()
+	o, flags := setup.Options{Progress: stderrLog()}, command.Flags()
 	flags.StringVar(&o.Kernel, "kernel", "", "use this bzImage or vmlinux")
 	flags.StringVar(&o.Modules, "modules", "", "that kernel's lib/modules/RELEASE")
 	flags.StringVar(&o.RootFS, "rootfs", "", "make base from this tar")
@@ -82,7 +80,7 @@ func setupInterpreterCommand(g *globals) *cobra.Command {
 	with := command.Flags().StringSlice("with", nil, "have these `LANGUAGES` too: r, java, or \"\" for neither (default: as the last time)")
 	asJSON := command.Flags().Bool("json", false, "print the record of what was built")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
-		o := setup.Options{Progress: os.Stderr}
+		o := setup.Options{Progress: stderrLog()}
 		if o.Data, err = datadir.At(g.data); err != nil {
 			return err
 		} else if _, err := interpreter.PackagesFor(*with); err != nil {
@@ -111,7 +109,7 @@ func setupFirecrackerCommand(g *globals) *cobra.Command {
 		Short: "Install Firecracker " + setup.FirecrackerVersion + " from its makers, and print its path",
 		Args:  takes(0, 0),
 	}
-	o := setup.FirecrackerOptions{Progress: os.Stderr}
+	o := setup.FirecrackerOptions{Progress: stderrLog()}
 	command.Flags().StringVar(&o.Mirror, "mirror", "", "download from this address in place of the makers' .../releases/download")
 	command.Flags().StringVar(&o.SHA256, "sha256", "", "expect this checksum of the archive in place of the pinned one")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
@@ -124,8 +122,7 @@ func setupFirecrackerCommand(g *globals) *cobra.Command {
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
-		_, err = fmt.Println(path)
-		return err
+		return printLines(path)
 	}
 	return command
 }

@@ -127,12 +127,3 @@ func forkCommand(g *globals) *cobra.Command {
 	}
 	return command
 }
-
-func printLines(lines ...string) error {
-	for _, line := range lines {
-		if _, err := fmt.Println(printable(line)); err != nil {
-			return err
-		}
-	}
-	return nil
-}

@@ -122,8 +122,7 @@ func chooseScopes(ctx context.Context, api *client.Client, asked []string) (scop
 
 func printSecret(token apiv1.Token) error {
 	hint(fmt.Sprintf("this is %s, which expires at %s; it cannot be shown again", token.ID, localTime(&token.ExpiresAt)))
-	_, err := fmt.Println(token.Secret)
-	return err
+	return printLines(token.Secret)
 }
 
 func tokenRotateCommand(g *globals) *cobra.Command {

@@ -40,13 +40,14 @@ func verifyCommand(g *globals) *cobra.Command {
 		err = verify.Run(ctx, target, *only, func(r verify.Result) {
 			results, counts[r.Status] = append(results, r), counts[r.Status]+1
 			if !*asJSON {
-				fmt.Printf("%s  %-*s  %s\n", r.Status, width, r.Check, r.Detail)
+				_ = printLines(fmt.Sprintf("%s  %-*s  %s", r.Status, width, r.Check, r.Detail)) // the last line would fail too
 			}
 		})
 		if err == nil && *asJSON {
 			err = printJSON(results)
 		} else if err == nil {
-			fmt.Printf("\n%d passed, %d failed, %d skipped%s\n", counts[verify.Passed], counts[verify.Failed], counts[verify.Skipped], triedOn(results))
+			err = printLines("", fmt.Sprintf("%d passed, %d failed, %d skipped%s",
+				counts[verify.Passed], counts[verify.Failed], counts[verify.Skipped], triedOn(results)))
 		}
 		if err == nil && (counts[verify.Failed] > 0 || *strict && counts[verify.Skipped] > 0) {
 			return exitError{code: exitFailure}

@@ -21,6 +21,7 @@ const (
 
 // Finding is the result of one check.
 type Finding struct {
+	// Check is a stable code, and has an entry in docs/troubleshooting.md.
 	Check   string `json:"check"`
 	Status  Status `json:"status"`
 	Summary string `json:"summary"`
