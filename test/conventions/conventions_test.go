@@ -1,6 +1,7 @@
 package conventions
 
 import (
+	"cmp"
 	"go/parser"
 	"go/token"
 	"io/fs"
@@ -115,12 +116,34 @@ func TestSource(t *testing.T) {
 }
 
 func TestLinksInDocs(t *testing.T) {
-	link := regexp.MustCompile(`\]\(([^):#]+)[)#]`)
+	link := regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`)
+	heading, punctuation := regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
+	anchors := map[string]bool{}
+	eachFile(t, ".md", func(path, text string) {
+		for _, match := range heading.FindAllStringSubmatch(text, -1) {
+			anchors[path+"#"+strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-")] = true
+		}
+	})
 	eachFile(t, ".md", func(path, text string) {
 		for _, match := range link.FindAllStringSubmatch(text, -1) {
-			if _, err := os.Stat(filepath.Join(root, filepath.Dir(path), match[1])); err != nil {
+			target := filepath.Join(filepath.Dir(path), cmp.Or(match[1], filepath.Base(path)))
+			if _, err := os.Stat(filepath.Join(root, target)); err != nil {
 				t.Errorf("%s links to %s: %v", path, match[1], err)
+			} else if match[2] != "" && !anchors[target+match[2]] {
+				t.Errorf("%s links to %s%s, which is no heading", path, target, match[2])
 			}
+		}
+	})
+}
+
+func TestTheManualsIndexListsEveryPage(t *testing.T) {
+	index, err := os.ReadFile(filepath.Join(root, "docs/README.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	eachFile(t, ".md", func(path, _ string) {
+		if page, inDocs := strings.CutPrefix(path, "docs/"); inDocs && page != "README.md" && !strings.Contains(string(index), "]("+page+")") {
+			t.Errorf("docs/README.md does not list %s", page)
 		}
 	})
 }
