@@ -7,6 +7,8 @@ cd "$(dirname "$0")/.."
 GOLANGCI_LINT=2.15.0
 RUFF=0.17.8
 MYPY=2.5.0
+NODE=22.19.0
+NODE_SHA256=d36e56998220085782c0ca965f9d51b7726335aed2f5fc7321c6c0ad233aa96d
 
 PATH=$PATH:/usr/sbin:/sbin
 tools=$PWD/.cache/tools
@@ -71,8 +73,49 @@ need_baselines() {
 	need_programs runc:runc slirp4netns:slirp4netns curl:curl
 }
 
+# E2B's SDK loads an ES module with require, which Node can do from 20.19 and 22.12 on. Debian 12 has Node 18.
+node_will_do() { [ "$(node -p process.features.require_module 2>/dev/null)" = true ]; }
+
+apt_has_node() {
+	offered=$(LC_ALL=C apt-cache policy nodejs 2>/dev/null | sed -n 's/^ *Candidate: \([0-9]\)/\1/p')
+	[ -n "$offered" ] && dpkg --compare-versions "$offered" ge 20.19
+}
+
+download_node() {
+	need_programs curl:curl
+	mkdir -p "$tools/node"
+	archive=$tools/node/archive.tar.gz
+	curl -fsSL --connect-timeout 20 -o "$archive" "https://nodejs.org/dist/v$NODE/node-v$NODE-linux-x64.tar.gz" &&
+		echo "$NODE_SHA256  $archive" | sha256sum --check --quiet &&
+		tar -xzf "$archive" -C "$tools/node" --strip-components 1 --no-same-owner &&
+		rm "$archive"
+}
+
+need_node() {
+	PATH=$tools/bin:$PATH
+	if ! has node && apt_has_node; then
+		install_packages nodejs
+	fi
+	if node_will_do; then
+		need_programs npm:npm
+		return
+	fi
+	echo "Installing Node ${NODE%%.*} into .cache/tools/node, since this machine has none that is new enough" >&2
+	rm -rf "$tools/node"
+	if { has micromamba && micromamba create -qy -p "$tools/node" -c conda-forge "nodejs=${NODE%%.*}" >/dev/null; } || download_node; then
+		mkdir -p "$tools/bin"
+		ln -sf ../node/bin/node ../node/bin/npm "$tools/bin"
+		hash -r
+	fi
+	if ! node_will_do; then
+		echo "The tests need Node $NODE or later, with npm, and it could not be fetched: install it, and put it first on PATH." >&2
+		exit 1
+	fi
+}
+
 need_sdks() {
-	need_programs python3:python3 node:nodejs npm:npm curl:curl
+	need_node
+	need_programs python3:python3 curl:curl
 	if ! cmp -s test/sdk/requirements.txt "$tools/sdks/requirements.txt"; then
 		python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
 		echo "Installing the Python SDKs into .cache/tools/sdks" >&2

@@ -127,7 +127,7 @@ func (r route) describeParameters(keyRequired bool) []object {
 		add("query", "limit", "integer", false, "100 by default, and 1000 at most.")
 		add("query", "cursor", "string", false, "The last page's next_cursor.")
 	}
-	if r.plane == Streams {
+	if r.plane == Streams && !r.has(subtree) {
 		add("header", "Last-Event-ID", "string", false, "Sends only the output after this event.")
 	}
 	return parameters

@@ -47,7 +47,7 @@ func transfer[Response any](
 	}).withQuery(append([]queryParameter{
 		{name: "path", kind: "string", description: "Absolute, or relative to cwd.", required: true},
 		{name: "user", kind: "string", description: "Whose permissions apply. The default is the sandbox's."},
-		{name: "cwd", kind: "string", description: "The default is a command's."},
+		{name: "cwd", kind: "string", description: "Where a relative path starts. The default is a command's directory."},
 	}, more...)...)
 }
 

@@ -35,7 +35,7 @@ func auditCommand(g *globals) *cobra.Command {
 	flags.StringVar(&filter.Action, "action", "", "only this action, such as file.read, or this kind, such as file")
 	flags.StringVar(&filter.Outcome, "outcome", "", "only those that were ok, failed or refused")
 	flags.Var(duration{&age}, "since", "only those of the last 10m, 2h or 7d")
-	flags.BoolVarP(&filter.Follow, "follow", "f", false, "go on with new records")
+	flags.BoolVarP(&filter.Follow, "follow", "f", false, "keep printing new records")
 	asJSON := flags.Bool("json", false, "print a JSON array, or with --follow a line for each")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		api, err := g.connect(command.Context())

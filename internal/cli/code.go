@@ -32,7 +32,7 @@ func codeCommand(g *globals) *cobra.Command {
 	flags.Var(duration{(*time.Duration)(&request.Timeout)}, "timeout", "interrupt the code after this long, by default 5m")
 	flags.VarP(&env, "env", "e", "a variable, for this code alone; a bare KEY passes yours on")
 	flags.StringVar(&printer.folder, "images", "", "save the PNG images that it shows in this `folder`")
-	asJSON, redact := flags.Bool("json", false, "print all that it gave, at its end"), addRedactFlag(flags)
+	asJSON, redact := flags.Bool("json", false, "print the output and the results as JSON, once the code has ended"), addRedactFlag(flags)
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		if request.Code, err = codeIn(args[1:]); err != nil {
 			return err

@@ -41,7 +41,7 @@ func withCommand(command *cobra.Command, hasDash bool) *commandFlags {
 	flags := command.Flags()
 	flags.SetInterspersed(hasDash)
 	flags.StringVarP(&f.user, "user", "u", "", "NAME or UID, with an optional :GROUP; by default the template's")
-	flags.StringVarP(&f.cwd, "cwd", "w", "", "the directory; by default the user's home")
+	flags.StringVarP(&f.cwd, "cwd", "w", "", "the directory to run in; by default the template's, which in base is the user's home")
 	flags.Var(duration{&f.timeout}, "timeout", "end the command after this long, with the exit code 124")
 	flags.BoolVarP(&f.stdin, "interactive", "i", false, "pass standard input on")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal; implies -i")
@@ -136,7 +136,7 @@ func execCommand(g *globals, hasDash bool) *cobra.Command {
 	f, env := withCommand(command, hasDash), pairs{inherit: true}
 	command.Flags().VarP(&env, "env", "e", "a variable; a bare KEY passes yours on")
 	noNewPrivileges := command.Flags().Bool("no-new-privileges", false, "turn off sudo and other setuid programs")
-	detach := command.Flags().BoolP("detach", "d", false, "leave it running, and print its ID for `hutch attach`")
+	detach := command.Flags().BoolP("detach", "d", false, "leave it running, and print its ID for hutch attach")
 	redact := addRedactFlag(command.Flags())
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		request := f.request(command, args, 1)

@@ -77,7 +77,7 @@ func updateCommand(g *globals) *cobra.Command {
 	flags.StringVar(&name, "name", "", "a name to know it by")
 	flags.Var(&metadata, "metadata", "a label; those that are given replace all that it has")
 	flags.Var(duration{&lifetime}, "lifetime", "delete it this long from now")
-	flags.Var(duration{&idleTimeout}, "idle-timeout", "act once it has been unused for this long; 0 is never")
+	flags.Var(duration{&idleTimeout}, "idle-timeout", "suspend or delete it once it has been unused for this long; 0 is never")
 	network = addNetworkFlags(flags)
 	command.Long = "Change sandboxes' settings. The network's flags together replace the whole of the policy."
 	command.Example = examples("hutch update $id --lifetime 1h", "hutch update $id --allow example.com:443")

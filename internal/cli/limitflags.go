@@ -24,10 +24,10 @@ func addLimitFlags(flags *pflag.FlagSet) func() apiv1.CommandLimits {
 		return func() *int { return given(flags, name, value) }
 	}
 	memory := number("max-memory", "end the command if it needs more than this many `MiB`")
-	processes := number("max-processes", "end the command if it has more processes and threads at once")
+	processes := number("max-processes", "end the command if it has more than this many processes and threads at once")
 	output := number("max-output", "end the command if it prints more than this many `bytes`")
 	var cpuTime time.Duration
-	flags.Var(duration{&cpuTime}, "max-cpu-time", "end the command if it computes for longer")
+	flags.Var(duration{&cpuTime}, "max-cpu-time", "end the command if it uses more processor time than this")
 	return func() apiv1.CommandLimits {
 		return apiv1.CommandLimits{MemoryMiB: memory(), CPUTime: apiv1.Duration(cpuTime), Processes: processes(), OutputBytes: output()}
 	}

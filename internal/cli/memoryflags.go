@@ -23,7 +23,7 @@ func addMemorySettings(flags *pflag.FlagSet) func() (node.Memory, error) {
 		return nil
 	})
 	budgetMiB := flags.Uint32("memory-budget", 0, "the `MiB` that all sandboxes may really use; by default nearly all of the host's")
-	flags.Float64Var(&o.Overcommit, "overcommit", admission.DefaultOvercommit, "how many times that budget their sizes may add up to")
+	flags.Float64Var(&o.Overcommit, "overcommit", admission.DefaultOvercommit, "how many times --memory-budget the sandboxes' sizes may add up to")
 	flags.Var(duration{&o.Wait}, "queue-wait", "how long a create or a wake waits for memory")
 	asSettings(flags, "memory-budget", "overcommit", "queue-wait", "pool-mib")
 	return func() (node.Memory, error) {

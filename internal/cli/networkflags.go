@@ -28,7 +28,7 @@ type networkFlags struct {
 
 func addNetworkFlags(flags *pflag.FlagSet) *networkFlags {
 	f := &networkFlags{flags: flags}
-	flags.StringVar(&f.mode, "network", "", "what no rule names: none (the default), all, or learn to allow it and print the rules")
+	flags.StringVar(&f.mode, "network", "", "what to allow where no rule matches: none (the default), all, or learn, which is all and prints the rules needed")
 	flags.StringArrayVar(&f.allow, "allow", nil, "a `HOST[:PORT]` to allow: a name, *.name, an address or a CIDR")
 	flags.StringArrayVar(&f.deny, "deny", nil, "a `HOST[:PORT]` to deny, whatever allows it")
 	flags.StringSliceVar(&f.profiles, "profile", nil, "the `NAME` of one of the operator's allow lists")

@@ -43,7 +43,7 @@ func addQuotaFlags(flags *pflag.FlagSet) func(*apiv1.Quota) {
 	flags.Int("vcpu", 0, "the most processors, of all its sandboxes together")
 	flags.Int("memory", 0, "the most memory, in `MiB`")
 	flags.Int("disk", 0, "the most disk, in `MiB`")
-	flags.Int("requests-per-second", 0, "of all its tokens together; 0 is the server's limit")
+	flags.Int("requests-per-second", 0, "the most requests, of all its tokens together; 0 is the server's limit")
 	return func(q *apiv1.Quota) {
 		for name, value := range map[string]*int{
 			"sandboxes": &q.Sandboxes, "snapshots": &q.Snapshots, "vcpu": &q.VCPU, "memory": &q.MemoryMiB, "disk": &q.DiskMiB,

@@ -26,10 +26,10 @@ func setupCommand(g *globals) *cobra.Command {
 	}
 	o, flags := setup.Options{Progress: stderrLog()}, command.Flags()
 	flags.StringVar(&o.Kernel, "kernel", "", "use this bzImage or vmlinux")
-	flags.StringVar(&o.Modules, "modules", "", "that kernel's lib/modules/RELEASE")
+	flags.StringVar(&o.Modules, "modules", "", "the lib/modules/RELEASE folder of --kernel")
 	flags.StringVar(&o.RootFS, "rootfs", "", "make base from this tar")
 	flags.StringVar(&o.FromRecord, "from-record", "", "use the package versions in this setup.json")
-	flags.BoolVar(&o.Rebuild, "rebuild", false, "make both again, with today's packages")
+	flags.BoolVar(&o.Rebuild, "rebuild", false, "make the kernel and base again, with today's packages")
 	asJSON := flags.Bool("json", false, "print the record of what was built")
 	asSettings(flags, "kernel", "modules", "rootfs")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {

@@ -36,8 +36,8 @@ type importFlags struct {
 func addStartupFlags(flags *pflag.FlagSet) func() apiv1.TemplateStartup {
 	var readyTimeout time.Duration
 	start := flags.String("start", "", "a command to run at boot and keep running: a line for /bin/sh, or a JSON array")
-	ready := flags.String("ready", "", "a command that succeeds once the template is ready, written likewise")
-	flags.Var(duration{&readyTimeout}, "ready-timeout", "how long that may take (default 1m)")
+	ready := flags.String("ready", "", "a command that succeeds once the template is ready: a line for /bin/sh, or a JSON array")
+	flags.Var(duration{&readyTimeout}, "ready-timeout", "how long --ready may take to succeed; by default 1m")
 	return func() apiv1.TemplateStartup {
 		return apiv1.TemplateStartup{Start: commandLine(*start), Ready: commandLine(*ready), ReadyTimeout: apiv1.Duration(readyTimeout)}
 	}

@@ -61,7 +61,7 @@ func tokenCreateCommand(g *globals) *cobra.Command {
 	flags.StringVar(&r.Name, "name", "", "a name to know it by")
 	scopes := flags.StringSlice("scope", nil,
 		fmt.Sprintf("all, or some of %s; by default those of yours that make and use sandboxes", apiv1.Scope("").Values()))
-	flags.Var(duration{(*time.Duration)(&r.ExpiresIn)}, "expires-in", "30d by default, and never after yours")
+	flags.Var(duration{(*time.Duration)(&r.ExpiresIn)}, "expires-in", "how long it is valid: 30d by default, and never longer than yours")
 	bounds := addBoundFlags(flags)
 	return reporting(g, command, func(ctx context.Context, api *client.Client, _ []string) (token apiv1.Token, err error) {
 		// An unset variable in a script must not give a token for more than was meant.
@@ -89,8 +89,8 @@ func addBoundFlags(flags *pflag.FlagSet) func() (apiv1.Bounds, error) {
 	flags.IntVar(&b.VCPU, "vcpu", 0, "the most processors that a sandbox may have")
 	flags.IntVar(&b.MemoryMiB, "memory", 0, "the most memory, in `MiB`")
 	flags.IntVar(&b.DiskMiB, "disk", 0, "the most disk, in `MiB`")
-	allow := flags.StringArray("allow", nil, "its sandboxes may be allowed at most this `HOST[:PORT]`, and others given so")
-	profiles := flags.StringSlice("profile", nil, "and these of the operator's allow lists")
+	allow := flags.StringArray("allow", nil, "a `HOST[:PORT]` that its sandboxes may be allowed; with this or --profile, all others are ruled out")
+	profiles := flags.StringSlice("profile", nil, "the operator's allow lists that its sandboxes may use")
 	offline := flags.Bool("no-network", false, "its sandboxes may have no network")
 	return func() (apiv1.Bounds, error) {
 		some := flags.Changed("allow") || flags.Changed("profile")

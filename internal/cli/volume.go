@@ -34,7 +34,7 @@ func volumeCreateCommand(g *globals) *cobra.Command {
 	}
 	flags := command.Flags()
 	sizeMiB := flags.Int("size", 0, "its size, in `MiB`; by default 1024")
-	runtimeName := flags.String("runtime", "", "gvisor, or either of firecracker and qemu for both; by default the server's")
+	runtimeName := flags.String("runtime", "", "the runtime that it is for; one for firecracker or qemu serves both; by default the server's")
 	asSettings(flags, "runtime")
 	return reporting(g, command, func(ctx context.Context, api *client.Client, args []string) (apiv1.Volume, error) {
 		return api.CreateVolume(ctx, apiv1.CreateVolumeRequest{Name: args[0], SizeMiB: given(flags, "size", sizeMiB), Runtime: *runtimeName})

@@ -65,8 +65,8 @@ func addRoute(page *markdown, r route, common []parameter) {
 	switch {
 	case r.Scope == nil:
 		facts = append(facts, "Token: the session's")
-	case *r.Scope == "":
-		facts = append(facts, "Scope: none")
+	case *r.Scope == string(apiv1.ScopeSelf):
+		facts = append(facts, "Scope: none is needed")
 	case *r.Scope == string(apiv1.ScopeAdmin):
 		facts = append(facts, "Token: the admin token")
 	default:
