@@ -43,7 +43,7 @@ func addQuotaFlags(flags *pflag.FlagSet) func(*apiv1.Quota) {
 	flags.Int("vcpu", 0, "the most processors, of all its sandboxes together")
 	flags.Int("memory", 0, "the most memory, in `MiB`")
 	flags.Int("disk", 0, "the most disk, in `MiB`")
-	flags.Int("requests-per-second", 0, "of all its tokens together; 0 is the server's limit")
+	flags.Int("requests-per-second", 0, "the most requests, of all its tokens together; 0 is the server's limit")
 	return func(q *apiv1.Quota) {
 		for name, value := range map[string]*int{
 			"sandboxes": &q.Sandboxes, "snapshots": &q.Snapshots, "vcpu": &q.VCPU, "memory": &q.MemoryMiB, "disk": &q.DiskMiB,
@@ -57,7 +57,10 @@ func addQuotaFlags(flags *pflag.FlagSet) func(*apiv1.Quota) {
 }
 
 func projectCreateCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "create NAME", Short: "Create a project", Args: takes(1, 1)}
+	command := &cobra.Command{
+		Use: "create NAME", Short: "Create a project", Args: takes(1, 1),
+		Example: examples(`hutch project create shop --sandboxes 20 --memory 32768`),
+	}
 	applyFlags := addQuotaFlags(command.Flags())
 	return reporting(g, command, func(ctx context.Context, api *client.Client, args []string) (apiv1.Project, error) {
 		request := apiv1.CreateProjectRequest{Name: args[0]}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"log/slog"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +11,13 @@ import (
 )
 
 func serveCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "serve", Short: "Serve the API", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "serve", Short: "Serve the API", Args: takes(0, 0),
+		Example: examples(
+			`sudo hutch serve`,
+			`sudo hutch serve --listen :8443 --tls-cert cert.pem --tls-key key.pem`,
+		),
+	}
 	o := server.Options{Control: control.Options{IdleTimeout: control.DefaultIdleTimeout}, Linger: server.DefaultLinger}
 	flags := command.Flags()
 	runtimeOptions := addRuntimeFlags(g, flags)
@@ -49,7 +54,7 @@ func serveCommand(g *globals) *cobra.Command {
 		if o.Memory, err = memoryOptions(); err != nil {
 			return err
 		}
-		o.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
+		o.Log = slog.New(slog.NewTextHandler(stderrLog(), nil))
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
 		return server.Run(ctx, o)
