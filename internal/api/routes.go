@@ -87,7 +87,7 @@ type none struct{}
 
 var routes = slices.Concat(
 	sandboxRoutes, codeRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
-	snapshotRoutes, volumeRoutes, tokenRoutes, projectRoutes, auditRoutes,
+	snapshotRoutes, volumeRoutes, tokenRoutes, projectRoutes, auditRoutes, hostRoutes,
 )
 
 var sandboxRoutes = []route{

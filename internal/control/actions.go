@@ -66,7 +66,7 @@ func (c *Control) makeSandbox(ctx context.Context, sandbox store.Sandbox, op *st
 	defer started()
 	timing.End(ctx, "queue")
 	if op.SnapshotID == "" {
-		op.Outcome.FromPool, err = c.node.Create(ctx, sandbox.ID, c.specOf(sandbox), sandbox.Policy(), !op.Options.NoPool)
+		op.Outcome.FromPool, err = c.node.Create(ctx, sandbox.ID, c.specOf(sandbox), sandbox.Policy(), node.CreateOptions{Template: sandbox.Template, NoPool: op.Options.NoPool})
 		return err
 	}
 	source, err := c.store.SnapshotSettings(ctx, op.SnapshotID)

@@ -16,8 +16,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -43,6 +45,8 @@ type Options struct {
 	AuditRetention time.Duration
 	// RequestsPerSecond is for the admin token, for each session, and for each project whose quota has none. Zero is the default.
 	RequestsPerSecond uint32
+	// Warnings, if set, checks the host and the runtimes in use.
+	Warnings func(inUse []runtime.Kind) []apiv1.HostWarning
 }
 
 // Control is safe for concurrent use.
@@ -68,10 +72,13 @@ type Control struct {
 	builds         buildState
 	visits         visitSet
 	rates, guesses rateLimits
+	history        history
+	startedAt      time.Time
 
 	mu      sync.Mutex
 	closing bool
 	entries map[string]*entry
+	census  census
 	holders map[string][]*holder // by session
 }
 
@@ -80,6 +87,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	c := &Control{
 		store: records, node: host, options: options, log: log,
 		entries: map[string]*entry{}, holders: map[string][]*holder{},
+		startedAt: store.Now(), history: history{began: levelsOf(apiv1.Host{})},
 	}
 	recorded := map[string]node.Record{}
 	for before, more := "", true; more; {
@@ -107,6 +115,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	for id := range recorded {
 		c.kick(id)
 	}
+	c.chores.Go(c.keepHistory)
 	c.chores.Go(c.doChores)
 	c.chores.Go(c.collectSnapshotsInTime)
 	return c, nil

@@ -29,6 +29,7 @@ type entry struct {
 	size        runtime.Size
 	lifetime    store.Lifetime
 	state       store.State // as of the worker's last rest
+	counted     censusKey
 	orphaned    bool
 	// changedAt and endedByItself are as of then too.
 	changedAt, leaseRetryAt time.Time
@@ -68,7 +69,8 @@ func (c *Control) track(sandbox store.Sandbox) *entry {
 	}
 	e.wanted, e.unwant = context.WithCancelCause(context.Background())
 	e.touch()
-	c.entries[e.id] = e
+	c.entries[e.id], e.counted.runtime = e, sandbox.Runtime
+	c.recount(e, sandbox.State)
 	return e
 }
 
@@ -88,6 +90,7 @@ func (c *Control) forget(e *entry) {
 	}
 	e.disarm()
 	e.notify()
+	c.recount(e, store.Deleted)
 	delete(c.entries, e.id)
 }
 

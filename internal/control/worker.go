@@ -71,6 +71,7 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 		return true, c.performNext(ctx, e, sandbox, op)
 	}
 	observed := observe(sandbox.Condition, c.node.Status(e.id))
+	c.countAs(e.id, observed.State)
 	if observed != sandbox.Condition {
 		if err := c.store.SetCondition(ctx, e.id, observed); err != nil {
 			return false, err
@@ -109,7 +110,9 @@ func (c *Control) performNext(ctx context.Context, e *entry, sandbox store.Sandb
 func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.Operation) error {
 	if op.State == store.OperationQueued {
 		op.State, op.StartedAt = store.OperationRunning, store.Now()
-		if err := c.store.Advance(ctx, op, during(op, sandbox.Condition)); err != nil {
+		meanwhile := during(op, sandbox.Condition)
+		c.countAs(sandbox.ID, meanwhile.State)
+		if err := c.store.Advance(ctx, op, meanwhile); err != nil {
 			return err
 		}
 	}
@@ -138,6 +141,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	// First, so that whoever sees that the operation has ended finds it in the audit record.
 	c.abandonCommands(ctx, sandbox.ID, condition.State)
 	c.recordOperation(sandbox, op, failure)
+	c.observeOperation(sandbox, op, watch)
 	if err := c.store.Advance(ctx, op, condition); err != nil {
 		return err
 	}

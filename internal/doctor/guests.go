@@ -38,21 +38,25 @@ func Runtimes(ctx context.Context, runtimes *catalog.Catalog) []Finding {
 	verdicts := runtimes.Survey(ctx)
 	findings := []Finding{kvm(verdicts)}
 	for _, v := range verdicts {
-		check := v.Kind.Name
-		if v.Kind.Isolation == runtime.IsolationEmulatedVM {
-			check += "-emulated"
-		}
-		switch {
-		case len(v.Flaws) > 0:
-			findings = append(findings, Finding{check, Warning, fmt.Sprintf("version %s booted a guest, but its jail falls short: %s",
-				v.Parts.RuntimeVersion, v.Flaws), "install an official release; Firecracker has its seccomp filter only when built for musl"})
-		case v.Works():
-			findings = append(findings, fine(check, "version %s booted a guest in %s", v.Parts.RuntimeVersion, v.Took.Round(time.Millisecond)))
-		default:
-			findings = append(findings, problem(check, Warning, v.Problem))
-		}
+		findings = append(findings, judge(v))
 	}
 	return findings
+}
+
+func judge(v catalog.Verdict) Finding {
+	check := v.Kind.Name
+	if v.Kind.Isolation == runtime.IsolationEmulatedVM {
+		check += "-emulated"
+	}
+	switch {
+	case len(v.Flaws) > 0:
+		return Finding{check, Warning, fmt.Sprintf("version %s booted a guest, but its jail falls short: %s",
+			v.Parts.RuntimeVersion, v.Flaws), "install an official release; Firecracker has its seccomp filter only when built for musl"}
+	case v.Works():
+		return fine(check, "version %s booted a guest in %s", v.Parts.RuntimeVersion, v.Took.Round(time.Millisecond))
+	default:
+		return problem(check, Warning, v.Problem)
+	}
 }
 
 func kvm(verdicts []catalog.Verdict) Finding {
@@ -75,8 +79,11 @@ func DefaultRuntime(ctx context.Context, runtimes *catalog.Catalog) Finding {
 	if err != nil {
 		return problem("runtime", Failure, err.Error())
 	} else if chosen.Kind().Isolation == runtime.IsolationEmulatedVM {
-		return Finding{"runtime", Warning, why + ". Emulation is slow, and is not a security boundary",
-			"run hostile code only on a host where KVM or gVisor works"}
+		return emulated(why)
 	}
 	return fine("runtime", "%s", why)
+}
+
+func emulated(what string) Finding {
+	return Finding{"runtime", Warning, what + ". Emulation is slow, and is not a security boundary", "run hostile code only on a host where KVM or gVisor works"}
 }

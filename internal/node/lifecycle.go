@@ -18,12 +18,19 @@ import (
 // ErrNotResident refuses a call that needs the sandbox to be in memory.
 var ErrNotResident = errors.New("the sandbox is not in memory")
 
+// CreateOptions qualify Create.
+type CreateOptions struct {
+	// Template is the name that its pool is listed by.
+	Template string
+	NoPool   bool
+}
+
 // Create starts a new sandbox: from a warm pool if it may and that has a spare, or else from its template's boot snapshot. If it
 // fails, nothing is left.
-func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy, pooled bool) (fromPool bool, err error) {
+func (n *Node) Create(ctx context.Context, id string, spec Spec, policy egress.Policy, o CreateOptions) (fromPool bool, err error) {
 	defer n.pools.reviewSoon()
-	if pooled && spec.Volumes == (runtime.Volumes{}) {
-		if s := n.pools.take(spec); s != nil {
+	if !o.NoPool && spec.Volumes == (runtime.Volumes{}) {
+		if s := n.pools.take(spec, o.Template); s != nil {
 			if err = n.claim(ctx, id, s, spec, policy); err == nil {
 				return true, nil
 			}

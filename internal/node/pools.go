@@ -44,6 +44,7 @@ type pools struct {
 
 type pool struct {
 	demand
+	template   string
 	ready      []*spare // oldest first
 	filling    int
 	spareBytes int64
@@ -64,14 +65,14 @@ func newPools(n *Node, budgetBytes int64) *pools {
 }
 
 // take returns a spare, or nil. Either way it counts as demand.
-func (p *pools) take(spec Spec) (taken *spare) {
+func (p *pools) take(spec Spec, template string) (taken *spare) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.budgetBytes == 0 {
 		return nil
 	}
 	pool := p.poolOf(spec)
-	pool.claimedAt = time.Now()
+	pool.template, pool.claimedAt = template, time.Now()
 	pool.note(pool.claimedAt)
 	if at := slices.IndexFunc(pool.ready, func(s *spare) bool { return !s.ended() }); at >= 0 {
 		taken = pool.ready[at]

@@ -99,6 +99,7 @@ func Run(ctx context.Context, o Options) error {
 	o.Control.Audit = audit.Open(records, o.Log)
 	defer o.Control.Audit.Close()
 	o.Control.Vault = secret.NewVault(cmp.Or(o.SecretsKey, data.SecretsKey()))
+	o.Control.Warnings = (&quickChecks{options: o.Runtimes, runtimes: runtimes}).warnings
 	gateways, err := gateway.NewHost(gateway.Options{Operator: operator, Authority: secret.NewAuthority(data.GatewayAuthority())})
 	if err != nil {
 		return err

@@ -14,17 +14,24 @@ type Stage struct {
 	Took time.Duration `json:"took_ns"`
 }
 
+// Lap is one stretch of a stage.
+type Lap struct {
+	Name         string
+	Began, Ended time.Time
+}
+
 // Watch is safe for concurrent use. One that is nil notes nothing.
 type Watch struct {
-	mu     sync.Mutex
-	last   time.Time
-	stages []Stage
+	began time.Time
+
+	mu   sync.Mutex
+	laps []Lap
 }
 
 type watchKey struct{}
 
 // Start returns a watch whose first stage begins now.
-func Start() *Watch { return &Watch{last: time.Now()} }
+func Start() *Watch { return &Watch{began: time.Now()} }
 
 // With returns a context whose stages w notes.
 func With(ctx context.Context, w *Watch) context.Context {
@@ -37,7 +44,7 @@ func Of(ctx context.Context) *Watch {
 	return w
 }
 
-// End gives a name to the time since the last stage ended. The times of a name that is given twice add up.
+// End gives a name to the time since the last stage ended.
 func End(ctx context.Context, name string) {
 	w := Of(ctx)
 	if w == nil {
@@ -45,20 +52,34 @@ func End(ctx context.Context, name string) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	at := slices.IndexFunc(w.stages, func(s Stage) bool { return s.Name == name })
-	if at < 0 {
-		at, w.stages = len(w.stages), append(w.stages, Stage{Name: name})
+	lap := Lap{name, w.began, time.Now()}
+	if len(w.laps) > 0 {
+		lap.Began = w.laps[len(w.laps)-1].Ended
 	}
-	now := time.Now()
-	w.stages[at].Took, w.last = w.stages[at].Took+now.Sub(w.last), now
+	w.laps = append(w.laps, lap)
 }
 
-// Stages returns those that have ended, in order.
-func (w *Watch) Stages() []Stage {
+// Began is when the first stage did. The watch must not be nil.
+func (w *Watch) Began() time.Time { return w.began }
+
+// Laps returns those that have ended, in order.
+func (w *Watch) Laps() []Lap {
 	if w == nil {
 		return nil
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Clone(w.stages)
+	return slices.Clone(w.laps)
+}
+
+// Stages returns those that have ended, in order. The times of a name that was given twice add up.
+func (w *Watch) Stages() (stages []Stage) {
+	for _, lap := range w.Laps() {
+		at := slices.IndexFunc(stages, func(s Stage) bool { return s.Name == lap.Name })
+		if at < 0 {
+			at, stages = len(stages), append(stages, Stage{Name: lap.Name})
+		}
+		stages[at].Took += lap.Ended.Sub(lap.Began)
+	}
+	return stages
 }

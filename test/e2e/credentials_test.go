@@ -108,6 +108,8 @@ var routeCases = map[string]routeCase{
 	"listAuditRecords": {scope: apiv1.ScopeAudit, query: "action=sandbox"},
 	"listAuditHeads":   {scope: apiv1.ScopeAudit},
 
+	"getHost": {scope: apiv1.ScopeAdmin},
+
 	"createProject": {scope: apiv1.ScopeAdmin, body: `{"name":"new"}`},
 	"listProjects":  {scope: apiv1.ScopeAdmin},
 	"getProject":    {scope: apiv1.ScopeAdmin},
