@@ -34,6 +34,8 @@ type Handler struct {
 	// StreamOrigin tells a client where streams are served. Without it, that is here.
 	StreamOrigin func(*http.Request) string
 	Previews     *Previews
+	// Scrape, if set, serves /metrics to the admin token.
+	Scrape http.Handler
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -55,6 +57,8 @@ func (c *call) dispatch() error {
 		}
 		page()
 		return nil
+	} else if c.r.URL.Path == "/metrics" && c.Scrape != nil && c.Planes&Management != 0 {
+		return c.serveMetrics()
 	}
 	var allowed []string
 	for _, route := range routes {
@@ -85,6 +89,7 @@ func (c *call) dispatch() error {
 
 // from tells control what to know the request by.
 func (c *call) from(operationID string) {
+	front.SetOperation(c.r, operationID)
 	c.ctx = front.WithOrigin(c.r, control.Origin{Call: operationID, RequestID: c.requestID, SandboxID: c.parameters["sandbox_id"]})
 }
 
@@ -107,11 +112,15 @@ func (c *call) publicPage() func() {
 	switch path := c.r.URL.Path; {
 	case path == "/healthz", path == "/readyz":
 		return func() {
+			front.SetOperation(c.r, "getHealth")
 			c.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 			_, _ = io.WriteString(c.w, "ok")
 		}
 	case c.Planes&Management != 0 && (path == "/openapi.json" || path == "/openapi-m1.json"):
-		return func() { c.reply(http.StatusOK, document(path == "/openapi-m1.json")) }
+		return func() {
+			front.SetOperation(c.r, "getOpenAPI")
+			c.reply(http.StatusOK, document(path == "/openapi-m1.json"))
+		}
 	default:
 		return nil
 	}

@@ -34,6 +34,6 @@ func (c *call) endRaw(err error) error {
 	if err == nil || !c.streamed {
 		return err
 	}
-	c.Log.Info("a download was cut short", "request", c.requestID, "path", c.r.URL.Path, "error", err)
+	c.Log.Info("a download was cut short", "request", c.requestID, "error", err)
 	panic(http.ErrAbortHandler)
 }

@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"log/slog"
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/hutch-sandbox/hutch/internal/audit"
@@ -31,6 +28,7 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
 	asSettings(flags, "network-config", "secrets-key")
 	memoryOptions := addMemorySettings(flags)
+	setObserving := addObservingSettings(flags, &o)
 	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,
 		"the limit of the admin token, of each session, and of each project whose quota has none")
 	o.Control.AuditRetention = audit.DefaultRetention
@@ -46,7 +44,9 @@ func serveCommand(g *globals) *cobra.Command {
 		if o.Memory, err = memoryOptions(); err != nil {
 			return err
 		}
-		o.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
+		if err := setObserving(); err != nil {
+			return err
+		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
 		return server.Run(ctx, o)

@@ -170,7 +170,7 @@ func (b *Build) Run(ctx context.Context, report func(build.Event)) (made image.T
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return image.Template{}, masks{hide}.failure(err)
 	}
-	c.log.Info("built a template", "name", b.request.Name, "template", t.Digest, "took", time.Since(began).Round(time.Millisecond))
+	c.logFor(ctx).Info("built a template", "name", b.request.Name, "template", t.Digest, "took", time.Since(began).Round(time.Millisecond))
 	return t, c.templatesOf(b.who).Tag(b.request.Name, t.Digest, b.request.moreTags...)
 }
 

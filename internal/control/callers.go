@@ -22,6 +22,10 @@ type Origin struct {
 	SandboxID string
 	// Address is not valid for the local socket.
 	Address netip.Addr
+	// Traceparent is the request's span, if any.
+	Traceparent string
+	// Identified, if set, is told whose the request is, once that is known.
+	Identified func(Subject)
 }
 
 type (

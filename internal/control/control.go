@@ -18,10 +18,12 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/audit"
+	"github.com/hutch-sandbox/hutch/internal/metrics"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/tracing"
 )
 
 const (
@@ -41,6 +43,8 @@ type Options struct {
 	Templates   TemplateOptions
 	Vault       *secret.Vault
 	Audit       *audit.Log
+	Metrics     *metrics.Metrics
+	Tracer      *tracing.Tracer
 	// AuditRetention is how long records are kept. Zero means for ever.
 	AuditRetention time.Duration
 	// RequestsPerSecond is for the admin token, for each session, and for each project whose quota has none. Zero is the default.
@@ -115,6 +119,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	for id := range recorded {
 		c.kick(id)
 	}
+	options.Metrics.WatchHost(c.survey)
 	c.chores.Go(c.keepHistory)
 	c.chores.Go(c.doChores)
 	c.chores.Go(c.collectSnapshotsInTime)

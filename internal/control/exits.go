@@ -147,6 +147,7 @@ func (c *Control) recordExit(sandbox, id string, exit *wire.Exit) (first bool) {
 		facts["status"], facts["exit_code"], facts["wall_time_ms"] = string(status), strconv.Itoa(code), decimal(exit.WallTime.Milliseconds())
 		facts["reason"] = string(ExitReason(*exit))
 	}
+	c.options.Metrics.Exit(apiv1.ExitStatus(facts["status"]), apiv1.ExitReason(facts["reason"]))
 	c.options.Audit.Add(c.compose(s.project, sandbox, store.Author{Actor: s.actor}, "command.exit", nil, facts))
 	return true
 }

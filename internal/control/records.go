@@ -24,7 +24,7 @@ type details = map[string]string
 func authorOf(ctx context.Context) store.Author {
 	origin := originOf(ctx)
 	address, _ := origin.Address.MarshalText() // never fails, and is empty for none
-	by := store.Author{Actor: audit.Anonymous, RequestID: origin.RequestID, Address: string(address)}
+	by := store.Author{Actor: audit.Anonymous, RequestID: origin.RequestID, Address: string(address), Traceparent: origin.Traceparent}
 	if v, visiting := ctx.Value(visitKey{}).(*visit); visiting {
 		by.Actor = cmp.Or(v.tokenID, audit.Admin)
 	}
@@ -79,9 +79,9 @@ func projectOf(ctx context.Context) string { return ctx.Value(visitKey{}).(*visi
 // refusalReasons tell hutch's own refusals from a guest's or a registry's.
 var refusalReasons = []string{apiv1.ReasonMissingScope, apiv1.ReasonBeyondBounds, apiv1.ReasonTokenRotated, string(egress.OverCeiling)}
 
-// recordRefusal does nothing for any other outcome of a request. project is empty if the token is not known.
+// recordRefusal is told every outcome of a request, and for any other only says whose that is. project is empty if the token is not known.
 func (c *Control) recordRefusal(ctx context.Context, project, tokenID string, outcome error) {
-	if outcome == nil {
+	if introduce(ctx, project, tokenID); outcome == nil {
 		return
 	}
 	failure, by, origin := errs.From(outcome), authorOf(ctx), originOf(ctx)
@@ -143,6 +143,7 @@ func (c *Control) recordDecision(sandbox string, d egress.Decision) {
 	if c.withEntry(sandbox, func(e *entry) { project = e.project }); project == "" {
 		return // a template's boot, which has no network
 	}
+	c.options.Metrics.Decision(d)
 	action := "network.connect"
 	if d.Secret != "" {
 		action = "secret.use"

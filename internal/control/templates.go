@@ -113,7 +113,7 @@ func (c *Control) ImportTemplate(ctx context.Context, r ImportRequest) (NamedTem
 		c.record(ctx, "", "template.import", err, details{"template": r.Target})
 		return NamedTemplate{}, err
 	}
-	c.log.Info("imported a template", "name", r.Target, "template", t.Digest, "source", r.Source)
+	c.logFor(ctx).Info("imported a template", "name", r.Target, "template", t.Digest, "source", r.Source)
 	return c.tag(ctx, who, "template.import", r.Target, r.Source, t)
 }
 

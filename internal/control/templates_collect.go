@@ -89,7 +89,7 @@ func (c *Control) RemoveTemplate(ctx context.Context, reference string) (Cleanup
 	if err != nil {
 		return Cleanup{}, who.withoutOtherNames(reference, err)
 	}
-	c.log.Info("removed a template", "name", reference)
+	c.logFor(ctx).Info("removed a template", "name", reference)
 	c.record(ctx, "", "template.remove", nil, details{"template": reference})
 	return c.collectFor(who, lost, false)
 }

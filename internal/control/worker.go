@@ -76,7 +76,9 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 		if err := c.store.SetCondition(ctx, e.id, observed); err != nil {
 			return false, err
 		}
-		sandbox.UpdatedAt = store.Now()
+		if sandbox.UpdatedAt = store.Now(); observed.State == store.Stopped || observed.State == store.Failed {
+			c.options.Metrics.Ending(observed.Reason)
+		}
 		c.options.Audit.Add(c.compose(sandbox.ProjectID, e.id, store.Author{}, "sandbox.state", nil,
 			details{"state": string(observed.State), "reason": observed.Reason}))
 	}
@@ -128,20 +130,13 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	}
 	condition := c.after(op, sandbox.Condition, failure)
 	op.State, op.CompletedAt, op.Outcome.SandboxState = store.OperationSucceeded, store.Now(), condition.State
-	log := c.log.With("sandbox", sandbox.ID, "action", op.Action, "took", op.CompletedAt.Sub(op.StartedAt))
-	if op.Options.Cause != "" {
-		log = log.With("cause", op.Options.Cause)
-	}
 	if failure != nil {
 		op.State, op.Outcome.Failure = store.OperationFailed, errs.From(failure)
-		log.Warn("an operation failed", "error", failure)
-	} else {
-		log.Info("an operation succeeded")
 	}
 	// First, so that whoever sees that the operation has ended finds it in the audit record.
 	c.abandonCommands(ctx, sandbox.ID, condition.State)
 	c.recordOperation(sandbox, op, failure)
-	c.observeOperation(sandbox, op, watch)
+	c.observeOperation(sandbox, op, watch, failure)
 	if err := c.store.Advance(ctx, op, condition); err != nil {
 		return err
 	}

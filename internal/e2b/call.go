@@ -45,6 +45,9 @@ func (d *Door) answer(w http.ResponseWriter, r *http.Request, route route, inSan
 	} else if to, addressed := destinationOf(r); addressed {
 		c.sandbox = nativeID(sandboxPrefix, to.sandbox)
 	}
+	if front.SetDoor(r, "e2b"); route.pattern != "/" {
+		front.SetOperation(r, route.pattern)
+	}
 	c.ctx = front.WithOrigin(r, control.Origin{Call: "e2b " + route.pattern, RequestID: c.requestID, SandboxID: c.sandbox})
 	w.Header().Set("X-Request-Id", c.requestID)
 	w.Header().Set("X-Content-Type-Options", "nosniff")

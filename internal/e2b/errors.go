@@ -100,7 +100,7 @@ func (c *call) fail(err error) {
 	w, message := c.explain(err)
 	switch {
 	case c.begun:
-		c.Log.Info("a reply was cut short", "request", c.requestID, "path", c.r.URL.Path, "error", message)
+		c.Log.Info("a reply was cut short", "request", c.requestID, "code", w.code)
 		panic(http.ErrAbortHandler)
 	case errors.Is(err, errs.RateLimited):
 		c.w.Header().Set("Retry-After", "1")

@@ -31,7 +31,18 @@ const (
 	Internal     Class = "internal"
 )
 
+// Classes lists them.
+var Classes = []Class{
+	Invalid, TooLarge, Unauthorized, Forbidden, NotFound, Conflict, KeyReused, Precondition, Exhausted, OverQuota, RateLimited,
+	Unavailable, Guest, Internal,
+}
+
 func (c Class) Error() string { return string(c) }
+
+// BlamesCaller reports whether the request was at fault, and so there is nothing for the operator to look into.
+func (c Class) BlamesCaller() bool {
+	return !slices.Contains([]Class{Precondition, Exhausted, Unavailable, Guest, Internal}, c)
+}
 
 // Detail is one machine-readable fact about an error.
 type Detail struct {

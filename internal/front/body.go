@@ -25,7 +25,7 @@ func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 	// A deadline that stayed would also end the request's context.
 	connection := http.NewResponseController(w)
 	_ = connection.SetReadDeadline(time.Now().Add(BodyTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	body, err := io.ReadAll(http.MaxBytesReader(innermost(w), r.Body, limit))
 	if _, exceeded := errors.AsType[*http.MaxBytesError](err); exceeded {
 		return nil, tooLarge
 	} else if err != nil {
@@ -33,6 +33,14 @@ func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 	}
 	_ = connection.SetReadDeadline(time.Time{})
 	return body, nil
+}
+
+// innermost is net/http's own writer, which alone can be told to close the connection after a body that is too large.
+func innermost(w http.ResponseWriter) http.ResponseWriter {
+	if wrapper, wraps := w.(interface{ Unwrap() http.ResponseWriter }); wraps {
+		return innermost(wrapper.Unwrap())
+	}
+	return w
 }
 
 // CheckUnicode refuses JSON in which the decoder would put U+FFFD, so that no command runs with text that nobody sent.

@@ -1,5 +1,5 @@
-// Package front holds what the HTTP front doors share: naming a request, reading and writing bodies within limits, and
-// relaying to a guest's port.
+// Package front holds what the HTTP front doors share: naming, logging, counting and tracing a request, reading and writing
+// bodies within limits, and relaying to a guest's port.
 package front
 
 import (
@@ -16,22 +16,34 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
-var requestIDPattern = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,128}$`)
+const requestIDHeader, maxRequestIDBytes = "X-Request-Id", 128
+
+// requestIDPattern has no count, which would take a fifth of a millisecond to compile at each start of the CLI.
+var requestIDPattern = regexp.MustCompile(`^[A-Za-z0-9._:-]+$`)
 
 // RequestID returns the client's own, if that is fit for a log, or else a new one.
 func RequestID(r *http.Request) string {
-	for _, header := range []string{"X-Request-Id", "X-Correlation-Id"} {
-		if id := r.Header.Get(header); requestIDPattern.MatchString(id) {
+	if e := exchangeOf(r.Context()); e != nil {
+		return e.id
+	}
+	for _, header := range []string{requestIDHeader, "X-Correlation-Id"} {
+		if id := r.Header.Get(header); len(id) <= maxRequestIDBytes && requestIDPattern.MatchString(id) {
 			return id
 		}
 	}
 	return "req_" + uuid.NewString()
 }
 
-// WithOrigin tells control what to know a request by, and adds its address.
+// WithOrigin tells control what to know a request by, and adds its address and its span.
 func WithOrigin(r *http.Request, origin control.Origin) context.Context {
 	address, _ := netip.ParseAddrPort(r.RemoteAddr) // the local socket has none
 	origin.Address = address.Addr()
+	if e := exchangeOf(r.Context()); e != nil {
+		origin.Traceparent = e.span.String()
+		origin.Identified = func(s control.Subject) {
+			e.note(func(f *facts) { f.project, f.actor, f.sandbox = s.Project, s.Actor, s.Sandbox })
+		}
+	}
 	return control.WithOrigin(r.Context(), origin)
 }
 
@@ -43,9 +55,9 @@ func Explain(ctx context.Context, log *slog.Logger, r *http.Request, requestID s
 	} else if errors.Is(err, context.Canceled) {
 		err = errs.New(errs.Unavailable, "the request was cut short")
 	}
-	failure := errs.From(err)
-	if failure.Class == errs.Internal {
-		log.Error("a request failed", "request", requestID, "method", r.Method, "path", r.URL.Path, "error", err)
+	failure, e := errs.From(err), exchangeOf(r.Context())
+	if e.note(func(f *facts) { f.failure = failure }); failure.Class == errs.Internal {
+		log.Error("a request failed", "request", requestID, "operation", e.known().operation, "error", err)
 	}
 	return failure
 }

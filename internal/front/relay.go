@@ -29,7 +29,8 @@ type Relay struct {
 
 // Serve relays over a connection to the port.
 func (relay Relay) Serve(w http.ResponseWriter, r *http.Request, conn net.Conn) {
-	w.Header().Del("X-Request-Id")
+	exchangeOf(r.Context()).note(func(f *facts) { f.relayed = true })
+	w.Header().Del(requestIDHeader)
 	w.Header().Del("X-Content-Type-Options")
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -46,6 +47,7 @@ func (relay Relay) Serve(w http.ResponseWriter, r *http.Request, conn net.Conn) 
 		FlushInterval:  -1,
 		ModifyResponse: func(in *http.Response) error { relay.EditResponse(in); return nil },
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
+			w.Header().Set(requestIDHeader, RequestID(r))
 			relay.Fail(errs.New(errs.Guest, "port %d gave no HTTP reply: %.200q", relay.Port, err))
 		},
 		ErrorLog: log.New(io.Discard, "", 0), // a guest could fill the log

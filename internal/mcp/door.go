@@ -18,6 +18,8 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
+	"github.com/hutch-sandbox/hutch/internal/audit"
+	"github.com/hutch-sandbox/hutch/internal/front"
 )
 
 const (
@@ -89,6 +91,9 @@ func (d *Door) Before(next http.Handler) http.Handler {
 }
 
 func (d *Door) serve(w http.ResponseWriter, r *http.Request) {
+	front.SetDoor(r, "mcp")
+	front.SetOperation(r, "message")
+	maps.Copy(r.Header, front.Lineage(r))
 	// Only a browser sends one, and no page has any business here, under whatever name it has reached the server.
 	if r.Header.Get("Origin") != "" {
 		refuse(w, http.StatusForbidden, apiv1.CodeForbidden, "this is not for web pages: the request has an Origin header")
@@ -142,7 +147,7 @@ func (d *Door) identify(w http.ResponseWriter, r *http.Request) (api *client.Cli
 	through := &http.Client{Transport: inProcess{d.native, r.RemoteAddr, &d.work}}
 	// Neither can fail with this origin, nor the transport at all.
 	api, _ = client.New(nativeOrigin, "", client.WithHTTPClient(through))
-	question, _ := http.NewRequestWithContext(r.Context(), http.MethodGet, nativeOrigin+"/v1/identity", nil)
+	question, _ := http.NewRequestWithContext(withCause(r.Context(), r.Header), http.MethodGet, nativeOrigin+"/v1/identity", nil)
 	for _, name := range []string{"Authorization", apiv1.HeaderProject} {
 		question.Header[name] = r.Header[name]
 	}
@@ -162,6 +167,7 @@ func (d *Door) identify(w http.ResponseWriter, r *http.Request) (api *client.Cli
 	}
 	_, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	who = owner{identity.Project.ID, cmp.Or(identity.Token, &apiv1.Token{}).ID}
+	front.SetCaller(r, who.project, cmp.Or(who.token, audit.Admin))
 	return api.As(strings.TrimSpace(token)).In(who.project), who, true
 }
 

@@ -7,7 +7,21 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+
+	"github.com/hutch-sandbox/hutch/internal/tracing"
 )
+
+type causeKey struct{}
+
+// withCause makes the native calls under a context a part of the MCP request with those headers, in logs and in traces.
+func withCause(ctx context.Context, header http.Header) context.Context {
+	return context.WithValue(ctx, causeKey{}, header)
+}
+
+func causeOf(ctx context.Context) http.Header {
+	header, _ := ctx.Value(causeKey{}).(http.Header)
+	return header
+}
 
 // inProcess takes a client's requests straight to a handler, as if they came from where the MCP client is.
 type inProcess struct {
@@ -22,6 +36,11 @@ func (t inProcess) RoundTrip(out *http.Request) (*http.Response, error) {
 	in := out.Clone(ctx)
 	if in.RemoteAddr, in.RequestURI = t.remoteAddr, out.URL.RequestURI(); in.Body == nil {
 		in.Body = http.NoBody
+	}
+	for _, name := range []string{"X-Request-Id", tracing.Header} {
+		if value := causeOf(out.Context()).Get(name); value != "" {
+			in.Header.Set(name, value)
+		}
 	}
 	from, to := io.Pipe()
 	w := &pipedResponse{header: http.Header{}, body: to, started: make(chan struct{})}

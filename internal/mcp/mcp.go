@@ -89,6 +89,9 @@ func tool[Arguments any](
 			}
 			defer w.calls.Release(1)
 			defer reportProgress(ctx, call)()
+			if call.Extra != nil {
+				ctx = withCause(ctx, call.Extra.Header)
+			}
 			answer, err := w.use(ctx, func(ctx context.Context, s sandbox) (reply, error) { return run(ctx, s, arguments) })
 			if err != nil {
 				answer.failed = true

@@ -141,7 +141,7 @@ func (w *workspace) use(ctx context.Context, run func(context.Context, sandbox) 
 
 // open leaves a create that its call gave up on for the next call to wait for.
 func (w *workspace) open(ctx context.Context) (sandbox, error) {
-	m, err := w.begin()
+	m, err := w.begin(ctx)
 	if err != nil {
 		return sandbox{}, err
 	}
@@ -158,7 +158,7 @@ func (w *workspace) open(ctx context.Context) (sandbox, error) {
 	return s, nil
 }
 
-func (w *workspace) begin() (*machine, error) {
+func (w *workspace) begin(call context.Context) (*machine, error) {
 	w.creating.Lock()
 	defer w.creating.Unlock()
 	if w.life.Err() != nil {
@@ -167,7 +167,7 @@ func (w *workspace) begin() (*machine, error) {
 		return m, nil
 	}
 	// A request that was cut short would leave a sandbox whose ID nobody has.
-	ctx, release := lingering(w.life)
+	ctx, release := lingering(withCause(w.life, causeOf(call)))
 	defer release()
 	request, api := w.request, w.api.Load()
 	byDefault := request.Template == "" && request.Snapshot == ""

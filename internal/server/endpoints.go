@@ -23,9 +23,14 @@ type Network struct {
 	// PreviewURL is the address below whose host each preview has its own. By default it is localhost, at PreviewListen.
 	PreviewListen, PreviewURL string
 	TLSCert, TLSKey           string
+	// MetricsListen, if set, serves /metrics with no token.
+	MetricsListen string
 	// InsecureHTTP allows plain HTTP beyond loopback.
 	InsecureHTTP bool
 }
+
+// The doors that a listener's requests count for, unless E2B's or MCP's takes them.
+const doorAPI, doorPreview, doorMetrics = "api", "preview", "metrics"
 
 // endpoint is a listener, and what it serves.
 type endpoint struct {
@@ -35,14 +40,17 @@ type endpoint struct {
 	planes           api.Plane
 	streamOrigin     func(*http.Request) string
 	previewBase      *url.URL // makes it the previews' endpoint
+	door             string   // if it is not doorAPI
 	purpose, address string
 }
 
 func (s *server) handler(e *endpoint) http.Handler {
 	if e.previewBase != nil {
 		return s.previews
+	} else if e.door == doorMetrics {
+		return s.metricsAlone()
 	}
-	native := &api.Handler{Control: s.control, Log: s.Log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: s.previews}
+	native := &api.Handler{Control: s.control, Log: s.Log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: s.previews, Scrape: s.scrape}
 	if e.planes&api.Management == 0 {
 		return native
 	}
@@ -109,7 +117,7 @@ func (n Network) listenForPreviews() (*endpoint, error) {
 	if n.PreviewURL == "" {
 		base = &url.URL{Scheme: "http", Host: fmt.Sprint("localhost:", previews.listener.Addr().(*net.TCPAddr).Port)}
 	}
-	previews.previewBase, previews.purpose = base, "previews"
+	previews.previewBase, previews.door, previews.purpose = base, doorPreview, "previews"
 	return previews, nil
 }
 

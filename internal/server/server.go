@@ -18,13 +18,16 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/doctor"
 	"github.com/hutch-sandbox/hutch/internal/e2b"
+	"github.com/hutch-sandbox/hutch/internal/front"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/mcp"
+	"github.com/hutch-sandbox/hutch/internal/metrics"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/tracing"
 )
 
 const (
@@ -46,6 +49,7 @@ type Options struct {
 	Control  control.Options
 	Network  Network
 	Memory   node.Memory
+	Tracing  tracing.Options
 
 	// NetworkConfig and SecretsKey are files, in place of the data folder's.
 	NetworkConfig, SecretsKey string
@@ -65,6 +69,12 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	if o.Control.Tracer, err = tracing.New(o.Tracing, o.Log); err != nil {
+		return err
+	}
+	defer o.Control.Tracer.Close()
+	o.Control.Metrics = metrics.New()
+	o.Control.Metrics.WatchDroppedSpans(o.Control.Tracer.Dropped)
 	var endpoints []*endpoint
 	defer func() { closeAll(endpoints) }()
 	if o.OnDemand {
@@ -77,6 +87,13 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	endpoints = append(endpoints, previews)
+	if o.Network.MetricsListen != "" {
+		scraped, err := o.Network.listenForMetrics()
+		if err != nil {
+			return err
+		}
+		endpoints = append(endpoints, scraped)
+	}
 	if err := checkHost(ctx, o, runtimes); err != nil {
 		return err
 	}
@@ -115,8 +132,9 @@ func Run(ctx context.Context, o Options) error {
 	}
 	s := &server{Options: o, control: rules, node: host, previews: &api.Previews{Control: rules, Log: o.Log, Base: previews.previewBase}}
 	s.requests, s.endRequests = context.WithCancelCause(context.Background())
+	s.observer, s.scrape = front.NewObserver(o.Log, o.Control.Metrics, o.Control.Tracer), o.Control.Metrics.Handler()
 	s.e2b = e2b.New(s.requests, rules, o.Log)
-	s.mcp = mcp.NewDoor(&api.Handler{Control: rules, Log: o.Log, Planes: api.Management | api.Streams, Previews: s.previews}, o.Log)
+	s.mcp = mcp.NewDoor(s.observer.Watch("mcp", &api.Handler{Control: rules, Log: o.Log, Planes: api.Management | api.Streams, Previews: s.previews}), o.Log)
 	defer s.stop()
 	defer s.mcp.Close() // first, since it has sandboxes to delete
 	if !o.OnDemand {
@@ -163,6 +181,8 @@ type server struct {
 	previews *api.Previews
 	e2b      *e2b.Door
 	mcp      *mcp.Door
+	observer *front.Observer
+	scrape   http.Handler
 
 	// requests also ends those that have taken their connection over, which an http.Server lets go of.
 	requests    context.Context
@@ -176,7 +196,7 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 	defer end()
 	failed := make(chan error, len(endpoints))
 	for _, e := range endpoints {
-		handler := s.handler(e)
+		handler := s.observer.Watch(cmp.Or(e.door, doorAPI), s.handler(e))
 		if e.local {
 			handler = withYield(handler, s.OnDemand, end)
 		}

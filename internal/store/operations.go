@@ -87,6 +87,8 @@ type Author struct {
 	Actor     string `json:"actor"`
 	RequestID string `json:"request_id,omitempty"`
 	Address   string `json:"address,omitempty"`
+	// Traceparent is the request's span, if the server traced requests.
+	Traceparent string `json:"traceparent,omitempty"`
 }
 
 // Changes replace those settings that they have.

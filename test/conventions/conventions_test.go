@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"internal/api", "internal/e2b", "internal/doctor"},
 	{"internal/front"},
 	{"internal/control", "internal/openapi"},
-	{"internal/audit"},
+	{"internal/audit", "internal/metrics"},
 	{"internal/store", "internal/node", "internal/build"},
 	{"internal/oci", "internal/dockerfile", "internal/gateway", "internal/interpreter"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},
@@ -38,7 +38,7 @@ var layers = [][]string{
 	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent", "internal/egress", "internal/secret"},
 	{"internal/jail"},
 	{"internal/cgroup"},
-	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission"},
+	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission", "internal/tracing"},
 	{"internal/errs", "internal/packed", "internal/timing", "internal/version", "apiv1"},
 }
 

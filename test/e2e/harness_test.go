@@ -121,7 +121,8 @@ func environment(extra ...string) []string {
 	return slices.Concat(env, []string{"HUTCH_RUNTIME=" + os.Getenv(testhost.EnvRuntime), "GORACE=atexit_sleep_ms=0"}, extra)
 }
 
-var listening = regexp.MustCompile(`(?s)for="the API" address=(\S+).*for="local clients"`)
+// listening matches a log in text or in JSON.
+var listening = regexp.MustCompile(`(?s)"the API"\W+address\W+([^\s"]+).*"local clients"`)
 
 func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 	h := &host{data: data, log: &transcript{}, exited: make(chan error, 1)}
