@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|baselines|linters|sdks...
+# Usage: need.sh go|guests|race|baselines|linters|sdks|promtool...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -69,6 +69,20 @@ need_race() {
 
 need_baselines() {
 	need_programs runc:runc slirp4netns:slirp4netns curl:curl
+}
+
+# Debian 12 has it in the server's package, which would start a service if it were installed.
+need_promtool() {
+	if has promtool || [ -x "$tools/bin/promtool" ]; then
+		return
+	fi
+	has apt-get || install_packages promtool
+	echo "Unpacking promtool into .cache/tools" >&2
+	scripts/as-root.sh apt-get update -qq
+	unpacked=$(mktemp -d)
+	(cd "$unpacked" && { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null && dpkg-deb -x ./*.deb .)
+	install -D "$unpacked/usr/bin/promtool" "$tools/bin/promtool"
+	rm -rf "$unpacked"
 }
 
 need_sdks() {
