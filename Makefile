@@ -16,7 +16,7 @@ GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 # Runs a program as root, with the data that real guests need.
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
-.PHONY: build demo docs quick lint test test-go test-firecracker test-data soak bench clean
+.PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-data soak bench clean
 .NOTPARALLEL:
 
 build: ## Static programs, in bin/.
@@ -36,7 +36,7 @@ quick: ## The tests that need no guest and no root.
 	go vet ./...
 	go test -short ./...
 
-lint:
+lint: lint-console
 	@$(NEED) go linters sdks
 	go vet ./...
 	golangci-lint run ./...
@@ -45,6 +45,15 @@ lint:
 	cd test/sdk && node_modules/.bin/eslint js && node_modules/.bin/eslint --stdin --stdin-filename driver.cjs <$(CURDIR)/$(GUEST_PYTHON)/driver.js
 	mypy --strict --cache-dir .cache/mypy examples
 	mypy --strict --cache-dir .cache/mypy --ignore-missing-imports $(GUEST_PYTHON)
+
+# Its scripts are checked against the API's own types, and its copy of xterm.js against the release.
+lint-console:
+	@$(NEED) go console
+	go run ./tools/manual -openapi >.cache/openapi.json
+	cd internal/console && PATH=node_modules/.bin:$$PATH && openapi-typescript $(CURDIR)/.cache/openapi.json -o api.gen.ts && tsc && eslint .
+	cd internal/console && for file in xterm/LICENSE xterm/lib/xterm.mjs xterm/css/xterm.css addon-fit/lib/addon-fit.mjs; do \
+		cmp node_modules/@xterm/$$file web/vendor/$${file##*/} || exit; \
+	done
 
 # Building the templates keeps one core busy for minutes, so the linters have the other.
 test: ## Everything.
@@ -68,7 +77,7 @@ FIRST_LANE := '^Test[D-Z]'
 
 # In two lanes, since an emulated guest wants a core. The agent and runsc must be static, so they have no -race.
 test-go: test-data
-	@$(NEED) race sdks
+	@$(NEED) race sdks promtool browser
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
 	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
 	go build -o $(SUMMARY) ./test/summary

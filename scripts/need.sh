@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|baselines|linters|sdks...
+# Usage: need.sh go|guests|race|baselines|linters|console|browser|sdks|promtool...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -113,6 +113,20 @@ need_node() {
 	fi
 }
 
+# Debian 12 has it in the server's package, which would start a service if it were installed.
+need_promtool() {
+	if has promtool || [ -x "$tools/bin/promtool" ]; then
+		return
+	fi
+	has apt-get || install_packages promtool
+	echo "Unpacking promtool into .cache/tools" >&2
+	scripts/as-root.sh apt-get update -qq
+	unpacked=$(mktemp -d)
+	(cd "$unpacked" && { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null && dpkg-deb -x ./*.deb .)
+	install -D "$unpacked/usr/bin/promtool" "$tools/bin/promtool"
+	rm -rf "$unpacked"
+}
+
 need_sdks() {
 	need_node
 	need_programs python3:python3 curl:curl
@@ -123,14 +137,28 @@ need_sdks() {
 		"$tools/sdks/bin/pip" install --quiet --disable-pip-version-check -r test/sdk/requirements.txt
 		cp test/sdk/requirements.txt "$tools/sdks"
 	fi
-	if ! cmp -s test/sdk/package.json "$tools/js/installed.json"; then
-		echo "Installing the JavaScript SDKs into .cache/tools/js" >&2
-		mkdir -p "$tools/js"
-		cp test/sdk/package.json "$tools/js"
-		npm install --prefix "$tools/js" --loglevel error --no-audit --no-fund --ignore-scripts
-		cp test/sdk/package.json "$tools/js/installed.json"
+	need_node_modules test/sdk js
+}
+
+# Takes a folder, two deep, that has a package.json, and a name in .cache/tools.
+need_node_modules() {
+	if ! cmp -s "$1/package.json" "$tools/$2/installed.json"; then
+		echo "Installing the packages of $1 into .cache/tools/$2" >&2
+		mkdir -p "$tools/$2"
+		cp "$1/package.json" "$tools/$2"
+		npm install --prefix "$tools/$2" --loglevel error --no-audit --no-fund --ignore-scripts --include dev
+		cp "$1/package.json" "$tools/$2/installed.json"
 	fi
-	ln -sfn ../../.cache/tools/js/node_modules test/sdk/node_modules
+	ln -sfn "../../.cache/tools/$2/node_modules" "$1/node_modules"
+}
+
+need_console() {
+	need_node
+	need_node_modules internal/console console
+}
+
+need_browser() {
+	has chromium || has chromium-browser || has google-chrome || install_packages chromium
 }
 
 need_linters() {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,9 +20,8 @@ func consoleCommand(g *globals) *cobra.Command {
 		} else if *asJSON {
 			return printJSON(link)
 		}
-		fmt.Println(printable(link.URL))
-		say("the link works once, until %s", link.ExpiresAt.Local().Format(time.TimeOnly))
-		return nil
+		defer hint("the link works once, until " + link.ExpiresAt.Local().Format(time.TimeOnly))
+		return printLines(link.URL)
 	}
 	return command
 }

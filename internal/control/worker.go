@@ -72,11 +72,14 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 		return true, c.performNext(ctx, e, sandbox, op)
 	}
 	observed := observe(sandbox.Condition, c.node.Status(e.id))
+	c.countAs(e.id, observed.State)
 	if observed != sandbox.Condition {
 		if err := c.store.SetCondition(ctx, e.id, observed, eventsOf(sandbox, store.Operation{}, observed)...); err != nil {
 			return false, err
 		}
-		sandbox.UpdatedAt = store.Now()
+		if sandbox.UpdatedAt = store.Now(); observed.State == store.Stopped || observed.State == store.Failed {
+			c.options.Metrics.Ending(observed.Reason)
+		}
 		c.options.Audit.Add(c.compose(sandbox.ProjectID, e.id, store.Author{}, "sandbox.state", nil,
 			details{"state": string(observed.State), "reason": observed.Reason}))
 	}
@@ -110,7 +113,9 @@ func (c *Control) performNext(ctx context.Context, e *entry, sandbox store.Sandb
 func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.Operation) error {
 	if op.State == store.OperationQueued {
 		op.State, op.StartedAt = store.OperationRunning, store.Now()
-		if err := c.store.Advance(ctx, op, during(op, sandbox.Condition)); err != nil {
+		meanwhile := during(op, sandbox.Condition)
+		c.countAs(sandbox.ID, meanwhile.State)
+		if err := c.store.Advance(ctx, op, meanwhile); err != nil {
 			return err
 		}
 		c.changes.note(sandbox.ProjectID, sandbox.ID)
@@ -127,19 +132,13 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	}
 	condition := c.after(op, sandbox.Condition, failure)
 	op.State, op.CompletedAt, op.Outcome.SandboxState = store.OperationSucceeded, store.Now(), condition.State
-	log := c.log.With("sandbox", sandbox.ID, "action", op.Action, "took", op.CompletedAt.Sub(op.StartedAt))
-	if op.Options.Cause != "" {
-		log = log.With("cause", op.Options.Cause)
-	}
 	if failure != nil {
 		op.State, op.Outcome.Failure = store.OperationFailed, errs.From(failure)
-		log.Warn("an operation failed", "error", failure)
-	} else {
-		log.Info("an operation succeeded")
 	}
 	// First, so that whoever sees that the operation has ended finds it in the audit record.
 	c.abandonCommands(ctx, sandbox.ID, condition.State)
 	c.recordOperation(sandbox, op, failure)
+	c.observeOperation(sandbox, op, watch, failure)
 	if err := c.store.Advance(ctx, op, condition, eventsOf(sandbox, op, condition)...); err != nil {
 		return err
 	}

@@ -26,9 +26,14 @@ type Network struct {
 	// ConsoleListen is empty for a port on loopback, or "off". ConsoleURL is how browsers reach it, if not at that address.
 	ConsoleListen, ConsoleURL string
 	TLSCert, TLSKey           string
+	// MetricsListen, if set, serves /metrics with no token.
+	MetricsListen string
 	// InsecureHTTP allows plain HTTP beyond loopback.
 	InsecureHTTP bool
 }
+
+// The doors that a listener's requests count for, unless E2B's or MCP's takes them.
+const doorAPI, doorPreview, doorMetrics, doorConsole = "api", "preview", "metrics", "console"
 
 // endpoint is a listener, and what it serves.
 type endpoint struct {
@@ -39,14 +44,17 @@ type endpoint struct {
 	streamOrigin     func(*http.Request) string
 	previewBase      *url.URL // makes it the previews' endpoint
 	consoleBase      *url.URL // makes it the console's
+	door             string   // if it is not doorAPI
 	purpose, address string
 }
 
 func (s *server) handler(e *endpoint) http.Handler {
 	if e.previewBase != nil {
 		return s.previews
+	} else if e.door == doorMetrics {
+		return s.metricsAlone()
 	}
-	native := &api.Handler{Control: s.control, Log: s.Log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: s.previews, ConsoleURL: s.consoleURL}
+	native := &api.Handler{Control: s.control, Log: s.Log, Planes: e.planes, StreamOrigin: e.streamOrigin, Previews: s.previews, Scrape: s.scrape, ConsoleURL: s.consoleURL}
 	if e.consoleBase != nil {
 		return &console.Door{Control: s.control, Log: s.Log, Base: e.consoleBase, API: native}
 	} else if e.planes&api.Management == 0 {
@@ -115,7 +123,7 @@ func (n Network) listenForPreviews() (*endpoint, error) {
 	if n.PreviewURL == "" {
 		base = &url.URL{Scheme: "http", Host: fmt.Sprint("localhost:", previews.listener.Addr().(*net.TCPAddr).Port)}
 	}
-	previews.previewBase, previews.purpose = base, "previews"
+	previews.previewBase, previews.door, previews.purpose = base, doorPreview, "previews"
 	return previews, nil
 }
 

@@ -30,7 +30,7 @@ var layers = [][]string{
 	{"internal/api", "internal/e2b", "internal/console", "internal/doctor"},
 	{"internal/front"},
 	{"internal/control", "internal/openapi"},
-	{"internal/audit", "internal/webhook"},
+	{"internal/audit", "internal/webhook", "internal/metrics"},
 	{"internal/store", "internal/node", "internal/build"},
 	{"internal/oci", "internal/dockerfile", "internal/gateway", "internal/interpreter"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},
@@ -39,8 +39,8 @@ var layers = [][]string{
 	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent", "internal/egress", "internal/secret"},
 	{"internal/jail"},
 	{"internal/cgroup"},
-	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission"},
-	{"internal/errs", "internal/packed", "internal/timing", "apiv1"},
+	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission", "internal/tracing"},
+	{"internal/errs", "internal/packed", "internal/timing", "internal/version", "apiv1"},
 }
 
 // onlyImports is for code that goes into guests, or into users' programs.

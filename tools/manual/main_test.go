@@ -29,7 +29,7 @@ func TestTheReferencesAreCurrent(t *testing.T) {
 func TestEveryCommandHasAManPageOfTheSourcesDate(t *testing.T) {
 	t.Setenv("SOURCE_DATE_EPOCH", "86399")
 	folder := filepath.Join(t.TempDir(), "man1")
-	if err := run(folder); err != nil {
+	if err := run(folder, false); err != nil {
 		t.Fatal(err)
 	}
 	var visit func(*cobra.Command)
