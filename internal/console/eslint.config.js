@@ -7,4 +7,5 @@ export default [
   js.configs.recommended,
   ...typescript.configs.recommended.map(config => ({ ...config, files: ['*.ts'] })),
   { languageOptions: { globals: globals.browser }, rules: { eqeqeq: 'error' } },
+  { files: ['test/**'], languageOptions: { globals: globals.node } },
 ]

@@ -105,6 +105,13 @@ var routeCases = map[string]routeCase{
 	"rotateToken": {scope: apiv1.ScopeTokens},
 	"revokeToken": {scope: apiv1.ScopeTokens},
 
+	"listSandboxChanges": {scope: apiv1.ScopeRead},
+	"listRecentCommands": {scope: apiv1.ScopeExec},
+	"getCommandOutput":   {scope: apiv1.ScopeExec},
+	"listBuilds":         {scope: apiv1.ScopeTemplatesRead},
+	"getBuildLog":        {scope: apiv1.ScopeTemplatesWrite},
+	"createConsoleLink":  {scope: apiv1.ScopeSelf},
+
 	"listAuditRecords": {scope: apiv1.ScopeAudit, query: "action=sandbox"},
 	"listAuditHeads":   {scope: apiv1.ScopeAudit},
 
@@ -154,12 +161,14 @@ func newCredentialBench(t *testing.T) *credentialBench {
 	b.theirs = placeholders{
 		"{sandbox_id}", b.victim.id, "{operation_id}", created.get("operation_id"), "{token_id}", owner.tokenID(t), "{name}", "private",
 		"{session_id}", session.get("session_id"), "{process_id}", session.get("session_id"), "{project}", "owner",
+		"{build_id}", owner.quickBuild(t, "built-here"),
 		"{snapshot_id}", b.victim.snapshot(t, "").ID, "{volume}", owner.volume(t, "", "kept-files").Name, "{context_id}", "python",
 		"{webhook_id}", owner.unusedHook(t),
 	}
 	b.missing = placeholders{
 		"{sandbox_id}", "sbx_" + none, "{operation_id}", "op_" + none, "{token_id}", "tok_" + none, "{name}", "absent",
 		"{session_id}", "proc_" + none, "{process_id}", "proc_" + none, "{project}", "nobody", "{snapshot_id}", "snap_" + none,
+		"{build_id}", none,
 		"{volume}", "no-files", "{context_id}", "python", "{webhook_id}", "wh_" + none,
 	}
 

@@ -116,7 +116,7 @@ func diskUse(b *testing.B, dir string) map[uint64]int64 {
 }
 
 // processorTicks is the time that a process has run for, in hundredths of a second.
-func processorTicks(b *testing.B, pid int) int {
+func processorTicks(b testing.TB, pid int) int {
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	check(b, err)
 	fields := strings.Fields(string(text[strings.LastIndexByte(string(text), ')'):]))

@@ -117,14 +117,14 @@ func compareListings(b *testing.B) []comparison {
 }
 
 // hostWithRecords has that many stopped sandboxes in its database, and has looked at them all.
-func hostWithRecords(b *testing.B, n int) *host {
-	data := testhost.Data(b)
+func hostWithRecords(t testing.TB, n int) *host {
+	data := testhost.Data(t)
 	inMemory, err := os.MkdirTemp("/dev/shm", "hutch-bench-") // since each record is a synced commit
-	check(b, err)
-	defer func() { check(b, os.RemoveAll(inMemory)) }()
+	check(t, err)
+	defer func() { check(t, os.RemoveAll(inMemory)) }()
 	path := filepath.Join(inMemory, "records")
-	records, err := store.Open(b.Context(), path)
-	check(b, err)
+	records, err := store.Open(t.Context(), path)
+	check(t, err)
 	settings := store.Settings{
 		Template: apiv1.DefaultTemplate, Runtime: runtime.Kind{Name: gvisor.Name, Isolation: runtime.IsolationAppKernel},
 		Size: runtime.Size{VCPU: 1, MemoryMiB: 1024, DiskMiB: 10240},
@@ -133,18 +133,18 @@ func hostWithRecords(b *testing.B, n int) *host {
 		id, now := uuid.Must(uuid.NewV7()).String(), store.Now()
 		record := store.Sandbox{ID: "sbx_" + id, ProjectID: store.DefaultProject, Settings: settings, CreatedAt: now, UpdatedAt: now}
 		record.State = store.Stopped
-		check(b, records.AddSandbox(b.Context(), record, store.Operation{
+		check(t, records.AddSandbox(t.Context(), record, store.Operation{
 			ID: "op_" + id, SandboxID: record.ID, ProjectID: record.ProjectID, Action: store.Create, State: store.OperationSucceeded,
 			CreatedAt: now, StartedAt: now, CompletedAt: now,
 		}, nil))
 	}
-	check(b, records.Close())
-	check(b, fsutil.Clone(path, data.Database()))
-	h := ownHost(b, data, "--runtime", "gvisor")
-	eventually(b, "the server to be idle", func() bool {
-		before := processorTicks(b, h.process.Process.Pid)
+	check(t, records.Close())
+	check(t, fsutil.Clone(path, data.Database()))
+	h := ownHost(t, data, "--runtime", "gvisor")
+	eventually(t, "the server to be idle", func() bool {
+		before := processorTicks(t, h.process.Process.Pid)
 		time.Sleep(5 * quietWindow)
-		return processorTicks(b, h.process.Process.Pid)-before <= 1
+		return processorTicks(t, h.process.Process.Pid)-before <= 1
 	})
 	return h
 }

@@ -54,8 +54,10 @@ func (h *host) pytest(t *testing.T, file string, more ...string) {
 // nodeTest is pytest for a file of test/sdk/js.
 func (h *host) nodeTest(t *testing.T, file string, more ...string) {
 	t.Helper()
-	h.runSuite(t, regexp.MustCompile(`# pass [1-9]\d*\n# fail 0\n# cancelled 0\n# skipped 0`), more, "node", "--test", "--test-reporter=tap", "js/"+file)
+	h.runSuite(t, nodePassed, more, "node", "--test", "--test-reporter=tap", "js/"+file)
 }
+
+var nodePassed = regexp.MustCompile(`# pass [1-9]\d*\n# fail 0\n# cancelled 0\n# skipped 0`)
 
 // runSuite takes only a summary in which something has passed, and nothing was skipped.
 func (h *host) runSuite(t *testing.T, passed *regexp.Regexp, more []string, program string, args ...string) {

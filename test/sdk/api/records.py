@@ -132,6 +132,9 @@ class Records:
         name = f"made-{next(self.numbers)}"
         if parameter == "snapshot_id":
             return str(make("POST", f"{self.sandbox()}/snapshots", {})["snapshot_id"])
+        if parameter == "build_id":
+            built = http.post(f"{URL}/v1/builds?name={name}", data=ARCHIVE, headers={"Authorization": f"Bearer {TOKEN}"})
+            return built.headers["Hutch-Build-Id"]
         if collection == "/templates":
             return str(make("POST", f"/templates/{name}:tag", {"source": "base"})["name"])
         if collection == "/secrets":

@@ -1,6 +1,6 @@
 // The project's sandboxes, kept up to date for all pages.
 
-import { call, pages, route } from './api.js'
+import { call, operate, pages, route } from './api.js'
 import { poll } from './poll.js'
 
 /** Tells of each `change`. */
@@ -11,6 +11,8 @@ export class Fleet extends EventTarget {
   loaded = false
   /** @type {unknown} */
   failure
+  /** @type {Set<string>} Those that this page is changing, whose guests should not be asked meanwhile. */
+  changing = new Set()
   /** @type {Schemas['Sandbox'][] | undefined} */
   #sorted
   #cursor = ''
@@ -53,6 +55,24 @@ export class Fleet extends EventTarget {
     const sandbox = await call('GET', route`/sandboxes/${id}`, { signal: this.#signal })
     if (!this.byID.has(id)) this.byID.set(id, sandbox)
     this.#announce()
+  }
+
+  /**
+   * Changes a sandbox's state, and has the new one here as soon as that is done.
+   * @param {string} id
+   * @param {'pause' | 'suspend' | 'wake' | 'delete'} action
+   */
+  async change(id, action) {
+    this.changing.add(id)
+    this.#announce()
+    try {
+      await (action === 'delete' ? operate('DELETE', route`/sandboxes/${id}`) : operate('POST', route`/sandboxes/${id}:${action}`))
+      if (action === 'delete') this.byID.delete(id)
+      else this.byID.set(id, await call('GET', route`/sandboxes/${id}`))
+    } finally {
+      this.changing.delete(id)
+      this.#announce()
+    }
   }
 
   #announce() {

@@ -28,13 +28,14 @@ export const toasts = h('div', { class: 'toasts', role: 'status' })
  * @param {'good' | 'bad'} [tone] What is bad stays until it is dismissed.
  */
 export function toast(message, tone = 'good') {
-  const shown = h('div', { class: `toast ${tone}` }, h('span', {}, message), iconButton('close', 'Dismiss', () => shown.remove()))
+  const shown = h('div', { class: `toast ${tone}` }, h('span', {}, message))
+  shown.append(iconButton('close', 'Dismiss', () => shown.remove()))
   toasts.append(shown)
   if (toasts.children.length > 3) toasts.firstElementChild?.remove()
   if (tone === 'good') setTimeout(() => shown.remove(), 5000)
 }
 
-/** @param {() => unknown} action */
+/** @param {() => void | Promise<unknown>} action */
 export async function attempt(action) {
   try {
     await action()
@@ -45,7 +46,7 @@ export async function attempt(action) {
 
 /**
  * @param {HTMLButtonElement} control
- * @param {() => unknown} action
+ * @param {() => void | Promise<unknown>} action
  */
 function onPress(control, action) {
   control.addEventListener('click', async () => {
@@ -60,7 +61,7 @@ function onPress(control, action) {
 
 /**
  * @param {string} label
- * @param {() => unknown} action Its failure is shown.
+ * @param {() => void | Promise<unknown>} action Its failure is shown.
  * @param {{icon?: IconName, tone?: 'primary' | 'danger'}} [look]
  */
 export const button = (label, action, look = {}) => onPress(h('button', { type: 'button', class: look.tone }, look.icon && icon(look.icon), label), action)
@@ -68,7 +69,7 @@ export const button = (label, action, look = {}) => onPress(h('button', { type: 
 /**
  * @param {IconName} name
  * @param {string} label
- * @param {() => unknown} action
+ * @param {() => void | Promise<unknown>} action
  */
 export const iconButton = (name, label, action) => onPress(h('button', { type: 'button', class: 'bare', 'aria-label': label, title: label }, icon(name)), action)
 
@@ -191,7 +192,18 @@ export const facts = pairs =>
 export const gauge = (label, value, detail, share) =>
   h('div', { class: 'card gauge' },
     h('div', { class: 'muted' }, label), h('div', { class: 'figure' }, value),
-    share !== undefined && h('meter', { value: share || 0, high: 0.85, optimum: 0, 'aria-label': label }), h('div', { class: 'muted small' }, detail))
+    h('div', { class: 'muted small' }, detail), share !== undefined && meter(label, Math.min(1, share || 0)))
+
+/**
+ * The browser's own element looks different in each.
+ * @param {string} label
+ * @param {number} share
+ */
+function meter(label, share) {
+  const bar = h('div', { class: share > 0.9 && 'bad' })
+  bar.style.width = `${100 * share}%`
+  return h('div', { class: 'meter', role: 'meter', 'aria-label': label, 'aria-valuenow': Math.round(100 * share) }, bar)
+}
 
 /**
  * Keeps the end of a log in view while change adds to it, unless the reader has scrolled away.

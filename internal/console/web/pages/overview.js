@@ -35,8 +35,8 @@ function hostOverview(main, { signal }) {
 }
 
 /** @param {Schemas['Host']} host */
-function hostGauges({ sandboxes, memory, disk, history }) {
-  const others = Object.entries(sandboxes).filter(([state, amount]) => state !== 'running' && amount > 0)
+function hostGauges({ sandboxes, waiting, memory, disk, history }) {
+  const others = Object.entries({ ...sandboxes, 'waiting for memory': waiting }).filter(([state, amount]) => state !== 'running' && amount > 0)
   const creates = history.reduce((sum, sample) => sum + sample.creates, 0)
   const hits = history.reduce((sum, sample) => sum + sample.pool_hits, 0)
   const usedDisk = disk.total_bytes - disk.free_bytes

@@ -2,7 +2,7 @@ import { Refusal } from '../lib/api.js'
 import { fill, h, view } from '../lib/dom.js'
 import { machineSize, mebibytes, shortDigest, shortID, titleOf } from '../lib/format.js'
 import { badge, button, copyButton, empty, facts, loading, notice, problemPlace, prose, when } from '../lib/parts.js'
-import { actionsFor, isAtRest, linkTo, wake } from '../sandbox/actions.js'
+import { actionsFor, isAtRest, linkTo } from '../sandbox/actions.js'
 import { commandsPanel } from '../sandbox/commands.js'
 import { familyPanel } from '../sandbox/family.js'
 import { filesPanel } from '../sandbox/files.js'
@@ -44,11 +44,11 @@ export function sandboxPage(main, context) {
   const showHeader = view(header, (/** @type {Schemas['Sandbox']} */ sandbox) => describe(sandbox, context))
   const showResting = view(resting, (/** @type {Schemas['Sandbox']} */ sandbox) =>
     isAtRest(sandbox)
-      ? empty(`This sandbox ${sandbox.state === 'failed' ? 'has' : 'is'} ${sandbox.state}`, 'This part needs it to run.', may('sandboxes:manage') && button('Wake it', () => wake(sandbox), { icon: 'wake' }))
+      ? empty(`This sandbox ${sandbox.state === 'failed' ? 'has' : 'is'} ${sandbox.state}`, 'This part needs it to run.', may('sandboxes:manage') && button('Wake it', () => fleet.change(id, 'wake'), { icon: 'wake' }))
       : empty(`This sandbox is ${sandbox.state}`, 'One moment.'))
 
   function showGone() {
-    ended.abort('gone')
+    ended.abort()
     fill(main, empty(seen ? 'This sandbox was deleted' : 'There is no such sandbox', seen ? id : 'It may have been deleted, or be in another project.',
       h('div', { class: 'actions' }, h('a', { href: '#/sandboxes' }, 'All sandboxes'), may('audit') && h('a', { href: `#/audit?sandbox_id=${id}` }, 'Its audit record'))))
   }
@@ -71,7 +71,7 @@ export function sandboxPage(main, context) {
     }
     for (const [name, panel] of panels) {
       panel.element.hidden = !usable || name !== tab.name
-      if (panel.element.hidden) {
+      if (panel.element.hidden || fleet.changing.has(id)) {
         panel.shown?.abort()
         panel.shown = undefined
       } else if (!panel.shown) {
@@ -96,7 +96,7 @@ export function sandboxPage(main, context) {
  * @param {Schemas['Sandbox']} sandbox
  * @param {Context} context
  */
-function describe(sandbox, { may }) {
+function describe(sandbox, { may, fleet }) {
   const why = sandbox.conditions[0]?.message
   const labels = Object.entries(sandbox.metadata).map(([key, value]) => h('span', { class: 'chip' }, `${key}=${value}`))
   const end = sandbox.deadline ?? sandbox.lease_ends_at
@@ -106,7 +106,7 @@ function describe(sandbox, { may }) {
         h('div', { class: 'heading' }, h('h1', {}, titleOf(sandbox)), badge(sandbox.state)),
         h('p', { class: 'muted identifier' }, h('code', {}, sandbox.id), copyButton('the ID', sandbox.id))),
       h('div', { class: 'actions' },
-        actionsFor(sandbox, may).map(({ icon, label, run }) => button(label, run, { icon, tone: icon === 'remove' ? 'danger' : undefined })))),
+        actionsFor(sandbox, { may, fleet }).map(({ icon, label, run }) => button(label, run, { icon, tone: icon === 'remove' ? 'danger' : undefined })))),
     why && isAtRest(sandbox) && notice(prose(why), sandbox.state === 'failed' ? 'bad' : 'busy'),
     facts([
       ['Template', h('span', { title: sandbox.template_digest }, shortDigest(sandbox.template))],

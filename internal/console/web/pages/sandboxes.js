@@ -41,7 +41,7 @@ export function sandboxesPage(main, { signal, fleet, may }) {
     { title: 'Created', class: 'wide created', cell: sandbox => when(sandbox.created_at) },
     {
       title: 'Actions', class: 'tools',
-      cell: sandbox => actionsFor(sandbox, may).filter(({ icon }) => icon !== 'suspend' && icon !== 'snapshot').map(({ icon, label, run }) => iconButton(icon, label, run)),
+      cell: sandbox => actionsFor(sandbox, { may, fleet }).filter(({ icon }) => icon !== 'suspend' && icon !== 'snapshot').map(({ icon, label, run }) => iconButton(icon, label, run)),
     },
   ]), signal)
   main.append(

@@ -21,6 +21,7 @@ export function secretsPage(main, { signal, may }) {
         { title: 'Changed', class: 'tight', cell: secret => when(secret.updated_at) },
         { title: 'Actions', class: 'tools', cell: ({ name }) => writable && [button('Replace', () => set(name)), iconButton('remove', 'Delete', () => remove(name))] },
       ]))
+  /** @type {() => Promise<void>} */
   const load = async () => show(await all(route`/secrets`, { signal }))
 
   /** @param {string} [name] */

@@ -45,6 +45,7 @@ export function tokensPage(main, { signal, may, identity }) {
         ]),
         tokens.length > shownTokens && h('div', { class: 'more muted' }, h('code', {}, 'hutch token ls'), ` has the ${count(tokens.length - shownTokens, 'older one')}.`),
       ])
+  /** @type {() => Promise<void>} */
   const load = async () => show(/** @type {Schemas['Token'][]} */ (await all(route`/tokens`, { signal })).reverse())
 
   /** @param {Schemas['Token'] | undefined} token */

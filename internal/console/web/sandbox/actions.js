@@ -17,25 +17,22 @@ export const linkTo = id => `#/sandboxes/${encodeURIComponent(id)}`
 /** @param {Schemas['Sandbox']} sandbox */
 export const isAtRest = sandbox => ['paused', 'suspended', 'stopped', 'failed'].includes(sandbox.state)
 
-/** @param {Schemas['Sandbox']} sandbox */
-export const wake = sandbox => operate('POST', route`/sandboxes/${sandbox.id}:wake`)
-
 /**
  * @param {Schemas['Sandbox']} sandbox
- * @param {Context['may']} may
+ * @param {Pick<Context, 'may' | 'fleet'>} context
  * @returns {Action[]}
  */
-export function actionsFor(sandbox, may) {
+export function actionsFor(sandbox, { may, fleet }) {
   if (!may('sandboxes:manage')) return []
   const copyable = !sandbox.volumes?.length && sandbox.state !== 'deleting'
   /** @type {[boolean, IconName, string, Action['run']][]} */
   const offered = [
-    [sandbox.state === 'running', 'pause', 'Pause', () => operate('POST', route`/sandboxes/${sandbox.id}:pause`)],
-    [isAtRest(sandbox), 'wake', 'Wake', () => wake(sandbox)],
-    [['running', 'paused'].includes(sandbox.state), 'suspend', 'Suspend', () => operate('POST', route`/sandboxes/${sandbox.id}:suspend`)],
+    [sandbox.state === 'running', 'pause', 'Pause', () => fleet.change(sandbox.id, 'pause')],
+    [isAtRest(sandbox), 'wake', 'Wake', () => fleet.change(sandbox.id, 'wake')],
+    [['running', 'paused'].includes(sandbox.state), 'suspend', 'Suspend', () => fleet.change(sandbox.id, 'suspend')],
     [copyable, 'snapshot', 'Snapshot', () => snapshot(sandbox)],
     [copyable && may('sandboxes:create'), 'fork', 'Fork', () => fork(sandbox)],
-    [true, 'remove', 'Delete', () => remove(sandbox)],
+    [true, 'remove', 'Delete', () => remove(sandbox, fleet)],
   ]
   return offered.filter(([applies]) => applies).map(([, icon, label, run]) => ({ icon, label, run }))
 }
@@ -63,10 +60,13 @@ const fork = sandbox =>
     toast([`Made ${count(copies.length, 'copy', 'copies')}. `, h('a', { href: `${linkTo(sandbox.id)}/family` }, 'Show the tree')])
   })
 
-/** @param {Schemas['Sandbox']} sandbox */
-async function remove(sandbox) {
+/**
+ * @param {Schemas['Sandbox']} sandbox
+ * @param {Context['fleet']} fleet
+ */
+async function remove(sandbox, fleet) {
   const consequence = 'Its processes end, and its files are lost. Its snapshots and forks stay.'
-  if (!(await confirmThen(`Delete ${titleOf(sandbox)}?`, consequence, 'Delete', () => operate('DELETE', route`/sandboxes/${sandbox.id}`)))) return
+  if (!(await confirmThen(`Delete ${titleOf(sandbox)}?`, consequence, 'Delete', () => fleet.change(sandbox.id, 'delete')))) return
   toast(`Deleted ${titleOf(sandbox)}.`)
   if (location.hash.startsWith(linkTo(sandbox.id))) location.hash = '#/sandboxes'
 }

@@ -3,30 +3,34 @@
 import { FitAddon } from '/vendor/addon-fit.mjs'
 import { Terminal } from '/vendor/xterm.mjs'
 
+// It gives a cell an exact colour by this attribute. The policy does allow the same through the object model.
+HTMLSpanElement.prototype.setAttribute = function (name, value) {
+  if (name === 'style') this.style.cssText = value
+  else HTMLElement.prototype.setAttribute.call(this, name, value)
+}
+
 /**
- * Returns a document whose elements get their styles through the object model, which the policy does allow.
- * @param {AbortSignal} signal Ends the style sheets.
+ * Has each style element that is made during a call stand for a constructed sheet. xterm.js has an option for another
+ * document, but does not heed it everywhere.
+ * @param {AbortSignal} signal Ends the sheets.
+ * @param {() => void} call
  */
-function documentWithoutInlineStyles(signal) {
+function withConstructedSheets(signal, call) {
+  const create = document.createElement.bind(document)
   /** @param {string} tag */
   function createElement(tag) {
-    if (tag === 'style') {
-      const sheet = new CSSStyleSheet()
-      document.adoptedStyleSheets.push(sheet)
-      signal.addEventListener('abort', () => (document.adoptedStyleSheets = document.adoptedStyleSheets.filter(other => other !== sheet)))
-      return Object.defineProperty(document.createElement('template'), 'textContent', { set: text => sheet.replaceSync(text) })
-    }
-    const element = document.createElement(tag)
-    const setAttribute = element.setAttribute.bind(element)
-    element.setAttribute = (name, value) => (name === 'style' ? void (element.style.cssText = value) : setAttribute(name, value))
-    return element
+    if (tag !== 'style') return create(tag)
+    const sheet = new CSSStyleSheet()
+    document.adoptedStyleSheets.push(sheet)
+    signal.addEventListener('abort', () => (document.adoptedStyleSheets = document.adoptedStyleSheets.filter(other => other !== sheet)))
+    return Object.defineProperty(create('template'), 'textContent', { set: sheet.replaceSync.bind(sheet) })
   }
-  return new Proxy(document, {
-    get(real, name) {
-      const member = name === 'createElement' ? createElement : Reflect.get(real, name)
-      return typeof member === 'function' ? member.bind(real) : member
-    },
-  })
+  Object.assign(document, { createElement })
+  try {
+    call()
+  } finally {
+    Reflect.deleteProperty(document, 'createElement')
+  }
 }
 
 /**
@@ -35,16 +39,17 @@ function documentWithoutInlineStyles(signal) {
  * @param {AbortSignal} signal
  */
 export function openScreen(element, signal) {
+  signal.throwIfAborted()
   const style = getComputedStyle(element)
   const terminal = new Terminal({
-    documentOverride: documentWithoutInlineStyles(signal), fontFamily: style.fontFamily, fontSize: 13, lineHeight: 1.2, scrollback: 5000,
+    fontFamily: style.fontFamily, fontSize: 13, lineHeight: 1.2, scrollback: 5000,
     theme: { background: style.backgroundColor, foreground: style.color }, minimumContrastRatio: 4.5,
     // What a guest prints stays text, also if it asks to be a link.
     linkHandler: { activate() {} },
   })
   const fit = new FitAddon()
   terminal.loadAddon(fit)
-  terminal.open(element)
+  withConstructedSheets(signal, () => terminal.open(element))
   // The shell takes Tab, so this is the keyboard's way out.
   terminal.attachCustomKeyEventHandler(event => !(event.key === 'Tab' && event.shiftKey))
   const resizes = new ResizeObserver(() => requestAnimationFrame(() => element.checkVisibility() && fit.fit()))

@@ -1,4 +1,4 @@
-import { Refusal, addressWithKey, base64Of, bytesOf, call, route } from '../lib/api.js'
+import { Refusal, addressWithKey, base64Of, bytesOf, call, hasKey, route } from '../lib/api.js'
 import { fill, h } from '../lib/dom.js'
 import { sentence } from '../lib/format.js'
 import { button, explain } from '../lib/parts.js'
@@ -6,14 +6,15 @@ import { rest } from '../lib/poll.js'
 
 /** @import {Terminal} from '/vendor/xterm.mjs' */
 
-const shell = ['sh', '-c', 'if command -v bash >/dev/null; then exec bash -l; else exec sh -l; fi']
+const shell = ['sh', '-c', 'exec "$(command -v bash || echo sh)" -l']
 const inputFrameBytes = 32 << 10
 // A browser cannot slow a WebSocket down. So this hangs up on a flood, and resumes once the screen has caught up.
 const maxUndrawnBytes = 1 << 20
 const hangUpSignal = 1
 
 /** @type {PanelOpener} */
-export function terminalPanel(panel, { id, signal }) {
+export function terminalPanel(panel, context) {
+  const { signal } = context
   const status = h('div', { class: 'actions', role: 'status' })
   const screen = h('div', { class: 'screen' })
   panel.append(h('section', { class: 'card fills' }, h('header', {}, status, h('span', { class: 'muted small wide' }, 'Shift+Tab leaves the terminal')), h('div', { class: 'screen-frame' }, screen)))
@@ -26,7 +27,7 @@ export function terminalPanel(panel, { id, signal }) {
       const terminal = await opened
       terminal.reset()
       terminal.focus()
-      ending = await runShell(id, terminal, signal, text => fill(status, h('span', { class: 'muted' }, text)))
+      ending = await runShell(context, terminal, text => fill(status, h('span', { class: 'muted' }, text)))
     } catch (error) {
       if (signal.aborted) return
       ending = sentence(explain(error))
@@ -40,12 +41,11 @@ export function terminalPanel(panel, { id, signal }) {
 
 /**
  * Runs one shell across any breaks in its connection, and says how it ended.
- * @param {string} sandbox
+ * @param {Context} context
  * @param {Terminal} terminal
- * @param {AbortSignal} signal
  * @param {(status: string) => void} tell
  */
-async function runShell(sandbox, terminal, signal, tell) {
+async function runShell({ id: sandbox, signal, fleet }, terminal, tell) {
   tell('Starting a shell…')
   const size = () => ({ cols: terminal.cols, rows: terminal.rows })
   /** @type {Schemas['Session']} */
@@ -98,9 +98,11 @@ async function runShell(sandbox, terminal, signal, tell) {
   // As when a terminal's window is closed. Otherwise each visit would leave a shell behind.
   const hangUp = () => {
     socket?.close()
+    // The signal would wake one that rests.
+    if (fleet.byID.get(sandbox)?.state !== 'running' || !hasKey()) return
     call('POST', route`/sandboxes/${sandbox}/processes/${session.id}:signal`, { body: { signal: hangUpSignal }, keepalive: true }).catch(() => {})
   }
-  signal.addEventListener('abort', () => signal.reason !== 'gone' && hangUp(), { signal: over.signal })
+  signal.addEventListener('abort', hangUp, { signal: over.signal })
   addEventListener('pagehide', hangUp, { signal: over.signal })
   const listeners = [
     terminal.onData(text => type(new TextEncoder().encode(text))),
