@@ -27,8 +27,8 @@ func parsePort(text string) (int, error) {
 func forwardCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:     "forward ID [LOCAL:]PORT",
-		Short:   "Make a sandbox's port one of this machine's loopback, and print its address",
-		Long:    "Make a sandbox's port one of this machine's loopback, and print its address. A LOCAL of 0 takes any free port.",
+		Short:   "Forward a port on this machine's loopback to a sandbox's, and print its address",
+		Long:    "Forward a port on this machine's loopback to a sandbox's, and print its address. A LOCAL of 0 takes any free port.",
 		Args:    takes(2, 2),
 		Example: examples(`hutch forward $id 9000:8000`),
 		RunE: func(command *cobra.Command, args []string) error {

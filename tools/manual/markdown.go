@@ -54,11 +54,11 @@ func (m *markdown) addTable(header []string, rows [][]string) {
 var cellEscapes = strings.NewReplacer("|", `\|`, "\n", " ")
 
 func tableRow(cells []string) string {
-	row := "|"
-	for _, cell := range cells {
-		row += " " + cellEscapes.Replace(cell) + " |"
+	escaped := make([]string, len(cells))
+	for i, cell := range cells {
+		escaped[i] = cellEscapes.Replace(cell)
 	}
-	return row
+	return "| " + strings.Join(escaped, " | ") + " |"
 }
 
 func (m markdown) String() string { return strings.Join(m, "\n\n") + "\n" }
