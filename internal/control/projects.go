@@ -98,7 +98,7 @@ func (c *Control) SetQuota(ctx context.Context, nameOrID string, quota store.Quo
 	return project, err
 }
 
-// RemoveProject deletes one that has no sandboxes, snapshots or volumes, with its tokens, secrets, templates and build cache.
+// RemoveProject deletes one that has no sandboxes, snapshots or volumes, with its tokens, secrets, webhooks, templates and build cache.
 func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, error) {
 	project, err := c.Project(ctx, nameOrID)
 	if err != nil {
@@ -109,6 +109,7 @@ func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, 
 		return Project{}, err
 	}
 	c.recordProject(ctx, "project.remove", project.Project, nil)
+	c.changes.forget(project.ID)
 	for _, v := range c.findVisits(func(v *visit) bool { return v.project == project.ID }) {
 		v.end(errs.New(errs.Unauthorized, "the project was deleted").With("reason", apiv1.ReasonTokenRevoked))
 	}
