@@ -22,7 +22,7 @@ var helpGroups = []struct{ title, commands string }{
 	{"Fork and roll back", "fork snapshot rollback"},
 	{"Files and templates", "cp volume template"},
 	{"Network and ports", "network secret forward preview"},
-	{"Connect other clients", "env mcp"},
+	{"Connect other programs", "env mcp webhook"},
 	{"Control access", "project token audit"},
 	{"Run a host", "setup doctor serve verify bench"},
 }
