@@ -24,6 +24,7 @@ var helpGroups = []struct{ title, commands string }{
 	{"Network and ports", "network secret forward preview"},
 	{"Connect other programs", "env mcp webhook"},
 	{"Control access", "project token audit"},
+	{"See what goes on", "console status webhook"},
 	{"Run a host", "setup doctor serve verify bench"},
 }
 

@@ -16,10 +16,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/audit"
+	"github.com/hutch-sandbox/hutch/internal/metrics"
 	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/tracing"
 	"github.com/hutch-sandbox/hutch/internal/webhook"
 )
 
@@ -41,10 +45,14 @@ type Options struct {
 	Webhooks    WebhookOptions
 	Vault       *secret.Vault
 	Audit       *audit.Log
+	Metrics     *metrics.Metrics
+	Tracer      *tracing.Tracer
 	// AuditRetention is how long records are kept. Zero means for ever.
 	AuditRetention time.Duration
 	// RequestsPerSecond is for the admin token, for each session, and for each project whose quota has none. Zero is the default.
 	RequestsPerSecond uint32
+	// Warnings, if set, checks the host and the runtimes in use.
+	Warnings func(inUse []runtime.Kind) []apiv1.HostWarning
 }
 
 // Control is safe for concurrent use.
@@ -73,10 +81,13 @@ type Control struct {
 	changes        changeLogs
 	console        consoleUse
 	rates, guesses rateLimits
+	history        history
+	startedAt      time.Time
 
 	mu      sync.Mutex
 	closing bool
 	entries map[string]*entry
+	census  census
 	holders map[string][]*holder // by session
 }
 
@@ -85,6 +96,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	c := &Control{
 		store: records, node: host, options: options, log: log,
 		entries: map[string]*entry{}, holders: map[string][]*holder{},
+		startedAt: store.Now(), history: history{began: levelsOf(apiv1.Host{})},
 	}
 	c.deliveries = webhook.NewDispatcher(records, options.Webhooks.Server, c.attemptDelivery, log)
 	recorded := map[string]node.Record{}
@@ -113,6 +125,8 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	for id := range recorded {
 		c.kick(id)
 	}
+	options.Metrics.WatchHost(c.survey)
+	c.chores.Go(c.keepHistory)
 	c.chores.Go(c.doChores)
 	c.chores.Go(c.collectSnapshotsInTime)
 	c.chores.Go(func() { c.deliveries.Run(c.lifetime) })

@@ -1,113 +1,82 @@
 package control
 
 import (
-	"context"
-	"errors"
+	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
-	"github.com/hutch-sandbox/hutch/internal/errs"
-	"github.com/hutch-sandbox/hutch/internal/guest"
-	"github.com/hutch-sandbox/hutch/internal/mask"
-	"github.com/hutch-sandbox/hutch/internal/store"
-	"github.com/hutch-sandbox/hutch/internal/wire"
+	"github.com/hutch-sandbox/hutch/internal/node"
 )
-
-// These calls are for onlookers. They wake no sandbox, keep none from being idle, and take no stream from its client.
 
 const (
-	maxRecentCommands = 100
-	maxTailBytes      = 64 << 10
+	sampleInterval = 10 * time.Second
+	maxSamples     = int(time.Hour / sampleInterval)
+	// minCPUInterval has enough of the kernel's ticks to give a share of.
+	minCPUInterval = time.Second
 )
 
-// RecentCommand is one that the guest still knows.
-type RecentCommand struct {
-	wire.Process
-	CreatedAt time.Time
+// levels are the host's at one moment.
+type levels struct {
+	at             time.Time
+	cpu            node.CPUTicks
+	running        int
+	committedBytes int64
 }
 
-// RecentCommands lists the latest, newest first.
-func (c *Control) RecentCommands(ctx context.Context, id string) (recent []RecentCommand, err error) {
-	_, sandbox, err := c.permitOn(ctx, apiv1.ScopeExec, id)
-	if err != nil {
-		return nil, err
-	}
-	var latest []wire.Process
-	if err := c.persist(ctx, id, refuse, func(agent *guest.Client) (err error) {
-		latest, err = agent.History(ctx, maxRecentCommands)
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	for _, p := range latest {
-		command, hide, err := c.ownCommand(ctx, sandbox, p.ID)
-		if errors.Is(err, errs.NotFound) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		all := append(c.masksIn(id), hide)
-		p.Argv, p.Dir, p.Env = all.texts(p.Argv), all.text(p.Dir), nil
-		recent = append(recent, RecentCommand{p, command.CreatedAt})
-	}
-	return recent, nil
+// history is the host's last hour. It is safe for concurrent use.
+type history struct {
+	mu    sync.Mutex
+	ended []apiv1.HostSample
+	// The rest are of the interval under way.
+	began    levels
+	creates  []time.Duration
+	poolHits int
 }
 
-// ownCommand does not find one that a copy has from its source, since the values that it must hide are not the copy's to know.
-func (c *Control) ownCommand(ctx context.Context, sandbox store.Sandbox, id string) (store.Command, *mask.Mask, error) {
-	command, err := store.Command{}, error(store.Missing("process", "of that ID"))
-	if checkSessionID("", id) == nil {
-		command, err = c.store.Command(ctx, id)
+func (h *history) noteCreate(took time.Duration, fromPool bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.creates = append(h.creates, took); fromPool {
+		h.poolHits++
 	}
-	switch {
-	case errors.Is(err, errs.NotFound) && sandbox.Lifetime.Ephemeral && sandbox.FromSnapshot == "":
-		// Those of a run or a build have no record, and hide the sandbox's values.
-		command = store.Command{CreatedAt: sandbox.CreatedAt, Marked: sandbox.Marked}
-	case errors.Is(err, errs.NotFound), err == nil && command.SandboxID != sandbox.ID:
-		return command, nil, store.Missing("process", id)
-	case err != nil:
-		return command, nil, err
-	}
-	hide, err := c.unsealMask(sandbox.ProjectID, command.Marked)
-	return command, hide, err
 }
 
-// CommandOutput returns the end of what one of the recent commands has printed.
-func (c *Control) CommandOutput(ctx context.Context, id, commandID string) (tail guest.Tail, err error) {
-	if err := firstError(c.Permit(ctx, apiv1.ScopeExec), checkSessionID("process_id", commandID)); err != nil {
-		return tail, err
-	}
-	_, sandbox, err := c.permitOn(ctx, apiv1.ScopeExec, id)
-	if err != nil {
-		return tail, err
-	}
-	_, hide, err := c.ownCommand(ctx, sandbox, commandID)
-	if err != nil {
-		return tail, err
-	}
-	err = c.persist(ctx, id, refuse, func(agent *guest.Client) (err error) {
-		tail, err = agent.Tail(ctx, commandID, maxTailBytes)
-		return err
-	})
-	if hide != nil {
-		tail.Pieces = redactTail(hide, tail)
-	}
-	return tail, err
+// turn ends the interval under way, and begins the next.
+func (h *history) turn(now levels) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ended = append(h.ended, h.sample(now))
+	h.ended = h.ended[max(0, len(h.ended)-(maxSamples-1)):]
+	h.began, h.creates, h.poolHits = now, nil, 0
 }
 
-// redactTail leaves out the last bytes of a command that goes on, if they could start a value.
-func redactTail(hide *mask.Mask, tail guest.Tail) (pieces []guest.Event) {
-	filters := map[bool]*mask.Filter{false: hide.Filter(0), true: hide.Filter(0)}
-	if tail.Skipped {
-		filters[false].Gap()
-		filters[true].Gap()
+func (h *history) list(now levels) []apiv1.HostSample {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return append(slices.Clone(h.ended), h.sample(now))
+}
+
+// sample needs the lock.
+func (h *history) sample(now levels) apiv1.HostSample {
+	s := apiv1.HostSample{
+		At: h.began.at.UTC().Truncate(time.Second), Creates: len(h.creates), PoolHits: h.poolHits,
+		Running: now.running, MemoryCommittedBytes: now.committedBytes,
 	}
-	for _, piece := range tail.Pieces {
-		pieces = append(pieces, guest.Event{Stderr: piece.Stderr, Data: filters[piece.Stderr].Push(piece.Data)})
+	if slices.Sort(h.creates); len(h.creates) > 0 {
+		s.CreateP50MS, s.CreateP95MS = percentileMS(h.creates, 50), percentileMS(h.creates, 95)
 	}
-	if tail.Ended {
-		pieces = append(pieces, guest.Event{Data: filters[false].End()}, guest.Event{Stderr: true, Data: filters[true].End()})
+	if all := now.cpu.All - h.began.cpu.All; now.at.Sub(h.began.at) < minCPUInterval && len(h.ended) > 0 {
+		s.CPUPercent = h.ended[len(h.ended)-1].CPUPercent
+	} else if all > 0 {
+		// The kernel's count of idle time can go back.
+		s.CPUPercent = min(max(0, math.Round(1000*float64(now.cpu.Busy-h.began.cpu.Busy)/float64(all))/10), 100)
 	}
-	return slices.DeleteFunc(pieces, func(piece guest.Event) bool { return len(piece.Data) == 0 })
+	return s
+}
+
+// percentileMS goes by the nearest rank.
+func percentileMS(sorted []time.Duration, percent int) float64 {
+	return float64(sorted[(len(sorted)*percent+99)/100-1].Microseconds()) / 1000
 }

@@ -55,7 +55,7 @@ func (n Network) listenForConsole(data datadir.Dir) (console *endpoint, err erro
 		_ = console.listener.Close() // nobody has used it
 		return nil, err
 	}
-	console.planes, console.consoleBase, console.purpose = api.Management|api.Streams, base, "the console"
+	console.planes, console.consoleBase, console.door, console.purpose = api.Management|api.Streams, base, doorConsole, "the console"
 	return console, nil
 }
 

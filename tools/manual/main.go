@@ -4,6 +4,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/api"
 )
 
 const (
@@ -23,19 +26,22 @@ type pages map[string]string
 
 func main() {
 	manFolder := flag.String("man", "", "write a man page for each command into this `folder`, dated by SOURCE_DATE_EPOCH or today")
+	printsDocument := flag.Bool("openapi", false, "print the OpenAPI document")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
-	if err := run(*manFolder); err != nil {
+	if err := run(*manFolder, *printsDocument); err != nil {
 		fmt.Fprintln(os.Stderr, "manual:", err)
 		os.Exit(1)
 	}
 }
 
-func run(manFolder string) error {
-	if manFolder != "" {
+func run(manFolder string, printsDocument bool) error {
+	if printsDocument {
+		return json.NewEncoder(os.Stdout).Encode(api.Document())
+	} else if manFolder != "" {
 		date, err := sourceDate()
 		if err != nil {
 			return err

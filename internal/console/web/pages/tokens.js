@@ -11,7 +11,7 @@ const shownTokens = 500
 const scopes = {
   'sandboxes:read': true, 'sandboxes:create': true, 'sandboxes:manage': true, 'sandboxes:exec': true, 'files:read': true, 'files:write': true, run: true,
   'templates:read': false, 'templates:write': false, 'secrets:read': false, 'secrets:write': false, 'secrets:use': false,
-  'volumes:read': false, 'volumes:write': false, tokens: false, audit: false,
+  'volumes:read': false, 'volumes:write': false, tokens: false, audit: false, webhooks: false,
 }
 
 /** @param {Schemas['Token']} token */
