@@ -22,7 +22,7 @@ var helpGroups = []struct{ title, commands string }{
 	{"Fork and roll back", "fork snapshot rollback"},
 	{"Files and templates", "cp volume template"},
 	{"Network and ports", "network secret forward preview"},
-	{"Connect other programs", "env mcp webhook"},
+	{"Connect other clients", "env mcp"},
 	{"Control access", "project token audit"},
 	{"See what goes on", "console status webhook"},
 	{"Run a host", "setup doctor serve verify bench"},

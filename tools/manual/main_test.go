@@ -45,7 +45,7 @@ func TestEveryCommandHasAManPageOfTheSourcesDate(t *testing.T) {
 	visit(commandTree())
 
 	t.Setenv("SOURCE_DATE_EPOCH", "yesterday")
-	if err := run(folder); err == nil {
+	if err := run(folder, false); err == nil {
 		t.Error("a date that is no number was taken")
 	}
 }
