@@ -57,7 +57,7 @@ lint-console:
 
 # Building the templates keeps one core busy for minutes, so the linters have the other.
 test: ## Everything.
-	@$(NEED) go guests
+	@$(NEED) go guests node
 	$(MAKE) test-data & data=$$!; $(MAKE) lint; linted=$$?; wait $$data && exit $$linted
 	$(MAKE) test-go test-firecracker
 

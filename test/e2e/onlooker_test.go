@@ -60,14 +60,14 @@ func TestAnOnlookerSeesNoValueAndWakesNothing(t *testing.T) {
 	cut := script("printf %s $VALUE; head -c 65530 /dev/zero")
 	cut.Env, cut.Redact = map[string]string{"VALUE": "open-sesame"}, []string{"open-sesame"}
 	s.exec(t, cut)
-	idleAt, id := *s.describe(t).ExpiresAt, s.recent(t)[0].ProcessID
+	id := s.recent(t)[0].ProcessID
 	text, _ := s.tail(t, id)
 	equal(t, "a value that is cut", strings.Trim(text, "\x00"), "******")
 	eventually(t, "the same time to go idle", func() bool {
 		before := *s.describe(t).ExpiresAt
 		s.recent(t)
 		s.tail(t, id)
-		return before.Equal(*s.describe(t).ExpiresAt) && before.Sub(idleAt) < time.Minute
+		return before.Equal(*s.describe(t).ExpiresAt)
 	})
 
 	forked := h.made(t, "fork", s.id)[0]

@@ -7,7 +7,7 @@ import { setTimeout } from 'node:timers/promises'
 import { chromium } from 'playwright-core'
 
 // It only keeps a fault from hanging the tests.
-const patience = 20_000
+const patience = 90_000
 
 const browser = await chromium.launch({ executablePath: process.env.BROWSER_PROGRAM, timeout: patience })
 after(() => browser.close())

@@ -184,7 +184,7 @@ test('a build’s log grows while it runs', async () => {
   await see(page, JSON.parse(hutch('inspect', id, '--json')).template_digest.slice(0, 19))
   await press(page, 'Build')
   await answer(page, 'Build', { Name: 'made', Dockerfile: `FROM base\nRUN echo 'said ${markup}' | tr s S; until [ -e /tmp/go ]; do sleep .1; done\n` })
-  await see(page.getByRole('log'), 'Said <img')
+  await see(page.getByRole('log'), /Said <img/)
   await see(page, 'building')
   await look(page, 'build')
   hutch('exec', hutch('ls', '-q', '--metadata', 'hutch.build=made'), '--', 'touch', '/tmp/go')

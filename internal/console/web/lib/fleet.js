@@ -40,7 +40,7 @@ export class Fleet extends EventTarget {
     listener()
     if (this.#started) return
     this.#started = true
-    poll(this.#signal, 200, () => this.#advance(), failure => {
+    poll(this.#signal, 250, () => this.#advance(), failure => {
       this.failure = failure
       this.#announce()
     })

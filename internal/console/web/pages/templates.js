@@ -24,10 +24,14 @@ export function templatesPage(main, { signal, may }) {
       : table(variants, variant => variant.reference, [
         {
           title: 'Template', class: 'grow',
-          cell: ({ reference, inputs }) => [h('span', { class: 'title' }, reference), h('div', { class: 'muted small' }, inputs.map(({ name }) => name).filter(Boolean).join(', '))],
+          cell: ({ reference, inputs, content_hash }) => [
+            reference.includes('@') ? h('span', { class: 'muted' }, reference.split('@')[0], ', with no tag') : h('span', { class: 'title' }, reference),
+            h('div', { class: 'muted small' }, inputs.filter(({ name }) => name).map(({ name }) => `from ${name}`).join(', ')),
+            h('code', { class: 'muted narrow' }, shortDigest(content_hash)),
+          ],
         },
         {
-          title: 'Digest', class: 'tight',
+          title: 'Digest', class: 'wide tight',
           cell: ({ content_hash }) => h('span', { class: 'entry' }, h('code', { title: content_hash }, shortDigest(content_hash)), copyButton('the digest', content_hash)),
         },
         { title: 'Layers', class: 'wide number', cell: variant => variant.layers.length },

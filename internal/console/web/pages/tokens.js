@@ -62,7 +62,7 @@ export function tokensPage(main, { signal, may, identity }) {
           field('Expires after', select('expires', [['1h', 'An hour'], ['1d', 'A day'], ['30d', '30 days'], ['365d', 'A year']], '30d'))),
         h('fieldset', {}, h('legend', {}, 'Scopes'), offered.map(scope => checkbox('scopes', scope, scope, scopes[scope]))),
         field('Only for the sandbox', input('sandbox', { placeholder: 'Optional: its ID' })),
-        checkbox('offline', 'yes', 'Its sandboxes may have no network'),
+        checkbox('offline', 'yes', 'Its sandboxes get no network'),
       ],
     }, answers => call('POST', route`/tokens`, {
       body: {

@@ -81,12 +81,18 @@ export function familyPanel(panel, { id, fleet, may }) {
     root.children.length === 0 && h('p', { class: 'muted' }, 'No snapshots or forks yet. A snapshot is a state to come back to, and a fork is a live copy.'),
   ])
 
+  /** @type {Schemas['Snapshot'][] | undefined} */
+  let snapshots
+  const draw = () => snapshots && show(familyOf(id, fleet.sandboxes, snapshots))
+
   /** @param {AbortSignal} [signal] */
   async function load(signal) {
-    /** @type {Schemas['Snapshot'][]} */
-    const snapshots = await all(route`/snapshots`, { signal })
-    show(familyOf(id, fleet.sandboxes, snapshots))
+    snapshots = await all(route`/snapshots`, { signal })
+    draw()
   }
 
-  return shown => poll(shown, 2000, () => load(shown), problem.report)
+  return shown => {
+    fleet.addEventListener('change', draw, { signal: shown })
+    poll(shown, 2000, () => load(shown), problem.report)
+  }
 }
