@@ -52,7 +52,8 @@ func TestEveryMethodChecksItsCaller(t *testing.T) {
 	// These are the server's own, or take a token, or take what another call has given.
 	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "EnterByPass", "EnterByVolumePass", "ReceiveUpload", "AuthorizeSession", "SignIn", "Await", "OpenStream", "DialPort"}
 	c, _ := withoutNode(t)
-	scopeless := context.WithValue(t.Context(), callerKey{}, &caller{visit: &visit{ctx: t.Context()}})
+	v := &visit{ctx: t.Context()}
+	scopeless := context.WithValue(context.WithValue(t.Context(), visitKey{}, v), callerKey{}, &caller{visit: v})
 	for method, call := range reflect.ValueOf(c).Methods() {
 		if slices.Contains(exempt, method.Name) {
 			continue

@@ -33,7 +33,8 @@ var suites = [][2]string{
 	{"e2e.test", "^(TestLifecycle|TestAProjectFromImageToResults|TestEgress|TestConnectionsEndWithTheirPolicyOrGateway|TestSecretsStayOutside)$"},
 	{"e2e.test", "^(TestForksAreLiveAndApart|TestSnapshotsOutlastTheirSandboxAndTheServer|TestACopyHasThePolicyButNotTheConnections|" +
 		"TestAPooledSandboxIsLikeAnyOther)$"},
-	{"e2e.test", "^(TestAVolumeHasOneWriterOrManyReadersAndOutlivesThem|TestVerifyPasses|TestACommandsLimitsEachHaveAVerdict|TestTheSmallestSandboxOutlivesItsLimits)$"},
+	{"e2e.test", "^(TestAVolumeHasOneWriterOrManyReadersAndOutlivesThem|TestVerifyPasses|TestACommandsLimitsEachHaveAVerdict|TestTheSmallestSandboxOutlivesItsLimits|" +
+		"TestAnOnlookerDisturbsNoCommand)$"},
 }
 
 func main() {

@@ -23,7 +23,7 @@ async function enter(line) {
 
 afterEach(async () => {
   assert.deepEqual(errors.splice(0), [])
-  assert.equal(await page.locator('main img, main b, dialog img, .toasts img').count(), 0)
+  assert.equal(await page.locator('img[src=x], b').count(), 0)
 })
 
 test('a link signs one browser in, and leaves the address', async () => {
