@@ -12,8 +12,12 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/tracing"
 )
 
-// unrouted is the operation of a request that no route took.
-const unrouted = "unrouted"
+const (
+	// unrouted is the operation of a request that no route took.
+	unrouted = "unrouted"
+	// statusClientLeft is never sent. It keeps an impatient client from looking like a fault of the server's.
+	statusClientLeft = 499
+)
 
 // exchange is a request under way, and the writer of its reply.
 type exchange struct {

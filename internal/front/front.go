@@ -56,7 +56,9 @@ func Explain(ctx context.Context, log *slog.Logger, r *http.Request, requestID s
 		err = errs.New(errs.Unavailable, "the request was cut short")
 	}
 	failure, e := errs.From(err), exchangeOf(r.Context())
-	if e.note(func(f *facts) { f.failure = failure }); failure.Class == errs.Internal {
+	if failure.Class == errs.Unavailable && errors.Is(context.Cause(r.Context()), context.Canceled) {
+		e.answer(statusClientLeft)
+	} else if e.note(func(f *facts) { f.failure = failure }); failure.Class == errs.Internal {
 		log.Error("a request failed", "request", requestID, "operation", e.known().operation, "error", err)
 	}
 	return failure

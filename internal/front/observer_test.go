@@ -2,6 +2,7 @@ package front
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"log/slog"
 	"net/http"
@@ -34,6 +35,12 @@ func TestWhatIsLoggedOfARequest(t *testing.T) {
 			_, _ = io.WriteString(w, "half")
 			panic(http.ErrAbortHandler)
 		}, []string{"level=INFO", "status=200", "class=broken_off"}},
+		{"a client that leaves", http.MethodPost, func(w http.ResponseWriter, r *http.Request) {
+			ctx, leave := context.WithCancel(r.Context())
+			leave()
+			_ = Explain(ctx, logger, r.WithContext(ctx), RequestID(r), ctx.Err())
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}, []string{"status=499"}},
 		{"a fault", http.MethodGet, func(_ http.ResponseWriter, r *http.Request) {
 			SetOperation(r, "named")
 			_ = Explain(r.Context(), logger, r, RequestID(r), io.ErrShortWrite)

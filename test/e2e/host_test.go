@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"syscall"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -43,8 +42,7 @@ func TestTheHostDescribesItself(t *testing.T) {
 	contains(t, "the status", shown, "1 running, 1 suspended")
 	contains(t, "the status", shown, "2 created, 1 of them from a pool")
 
-	check(t, h.process.Process.Signal(syscall.SIGTERM))
-	check(t, <-h.exited)
+	check(t, h.stop())
 	h = ownHost(t, h.data, "--runtime", "qemu", "--qemu-accel", "tcg")
 	check(t, h.api.In("other").Delete(bounded(t), other.id))
 	status = h.status(t)
