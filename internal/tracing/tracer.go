@@ -4,6 +4,7 @@ import (
 	"context"
 	cryptorand "crypto/rand"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -86,11 +87,12 @@ func New(o Options, log *slog.Logger) (_ *Tracer, err error) {
 
 // checked repeats no value in an error, since any may hold a credential.
 func (o Options) checked() (Options, error) {
-	if !(o.Sample >= 0 && o.Sample <= 1) {
+	switch {
+	case o.Sample < 0 || o.Sample > 1 || math.IsNaN(o.Sample):
 		return o, errs.Field("--trace-sample", "must be from 0 to 1")
-	} else if o.Endpoint == "" && len(o.Headers) > 0 {
+	case o.Endpoint == "" && len(o.Headers) > 0:
 		return o, errs.Field("--trace-header", "needs --trace-endpoint")
-	} else if o.Endpoint == "" {
+	case o.Endpoint == "":
 		return o, nil
 	}
 	for name, value := range o.Headers {
@@ -99,11 +101,12 @@ func (o Options) checked() (Options, error) {
 		}
 	}
 	address, err := url.Parse(o.Endpoint)
-	if err != nil || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https" {
+	switch {
+	case err != nil || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https":
 		return o, errs.Field("--trace-endpoint", "must be the address of OTLP over HTTP, such as http://127.0.0.1:4318")
-	} else if address.User != nil || address.RawQuery != "" {
+	case address.User != nil || address.RawQuery != "":
 		return o, errs.Field("--trace-endpoint", "takes no user and no query: give credentials by --trace-header")
-	} else if strings.Trim(address.Path, "/") == "" {
+	case strings.Trim(address.Path, "/") == "":
 		address.Path = usualPath
 	}
 	o.Endpoint = address.String()

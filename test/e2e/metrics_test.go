@@ -4,7 +4,6 @@ import (
 	"debug/buildinfo"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"os"
@@ -183,7 +182,7 @@ func TestOddInputMakesNoNewSeries(t *testing.T) {
 					{"Authorization", "Bearer " + word}, {"Authorization", "Bearer " + h.token, "X-Request-Id", word},
 					{"Authorization", "Bearer " + h.token, apiv1.HeaderProject, word}, {"X-Api-Key", word}, {"E2b-Sandbox-Id", id},
 				} {
-					_, _ = io.Copy(io.Discard, browse(t, method, address, "", headers...).Body) // only the counting matters
+					visit(t, method, address, "", headers...)
 				}
 			}
 		}
