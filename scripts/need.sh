@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|baselines|linters|sdks|promtool...
+# Usage: need.sh go|guests|race|baselines|linters|console|browser|sdks|promtool...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -7,6 +7,8 @@ cd "$(dirname "$0")/.."
 GOLANGCI_LINT=2.15.0
 RUFF=0.17.8
 MYPY=2.5.0
+NODE=22.19.0
+NODE_SHA256=d36e56998220085782c0ca965f9d51b7726335aed2f5fc7321c6c0ad233aa96d
 
 PATH=$PATH:/usr/sbin:/sbin
 tools=$PWD/.cache/tools
@@ -71,6 +73,46 @@ need_baselines() {
 	need_programs runc:runc slirp4netns:slirp4netns curl:curl
 }
 
+# E2B's SDK loads an ES module with require, which Node can do from 20.19 and 22.12 on. Debian 12 has Node 18.
+node_will_do() { [ "$(node -p process.features.require_module 2>/dev/null)" = true ]; }
+
+apt_has_node() {
+	offered=$(LC_ALL=C apt-cache policy nodejs 2>/dev/null | sed -n 's/^ *Candidate: \([0-9]\)/\1/p')
+	[ -n "$offered" ] && dpkg --compare-versions "$offered" ge 20.19
+}
+
+download_node() {
+	need_programs curl:curl
+	mkdir -p "$tools/node"
+	archive=$tools/node/archive.tar.gz
+	curl -fsSL --connect-timeout 20 -o "$archive" "https://nodejs.org/dist/v$NODE/node-v$NODE-linux-x64.tar.gz" &&
+		echo "$NODE_SHA256  $archive" | sha256sum --check --quiet &&
+		tar -xzf "$archive" -C "$tools/node" --strip-components 1 --no-same-owner &&
+		rm "$archive"
+}
+
+need_node() {
+	PATH=$tools/bin:$PATH
+	if ! has node && apt_has_node; then
+		install_packages nodejs
+	fi
+	if node_will_do; then
+		need_programs npm:npm
+		return
+	fi
+	echo "Installing Node ${NODE%%.*} into .cache/tools/node, since this machine has none that is new enough" >&2
+	rm -rf "$tools/node"
+	if { has micromamba && micromamba create -qy -p "$tools/node" -c conda-forge "nodejs=${NODE%%.*}" >/dev/null; } || download_node; then
+		mkdir -p "$tools/bin"
+		ln -sf ../node/bin/node ../node/bin/npm "$tools/bin"
+		hash -r
+	fi
+	if ! node_will_do; then
+		echo "The tests need Node $NODE or later, with npm, and it could not be fetched: install it, and put it first on PATH." >&2
+		exit 1
+	fi
+}
+
 # Debian 12 has it in the server's package, which would start a service if it were installed.
 need_promtool() {
 	if has promtool || [ -x "$tools/bin/promtool" ]; then
@@ -86,7 +128,8 @@ need_promtool() {
 }
 
 need_sdks() {
-	need_programs python3:python3 node:nodejs npm:npm curl:curl
+	need_node
+	need_programs python3:python3 curl:curl
 	if ! cmp -s test/sdk/requirements.txt "$tools/sdks/requirements.txt"; then
 		python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
 		echo "Installing the Python SDKs into .cache/tools/sdks" >&2
@@ -94,14 +137,28 @@ need_sdks() {
 		"$tools/sdks/bin/pip" install --quiet --disable-pip-version-check -r test/sdk/requirements.txt
 		cp test/sdk/requirements.txt "$tools/sdks"
 	fi
-	if ! cmp -s test/sdk/package.json "$tools/js/installed.json"; then
-		echo "Installing the JavaScript SDKs into .cache/tools/js" >&2
-		mkdir -p "$tools/js"
-		cp test/sdk/package.json "$tools/js"
-		npm install --prefix "$tools/js" --loglevel error --no-audit --no-fund --ignore-scripts
-		cp test/sdk/package.json "$tools/js/installed.json"
+	need_node_modules test/sdk js
+}
+
+# Takes a folder, two deep, that has a package.json, and a name in .cache/tools.
+need_node_modules() {
+	if ! cmp -s "$1/package.json" "$tools/$2/installed.json"; then
+		echo "Installing the packages of $1 into .cache/tools/$2" >&2
+		mkdir -p "$tools/$2"
+		cp "$1/package.json" "$tools/$2"
+		npm install --prefix "$tools/$2" --loglevel error --no-audit --no-fund --ignore-scripts --include dev
+		cp "$1/package.json" "$tools/$2/installed.json"
 	fi
-	ln -sfn ../../.cache/tools/js/node_modules test/sdk/node_modules
+	ln -sfn "../../.cache/tools/$2/node_modules" "$1/node_modules"
+}
+
+need_console() {
+	need_node
+	need_node_modules internal/console console
+}
+
+need_browser() {
+	has chromium || has chromium-browser || has google-chrome || install_packages chromium
 }
 
 need_linters() {

@@ -34,6 +34,8 @@ type Handler struct {
 	// StreamOrigin tells a client where streams are served. Without it, that is here.
 	StreamOrigin func(*http.Request) string
 	Previews     *Previews
+	// ConsoleURL is empty if there is no console.
+	ConsoleURL string
 	// Scrape, if set, serves /metrics to the admin token.
 	Scrape http.Handler
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,7 +17,10 @@ import (
 )
 
 func buildCommands(g *globals) []*cobra.Command {
-	command := &cobra.Command{Use: "build NAME DIR", Short: "Build a template from a Dockerfile, and print its digest", Args: takes(2, 2)}
+	command := &cobra.Command{
+		Use: "build NAME DIR", Short: "Build a template from a Dockerfile, and print its digest", Args: takes(2, 2),
+		Example: examples(`hutch template build myapp:v1 ./app --build-arg VERSION=1.2`),
+	}
 	flags := command.Flags()
 	request, network, redact := addBuildFlags(flags), addNetworkFlags(flags), addRedactFlag(flags)
 	file := flags.StringP("file", "f", "", "the Dockerfile; by default the one in DIR")
@@ -41,7 +43,7 @@ func buildCommands(g *globals) []*cobra.Command {
 		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
-		log := &buildLog{out: os.Stderr}
+		log := &buildLog{out: stderrLog()}
 		if *quiet {
 			log.out = io.Discard
 		}
@@ -51,8 +53,7 @@ func buildCommands(g *globals) []*cobra.Command {
 		} else if *asJSON {
 			return printJSON(result)
 		}
-		_, err = fmt.Println(result.Digest)
-		return err
+		return printLines(result.Digest)
 	}
 	return []*cobra.Command{command}
 }
@@ -63,10 +64,10 @@ func addBuildFlags(flags *pflag.FlagSet) (request func(name string) apiv1.BuildR
 	flags.Var(&args, "build-arg", "a value for an ARG; a bare KEY passes yours on")
 	flags.StringVar(&r.Target, "target", "", "the stage to build; by default the last")
 	flags.BoolVar(&r.NoCache, "no-cache", false, "run every step again")
-	flags.Var(duration{(*time.Duration)(&r.Timeout)}, "timeout", "for all of the steps; by default 1h")
-	start := flags.String("start", "", "runs at every boot of the template, and stays: a shell line, or a JSON array")
-	ready := flags.String("ready", "", "succeeds once the template is ready; by default the HEALTHCHECK")
-	flags.Var(duration{(*time.Duration)(&r.ReadyTimeout)}, "ready-timeout", "how long that may take; by default 1m")
+	flags.Var(duration{(*time.Duration)(&r.Timeout)}, "timeout", "how long all of the steps may take; by default 1h")
+	start := flags.String("start", "", "a command to run at boot and keep running: a line for /bin/sh, or a JSON array")
+	ready := flags.String("ready", "", "a command that succeeds once the template is ready; by default the HEALTHCHECK")
+	flags.Var(duration{(*time.Duration)(&r.ReadyTimeout)}, "ready-timeout", "how long --ready may take to succeed; by default 1m")
 	flags.StringVar(&r.Runtime, "runtime", "", "for RUN: auto, firecracker, qemu or gvisor; by default the server's")
 	flags.StringVar(&r.RequireIsolation, "require-isolation", "", "vm or application-kernel: refuse any weaker runtime")
 	asSettings(flags, "runtime", "require-isolation")

@@ -32,7 +32,7 @@ func codeCommand(g *globals) *cobra.Command {
 	flags.Var(duration{(*time.Duration)(&request.Timeout)}, "timeout", "interrupt the code after this long, by default 5m")
 	flags.VarP(&env, "env", "e", "a variable, for this code alone; a bare KEY passes yours on")
 	flags.StringVar(&printer.folder, "images", "", "save the PNG images that it shows in this `folder`")
-	asJSON, redact := flags.Bool("json", false, "print all that it gave, at its end"), addRedactFlag(flags)
+	asJSON, redact := flags.Bool("json", false, "print the output and the results as JSON, once the code has ended"), addRedactFlag(flags)
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		if request.Code, err = codeIn(args[1:]); err != nil {
 			return err
@@ -97,15 +97,15 @@ type codePrinter struct {
 func (p *codePrinter) print(event apiv1.CodeEvent) (err error) {
 	switch {
 	case event.Type == apiv1.CodeEventStdout:
-		_, err = fmt.Print(event.Text)
+		_, err = fmt.Fprint(exactStdout(), event.Text)
 	case event.Type == apiv1.CodeEventStderr:
-		_, err = fmt.Fprint(os.Stderr, event.Text)
+		_, err = fmt.Fprint(exactStderr(), event.Text)
 	case event.Error != nil:
 		p.failure = event.Error
-		_, err = fmt.Fprintln(os.Stderr, event.Error.Traceback)
+		_, err = fmt.Fprintln(exactStderr(), event.Error.Traceback)
 	case event.Result != nil:
 		if text := event.Result.Text(apiv1.MediaText); text != "" {
-			_, err = fmt.Println(text)
+			_, err = fmt.Fprintln(exactStdout(), text)
 		}
 		err = cmp.Or(err, p.save(event.Result.Bytes(apiv1.MediaPNG)))
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 
 	"github.com/spf13/pflag"
 
@@ -24,7 +23,7 @@ func addObservingSettings(flags *pflag.FlagSet, o *server.Options) func() error 
 	flags.Float64Var(&o.Tracing.Sample, "trace-sample", 1, "the share of requests to trace, of those that bring no traceparent")
 	asSettings(flags, "log-format", "log-level", "metrics-listen", "trace-endpoint", "trace-header", "trace-sample")
 	return func() (err error) {
-		o.Log, err = newLog(os.Stderr, *format, *level)
+		o.Log, err = newLog(stderrLog(), *format, *level)
 		o.Runtimes.Log, o.Tracing.Headers = o.Log, headers.values
 		return err
 	}

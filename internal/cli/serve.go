@@ -9,7 +9,13 @@ import (
 )
 
 func serveCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "serve", Short: "Serve the API", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "serve", Short: "Serve the API", Args: takes(0, 0),
+		Example: examples(
+			`sudo hutch serve`,
+			`sudo hutch serve --listen :8443 --tls-cert cert.pem --tls-key key.pem`,
+		),
+	}
 	o := server.Options{Control: control.Options{IdleTimeout: control.DefaultIdleTimeout}, Linger: server.DefaultLinger}
 	flags := command.Flags()
 	runtimeOptions := addRuntimeFlags(g, flags)
@@ -18,6 +24,9 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.Network.DataURL, "data-url", "", "how clients reach --data-listen, if through a proxy")
 	flags.StringVar(&o.Network.PreviewListen, "preview-listen", server.DefaultPreviewListen, "the address of previews")
 	flags.StringVar(&o.Network.PreviewURL, "preview-url", "", "how browsers reach --preview-listen; each preview is a host below this one")
+	flags.StringVar(&o.Network.ConsoleListen, "console-listen", "", "the address of the web console, or off; by default a free port on loopback")
+	flags.StringVar(&o.Network.ConsoleURL, "console-url", "", "how browsers reach --console-listen, if by a name")
+	asSettings(flags, "console-listen", "console-url")
 	flags.StringVar(&o.Network.TLSCert, "tls-cert", "", "a certificate chain, in PEM")
 	flags.StringVar(&o.Network.TLSKey, "tls-key", "", "its key, in PEM")
 	flags.BoolVar(&o.Network.InsecureHTTP, "insecure-http", false, "allow plain HTTP beyond loopback")

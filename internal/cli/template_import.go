@@ -36,8 +36,8 @@ type importFlags struct {
 func addStartupFlags(flags *pflag.FlagSet) func() apiv1.TemplateStartup {
 	var readyTimeout time.Duration
 	start := flags.String("start", "", "a command to run at boot and keep running: a line for /bin/sh, or a JSON array")
-	ready := flags.String("ready", "", "a command that succeeds once the template is ready, written likewise")
-	flags.Var(duration{&readyTimeout}, "ready-timeout", "how long that may take (default 1m)")
+	ready := flags.String("ready", "", "a command that succeeds once the template is ready: a line for /bin/sh, or a JSON array")
+	flags.Var(duration{&readyTimeout}, "ready-timeout", "how long --ready may take to succeed; by default 1m")
 	return func() apiv1.TemplateStartup {
 		return apiv1.TemplateStartup{Start: commandLine(*start), Ready: commandLine(*ready), ReadyTimeout: apiv1.Duration(readyTimeout)}
 	}
@@ -59,6 +59,10 @@ func templateImportCommand(g *globals) *cobra.Command {
 			"SOURCE is a registry's reference, an OCI layout (a folder or a tar), an archive of `docker save`, or a tar of a\n" +
 			"root file system. A tar may be compressed, and - reads one from standard input.",
 		Args: takes(2, 2),
+		Example: examples(
+			`hutch template import py registry.example/python:3.13`,
+			`hutch template import app:v2 ./app.tar.gz`,
+		),
 	}
 	flags := command.Flags()
 	f := importFlags{startup: addStartupFlags(flags)}

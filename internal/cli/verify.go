@@ -13,7 +13,10 @@ import (
 )
 
 func verifyCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "verify", Short: "Try the server's boundary with real guests, and say what holds", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "verify", Short: "Try the server's boundary with real guests, and say what holds", Args: takes(0, 0),
+		Example: examples(`sudo hutch verify --strict`),
+	}
 	flags := command.Flags()
 	runtimeName := flags.String("runtime", "", "the runtime to try; by default the server's")
 	only := flags.StringSlice("only", nil, "make only these checks: "+strings.Join(verify.Names(), ", "))
@@ -37,13 +40,14 @@ func verifyCommand(g *globals) *cobra.Command {
 		err = verify.Run(ctx, target, *only, func(r verify.Result) {
 			results, counts[r.Status] = append(results, r), counts[r.Status]+1
 			if !*asJSON {
-				fmt.Printf("%s  %-*s  %s\n", r.Status, width, r.Check, r.Detail)
+				_ = printLines(fmt.Sprintf("%s  %-*s  %s", r.Status, width, r.Check, r.Detail)) // the last line would fail too
 			}
 		})
 		if err == nil && *asJSON {
 			err = printJSON(results)
 		} else if err == nil {
-			fmt.Printf("\n%d passed, %d failed, %d skipped%s\n", counts[verify.Passed], counts[verify.Failed], counts[verify.Skipped], triedOn(results))
+			err = printLines("", fmt.Sprintf("%d passed, %d failed, %d skipped%s",
+				counts[verify.Passed], counts[verify.Failed], counts[verify.Skipped], triedOn(results)))
 		}
 		if err == nil && (counts[verify.Failed] > 0 || *strict && counts[verify.Skipped] > 0) {
 			return exitError{code: exitFailure}

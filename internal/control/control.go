@@ -24,6 +24,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/tracing"
+	"github.com/hutch-sandbox/hutch/internal/webhook"
 )
 
 const (
@@ -41,6 +42,7 @@ type Options struct {
 	// IdleTimeout suspends a sandbox that names none. Zero means never.
 	IdleTimeout time.Duration
 	Templates   TemplateOptions
+	Webhooks    WebhookOptions
 	Vault       *secret.Vault
 	Audit       *audit.Log
 	Metrics     *metrics.Metrics
@@ -74,7 +76,10 @@ type Control struct {
 	snapshots      snapshotState
 	volumes        volumeState
 	builds         buildState
+	deliveries     *webhook.Dispatcher
 	visits         visitSet
+	changes        changeLogs
+	console        consoleUse
 	rates, guesses rateLimits
 	history        history
 	startedAt      time.Time
@@ -93,6 +98,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		entries: map[string]*entry{}, holders: map[string][]*holder{},
 		startedAt: store.Now(), history: history{began: levelsOf(apiv1.Host{})},
 	}
+	c.deliveries = webhook.NewDispatcher(records, options.Webhooks.Server, c.attemptDelivery, log)
 	recorded := map[string]node.Record{}
 	for before, more := "", true; more; {
 		page, err := records.Sandboxes(ctx, store.AllProjects, before, loadBatch)
@@ -123,6 +129,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	c.chores.Go(c.keepHistory)
 	c.chores.Go(c.doChores)
 	c.chores.Go(c.collectSnapshotsInTime)
+	c.chores.Go(func() { c.deliveries.Run(c.lifetime) })
 	return c, nil
 }
 
@@ -165,11 +172,13 @@ func (c *Control) Close(ctx context.Context) {
 	c.chores.Wait()
 }
 
-// Quiet reports whether no sandbox needs a server: none is in memory, none is being changed, and no build runs.
+// Quiet reports whether nothing needs a server: no build runs, nobody is at the console, no sandbox is in memory or being changed,
+// and every event has been sent once. Those come last, since a change adds its events before it ends.
 func (c *Control) Quiet() bool {
-	if c.builds.jobs.busy() {
-		return false
-	}
+	return !c.builds.jobs.busy() && !c.console.recent() && c.sandboxesRest() && !c.owesFirstAttempt()
+}
+
+func (c *Control) sandboxesRest() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.entries {

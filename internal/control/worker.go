@@ -42,6 +42,7 @@ func (c *Control) takeTurn(e *entry) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e.busy, e.again = e.again && !c.closing && e.state != store.Deleted, false
+	c.changes.note(e.project, e.id)
 	if e.state == store.Deleted {
 		c.forget(e)
 	} else if e.notify(); !e.busy {
@@ -73,7 +74,7 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 	observed := observe(sandbox.Condition, c.node.Status(e.id))
 	c.countAs(e.id, observed.State)
 	if observed != sandbox.Condition {
-		if err := c.store.SetCondition(ctx, e.id, observed); err != nil {
+		if err := c.store.SetCondition(ctx, e.id, observed, eventsOf(sandbox, store.Operation{}, observed)...); err != nil {
 			return false, err
 		}
 		if sandbox.UpdatedAt = store.Now(); observed.State == store.Stopped || observed.State == store.Failed {
@@ -117,6 +118,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 		if err := c.store.Advance(ctx, op, meanwhile); err != nil {
 			return err
 		}
+		c.changes.note(sandbox.ProjectID, sandbox.ID)
 	}
 	c.lookBefore(ctx, op)
 	watch := timing.Start()
@@ -137,7 +139,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	c.abandonCommands(ctx, sandbox.ID, condition.State)
 	c.recordOperation(sandbox, op, failure)
 	c.observeOperation(sandbox, op, watch, failure)
-	if err := c.store.Advance(ctx, op, condition); err != nil {
+	if err := c.store.Advance(ctx, op, condition, eventsOf(sandbox, op, condition)...); err != nil {
 		return err
 	}
 	if op.SnapshotID != "" || condition.State == store.Deleted {

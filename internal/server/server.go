@@ -78,7 +78,7 @@ func Run(ctx context.Context, o Options) error {
 	var endpoints []*endpoint
 	defer func() { closeAll(endpoints) }()
 	if o.OnDemand {
-		o.Network = Network{PreviewListen: DefaultPreviewListen}
+		o.Network = o.Network.onDemand()
 	} else if endpoints, err = o.Network.listen(); err != nil {
 		return err
 	}
@@ -108,6 +108,15 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer unlock()
+	// Only now, since the server that has given way had the same port.
+	var consoleURL string
+	if o.Network.ConsoleListen != consoleOff {
+		console, err := o.Network.listenForConsole(data)
+		if err != nil {
+			return err
+		}
+		endpoints, consoleURL = append(endpoints, console), console.consoleBase.String()
+	}
 	records, err := store.Open(ctx, data.Database())
 	if err != nil {
 		return err
@@ -121,6 +130,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	o.Control.Webhooks = o.webhooksThrough(gateways)
 	host, err := node.Open(ctx, data, runtimes, gateways, o.Memory, o.Log)
 	if err != nil {
 		return err
@@ -131,6 +141,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	s := &server{Options: o, control: rules, node: host, previews: &api.Previews{Control: rules, Log: o.Log, Base: previews.previewBase}}
+	s.consoleURL = consoleURL
 	s.requests, s.endRequests = context.WithCancelCause(context.Background())
 	s.observer, s.scrape = front.NewObserver(o.Log, o.Control.Metrics, o.Control.Tracer), o.Control.Metrics.Handler()
 	s.e2b = e2b.New(s.requests, rules, o.Log)
@@ -178,11 +189,12 @@ type server struct {
 	control *control.Control
 	node    *node.Node
 
-	previews *api.Previews
-	e2b      *e2b.Door
-	mcp      *mcp.Door
-	observer *front.Observer
-	scrape   http.Handler
+	consoleURL string
+	previews   *api.Previews
+	e2b        *e2b.Door
+	mcp        *mcp.Door
+	observer   *front.Observer
+	scrape     http.Handler
 
 	// requests also ends those that have taken their connection over, which an http.Server lets go of.
 	requests    context.Context
