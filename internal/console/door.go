@@ -61,6 +61,7 @@ func (d *Door) dispatch(w http.ResponseWriter, r *http.Request) error {
 	if !d.isOwnHost(r.Host) {
 		return errs.New(errs.Forbidden, "the console is at %s: to reach it by another name, give the server --console-url", d.Base)
 	} else if path != "/session" && !strings.HasPrefix(path, "/v1/") {
+		front.SetOperation(r, "getPage")
 		return serveFile(w, r)
 	} else if !d.isOwnPage(r) {
 		return errs.New(errs.Forbidden, "this is for the console's own page: programs use the API's address")
@@ -134,6 +135,7 @@ func (d *Door) asSignedIn(r *http.Request, call string, do func(context.Context)
 }
 
 func withOrigin(r *http.Request, call string) context.Context {
+	front.SetOperation(r, call)
 	return front.WithOrigin(r, control.Origin{Call: call, RequestID: front.RequestID(r)})
 }
 
