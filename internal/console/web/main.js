@@ -1,10 +1,10 @@
 // Signs in, and shows the page that the address names.
 
-import { Refusal, all, call, chooseProject, connection, hasKey, route, signIn, signOut } from './lib/api.js'
+import { all, call, chooseProject, connection, hasKey, route, signIn, signOut } from './lib/api.js'
 import { select } from './lib/dialogs.js'
 import { fill, h, icon } from './lib/dom.js'
 import { Fleet } from './lib/fleet.js'
-import { button, empty, explain, iconButton, notice, prose, refreshTimes, toasts } from './lib/parts.js'
+import { button, empty, explain, iconButton, notice, prose, refreshTimes, toast, toasts } from './lib/parts.js'
 import { auditPage } from './pages/audit.js'
 import { buildPage } from './pages/build.js'
 import { overviewPage } from './pages/overview.js'
@@ -54,6 +54,7 @@ async function projectChooser({ project, token }) {
   const chooser = select('project', projects.map(({ id, name }) => [id, name]), project.id)
   chooser.disabled = projects.length === 1
   chooser.addEventListener('change', () => {
+    visit.abort() // a terminal hangs up in the project that it is in
     chooseProject(chooser.value)
     history.replaceState(null, '', location.hash.split(/[/?]/).slice(0, 2).join('/') || '#/')
     start()
@@ -61,9 +62,11 @@ async function projectChooser({ project, token }) {
   return h('label', { class: 'field project' }, h('span', {}, 'Project'), chooser)
 }
 
-/** @param {Schemas['Identity']} identity */
-async function showConsole(identity) {
-  const { signal } = visit
+/**
+ * @param {Schemas['Identity']} identity
+ * @param {AbortSignal} signal
+ */
+async function showConsole(identity, signal) {
   const { token } = identity
   /** @param {Scope} [scope] */
   const may = scope => !scope || !token || token.scopes.includes(scope)
@@ -114,7 +117,7 @@ async function showConsole(identity) {
 
 async function start() {
   visit.abort()
-  visit = new AbortController()
+  const { signal } = (visit = new AbortController())
   const link = /^#\/sign-in\/(\w*)/.exec(location.hash)?.[1]
   try {
     if (link !== undefined) {
@@ -123,18 +126,13 @@ async function start() {
       await signIn(link).catch(error => (hasKey() ? undefined : Promise.reject(error)))
     }
     if (!hasKey()) return showSignIn()
-    /** @type {Schemas['Identity']} */
-    const identity = await call('GET', route`/identity`).catch(error => {
-      if (!(error instanceof Refusal && error.status === 404)) throw error
-      chooseProject('') // the chosen one has been deleted, or was another sign-in's
-      return call('GET', route`/identity`)
-    })
-    await showConsole(identity)
+    await showConsole(await call('GET', route`/identity`), signal)
   } catch (error) {
-    showSignIn(explain(error))
+    if (!signal.aborted) showSignIn(explain(error))
   }
 }
 
+connection.addEventListener('project-gone', () => (toast('The project that was chosen is no longer there.', 'bad'), start()))
 connection.addEventListener('signed-out', event => showSignIn(/** @type {CustomEvent<string>} */ (event).detail))
 addEventListener('hashchange', () => location.hash.startsWith('#/sign-in/') && start())
 addEventListener('storage', event => event.key === 'key' && start())

@@ -12,20 +12,22 @@ export class Refusal extends Error {
   constructor(status, error) {
     super(error.message)
     this.status = status
-    this.reason = error.details?.find(detail => detail.key === 'reason')?.value
+    this.resource = error.details?.find(detail => detail.key === 'resource')?.value
   }
 }
 
-/** Says `signed-out`, with the reason as its detail, and `reachable`, with whether the server is. */
+/** Says `signed-out`, with the reason as its detail, `reachable`, with whether the server is, and `project-gone`. */
 export const connection = new EventTarget()
 
 const key = () => localStorage.getItem('key') ?? ''
 
-// Each tab keeps the project that it has chosen.
-export const project = () => sessionStorage.getItem('project') ?? localStorage.getItem('project') ?? ''
+// A new tab starts in the project that was chosen last, and stays there whatever the others choose.
+let project = sessionStorage.getItem('project') ?? localStorage.getItem('project') ?? ''
+sessionStorage.setItem('project', project)
 
 /** @param {string} id */
 export function chooseProject(id) {
+  project = id
   for (const storage of [sessionStorage, localStorage]) storage.setItem('project', id)
 }
 
@@ -67,7 +69,7 @@ function addressOf(path, query = {}) {
  * @param {string} path
  * @param {Query} [query]
  */
-export const addressWithKey = (path, query) => addressOf(path, { ...query, console_key: key(), console_project: project() })
+export const addressWithKey = (path, query) => addressOf(path, { ...query, console_key: key(), console_project: project })
 
 /**
  * @param {string} method
@@ -75,8 +77,8 @@ export const addressWithKey = (path, query) => addressOf(path, { ...query, conso
  * @param {Options} [options] A body that is no Blob goes as JSON.
  */
 export async function send(method, path, { query, body, signal, waitSeconds, keepalive } = {}) {
-  const sentKey = key()
-  const headers = new Headers({ 'Hutch-Console-Key': sentKey, 'Hutch-Project': project() })
+  const [sentKey, sentProject] = [key(), project]
+  const headers = new Headers({ 'Hutch-Console-Key': sentKey, 'Hutch-Project': sentProject })
   if (waitSeconds) headers.set('Prefer', `wait=${waitSeconds}`)
   if (body !== undefined) headers.set('Content-Type', body instanceof Blob ? 'application/octet-stream' : 'application/json')
   let response
@@ -94,6 +96,9 @@ export async function send(method, path, { query, body, signal, waitSeconds, kee
   if (response.status === 401 && method + path !== 'POST/session' && sentKey === key()) {
     localStorage.removeItem('key')
     connection.dispatchEvent(new CustomEvent('signed-out', { detail: refusal.message }))
+  } else if (response.status === 404 && refusal.resource === 'project' && project && sentProject === project) {
+    chooseProject('') // it has been deleted, or was another sign-in's
+    connection.dispatchEvent(new Event('project-gone'))
   }
   throw refusal
 }
