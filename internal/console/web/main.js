@@ -88,12 +88,12 @@ async function showConsole(identity, signal) {
   /** @type {{key?: string, end?: AbortController, showPart?: ReturnType<PageOpener>}} */
   let open = {}
   function navigate() {
-    const address = new URL(location.hash.slice(1).replace(/^\/*/, '/'), location.origin)
+    const address = new URL(location.hash.slice(1).replace(/^[/\\]*/, '/'), location.origin)
     const [, name, id = '', part = ''] = address.pathname.split('/')
     const section = sections.find(section => section.name === (name || 'overview'))
-    const key = `${name}/${id}${address.search}`
+    const key = `${name}/${id}`
     if (name === 'sign-in') return
-    if (key !== open.key) {
+    if (key !== open.key || !open.showPart) {
       const first = !open.end
       open.end?.abort()
       const end = new AbortController()

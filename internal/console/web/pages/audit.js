@@ -34,6 +34,7 @@ export function auditPage(main, { signal, query, identity }) {
   main.append(pageHeader('Audit', 'Who did what, newest first.'), problem.place, h('section', { class: 'card' }, form, body))
   /** @type {Schemas['AuditRecord'][]} */
   let records = []
+  let latestLoad = 0
 
   /** @param {Event} event */
   function search(event) {
@@ -52,11 +53,13 @@ export function auditPage(main, { signal, query, identity }) {
 
   /** @param {string} [cursor] */
   async function load(cursor) {
+    const thisLoad = ++latestLoad
     const { hours, ...exact } = Object.fromEntries(filters.map(name => [name, given(name)]))
     const since = Number(hours) > 0 && Number(hours) < 1e6 ? new Date(Date.now() - Number(hours) * 3600_000).toISOString() : undefined
     try {
       /** @type {Page<Schemas['AuditRecord']>} */
       const { data, next_cursor } = await call('GET', route`/audit`, { query: { ...exact, since, newest_first: true, limit: pageSize, cursor }, signal })
+      if (thisLoad !== latestLoad) return
       records = cursor ? [...records, ...data] : data
       problem.report()
       fill(body, records.length === 0 ? empty('No records', query.size ? 'None matches all of those filters.' : 'Nothing has been done in this project yet.') : [
