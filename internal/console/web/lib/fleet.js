@@ -15,6 +15,8 @@ export class Fleet extends EventTarget {
   changing = new Set()
   /** @type {Schemas['Sandbox'][] | undefined} */
   #sorted
+  /** @type {Set<string>} Those being fetched, of which the changes have said nothing since. What they say is never overwritten. */
+  #asked = new Set()
   #cursor = ''
   #signal
   #started = false
@@ -51,9 +53,10 @@ export class Fleet extends EventTarget {
    * @param {string} id
    */
   async fetch(id) {
+    this.#asked.add(id)
     /** @type {Schemas['Sandbox']} */
     const sandbox = await call('GET', route`/sandboxes/${id}`, { signal: this.#signal })
-    if (!this.byID.has(id)) this.byID.set(id, sandbox)
+    if (this.#asked.delete(id)) this.byID.set(id, sandbox)
     this.#announce()
   }
 
@@ -68,7 +71,7 @@ export class Fleet extends EventTarget {
     try {
       await (action === 'delete' ? operate('DELETE', route`/sandboxes/${id}`) : operate('POST', route`/sandboxes/${id}:${action}`))
       if (action === 'delete') this.byID.delete(id)
-      else this.byID.set(id, await call('GET', route`/sandboxes/${id}`))
+      else await this.fetch(id)
     } finally {
       this.changing.delete(id)
       this.#announce()
@@ -81,13 +84,17 @@ export class Fleet extends EventTarget {
   }
 
   async #advance() {
-    const signal = this.#signal
     if (this.failure) await new Promise(resolve => setTimeout(resolve, 1000))
+    // All tabs together have six connections, so one that is out of view gives its own up.
+    const waiting = new AbortController()
+    document.addEventListener('visibilitychange', () => document.hidden && waiting.abort(), { signal: waiting.signal })
+    const signal = AbortSignal.any([this.#signal, waiting.signal])
     /** @type {Schemas['SandboxChanges']} */
-    const changes = await call('GET', route`/sandbox-changes`, { query: { after: this.#cursor }, waitSeconds: 25, signal })
+    const changes = await call('GET', route`/sandbox-changes`, { query: { after: this.#cursor }, waitSeconds: 25, signal }).finally(() => waiting.abort())
     if (changes.reset) await this.#list()
     for (const sandbox of changes.changed) this.byID.set(sandbox.id, sandbox)
     for (const id of changes.deleted) this.byID.delete(id)
+    for (const id of [...changes.changed.map(({ id }) => id), ...changes.deleted]) this.#asked.delete(id)
     this.#cursor = changes.cursor
   }
 
