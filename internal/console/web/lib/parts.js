@@ -45,11 +45,14 @@ export async function attempt(action) {
 }
 
 /**
+ * Runs an action at each press, but never twice at once.
  * @param {HTMLButtonElement} control
  * @param {() => void | Promise<unknown>} action
  */
 function onPress(control, action) {
-  control.addEventListener('click', async () => {
+  control.addEventListener('click', async event => {
+    if (control.type === 'submit' && !control.form?.checkValidity()) return // the browser says what is wrong
+    event.preventDefault()
     // Not `disabled`, which would drop the keyboard's focus.
     if (control.ariaBusy) return
     control.ariaBusy = 'true'
@@ -65,6 +68,13 @@ function onPress(control, action) {
  * @param {{icon?: IconName, tone?: 'primary' | 'danger'}} [look]
  */
 export const button = (label, action, look = {}) => onPress(h('button', { type: 'button', class: look.tone }, look.icon && icon(look.icon), label), action)
+
+/**
+ * Is the button of a form that is part of a page. Enter in a field presses it.
+ * @param {string} label
+ * @param {() => Promise<unknown>} action
+ */
+export const submitButton = (label, action) => onPress(h('button', {}, label), action)
 
 /**
  * @param {IconName} name

@@ -2,7 +2,7 @@ import { bytesOf, call, route } from '../lib/api.js'
 import { confirmThen, input } from '../lib/dialogs.js'
 import { h, view } from '../lib/dom.js'
 import { bytes, commandLine, milliseconds } from '../lib/format.js'
-import { attempt, badge, button, empty, followEnd, loading, problemPlace, when } from '../lib/parts.js'
+import { attempt, badge, button, empty, followEnd, loading, problemPlace, submitButton, when } from '../lib/parts.js'
 import { poll } from '../lib/poll.js'
 
 const maxShownCommandLength = 2000
@@ -48,7 +48,7 @@ export function commandsPanel(panel, { id }) {
   const log = h('pre', { class: 'log', tabindex: 0, 'aria-label': 'Output' })
   const detail = h('div', { class: 'command-detail', hidden: true }, summary, log)
   panel.append(problem.place, h('section', { class: 'card fills' },
-    h('form', { class: 'filters', onsubmit: (/** @type {Event} */ event) => (event.preventDefault(), attempt(run)) }, line, h('button', {}, 'Run')),
+    h('form', { class: 'filters' }, line, submitButton('Run', run)),
     h('div', { class: 'commands' }, list, detail)))
   /** @type {Schemas['RecentCommand'][]} */
   let commands = []

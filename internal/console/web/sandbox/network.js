@@ -1,7 +1,7 @@
 import { all, call, operate, route } from '../lib/api.js'
 import { input } from '../lib/dialogs.js'
 import { h, view } from '../lib/dom.js'
-import { attempt, badge, button, card, empty, facts, iconButton, loading, problemPlace, table, toast, when } from '../lib/parts.js'
+import { attempt, badge, button, card, empty, facts, iconButton, loading, problemPlace, submitButton, table, toast, when } from '../lib/parts.js'
 import { poll } from '../lib/poll.js'
 import { parseRule, ruleText } from '../lib/rules.js'
 
@@ -16,7 +16,7 @@ export function networkPanel(panel, { id, may }) {
   const [rules, decisions] = [h('div', { class: 'padded' }, loading()), h('div', { class: 'scrolls' })]
   const rule = input('rule', { placeholder: 'example.com:443', 'aria-label': 'Host to allow', required: true })
   const onlyDenied = h('input', { type: 'checkbox', onchange: () => attempt(load) })
-  const adder = h('form', { class: 'actions', onsubmit: (/** @type {Event} */ event) => (event.preventDefault(), attempt(add)) }, rule, h('button', {}, 'Allow'))
+  const adder = h('form', { class: 'actions' }, rule, submitButton('Allow', add))
   panel.append(problem.place, card('Policy', rules, changeable && adder), card('Decisions', decisions, h('label', { class: 'check' }, onlyDenied, 'Only denials')))
 
   /**

@@ -1,7 +1,7 @@
 import { all, call, route } from '../lib/api.js'
 import { input } from '../lib/dialogs.js'
 import { h, view } from '../lib/dom.js'
-import { attempt, button, card, copyButton, empty, loading, problemPlace, table, when } from '../lib/parts.js'
+import { button, card, copyButton, empty, loading, problemPlace, submitButton, table, when } from '../lib/parts.js'
 import { poll } from '../lib/poll.js'
 
 /** @type {PanelOpener} */
@@ -9,7 +9,7 @@ export function portsPanel(panel, { id }) {
   const problem = problemPlace()
   const port = input('port', { type: 'number', min: 1, max: 65535, placeholder: '8000', 'aria-label': 'Port', required: true })
   const body = h('div', {}, loading())
-  const opener = h('form', { class: 'actions', onsubmit: (/** @type {Event} */ event) => (event.preventDefault(), attempt(open)) }, port, h('button', {}, 'Make a preview link'))
+  const opener = h('form', { class: 'actions' }, port, submitButton('Make a preview link', open))
   panel.append(problem.place, card('Open ports', body, opener))
   /** @type {Record<string, string | undefined>} The server shows each link only once. */
   const previews = {}
