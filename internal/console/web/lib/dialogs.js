@@ -52,7 +52,8 @@ export class Answers {
 }
 
 /**
- * Shows a form until its action has succeeded or it is dismissed, and then gives the action's result, if any.
+ * Shows a form until its action has succeeded or it is dismissed, and then gives the action's result, if any. To dismiss it
+ * does not undo an action that has begun, whose result may be a token's only copy.
  * @template Result
  * @param {{title: string, body: Child, confirm: string, danger?: boolean, noCancel?: boolean}} content
  * @param {(answers: Answers) => Promise<Result>} action
@@ -67,7 +68,7 @@ export function ask({ title, body, confirm, danger, noCancel }, action) {
   document.body.append(dialog)
   dialog.showModal()
   return new Promise(resolve => {
-    dialog.addEventListener('close', () => (dialog.remove(), resolve(undefined)))
+    dialog.addEventListener('close', () => (dialog.remove(), submit.ariaBusy || resolve(undefined)))
     form.addEventListener('submit', async event => {
       event.preventDefault()
       if (submit.ariaBusy) return
@@ -80,6 +81,7 @@ export function ask({ title, body, confirm, danger, noCancel }, action) {
         if (dialog.open) fill(problem, notice(prose(explain(error))))
         else toast(prose(explain(error)), 'bad')
       }
+      if (!dialog.open) resolve(undefined)
       submit.ariaBusy = null
     })
   })
