@@ -118,9 +118,13 @@ export function filesPanel(panel, { id, may, signal }) {
   /** @param {File[]} chosen */
   async function upload(chosen) {
     const into = folder
-    const taken = chosen.map(file => file.name).filter(name => entries.some(entry => entry.name === name))
     picker.value = ''
-    if (chosen.length === 0 || (taken.length > 0 && !(await confirmThen(`Replace ${count(taken.length, 'file')}?`, taken.join(', '), 'Replace', async () => {})))) return
+    if (chosen.length === 0) return
+    /** @type {Schemas['ListFilesResponse']} What is shown may be old. */
+    const there = await files('list', { path: into })
+    const taken = chosen.map(file => file.name).filter(name => there.truncated || there.entries.some(entry => entry.name === name))
+    const question = `Replace ${count(taken.length, 'file')}${there.truncated ? ', if there' : ''}?`
+    if (taken.length > 0 && !(await confirmThen(question, taken.join(', '), 'Replace', async () => {}))) return
     try {
       for (const file of chosen) {
         fill(progress, `Uploading ${file.name} (${bytes(file.size)})…`)
