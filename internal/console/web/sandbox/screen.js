@@ -9,6 +9,10 @@ HTMLSpanElement.prototype.setAttribute = function (name, value) {
   else HTMLElement.prototype.setAttribute.call(this, name, value)
 }
 
+// xterm.js loops as often as these sequences say, so one of 13 bytes could freeze the page. No screen needs more.
+const repeatingSequences = 'ILMSTZb'
+const maxRepeats = 1000
+
 /**
  * Has each style element that is made during a call stand for a constructed sheet. xterm.js has an option for another
  * document, but does not heed it everywhere.
@@ -47,6 +51,7 @@ export function openScreen(element, signal) {
     // What a guest prints stays text, also if it asks to be a link.
     linkHandler: { activate() {} },
   })
+  for (const final of repeatingSequences) terminal.parser.registerCsiHandler({ final }, ([times]) => Number(times) > maxRepeats)
   const fit = new FitAddon()
   terminal.loadAddon(fit)
   withConstructedSheets(signal, () => terminal.open(element))

@@ -10,6 +10,8 @@ const shell = ['sh', '-c', 'exec "$(command -v bash || echo sh)" -l']
 const inputFrameBytes = 32 << 10
 // A browser cannot slow a WebSocket down. So this hangs up on a flood, and resumes once the screen has caught up.
 const maxUndrawnBytes = 1 << 20
+// xterm.js lets the rest of the page run only between writes.
+const writeBytes = 256
 const hangUpSignal = 1
 
 /** @type {PanelOpener} */
@@ -89,7 +91,8 @@ async function runShell({ id: sandbox, signal, fleet }, terminal, tell) {
         const bytes = bytesOf(event.data_base64)
         outputSeq = event.seq ?? outputSeq
         undrawnBytes += bytes.length
-        terminal.write(bytes, () => (undrawnBytes -= bytes.length))
+        for (let at = 0; at < bytes.length; at += writeBytes) terminal.write(bytes.subarray(at, at + writeBytes))
+        terminal.write('', () => (undrawnBytes -= bytes.length))
         if (undrawnBytes > maxUndrawnBytes) end()
       }
     }
