@@ -47,6 +47,11 @@ function showSignIn(problem) {
     h('pre', {}, 'sudo hutch console'), hasKey() && button('Try again', start))))
 }
 
+async function leave() {
+  visit.abort() // a terminal hangs up while it still may
+  await signOut().then(() => showSignIn(), error => showSignIn(hasKey() ? `This browser is still signed in. ${explain(error)}` : undefined))
+}
+
 /** @param {Schemas['Identity']} identity */
 async function projectChooser({ project, token }) {
   /** @type {Schemas['Project'][]} */
@@ -81,7 +86,7 @@ async function showConsole(identity, signal) {
     h('aside', {}, brand(), chooser, h('nav', { 'aria-label': 'Sections' }, links),
       h('footer', {}, h('span', { class: 'muted who' }, token ? (token.name ?? 'A token') : 'Admin'),
         iconButton('theme', 'Switch between light and dark', () => applyTheme(document.documentElement.dataset.theme === 'dark' ? 'light' : 'dark')),
-        iconButton('leave', 'Sign out', () => signOut().then(() => showSignIn())))),
+        iconButton('leave', 'Sign out', leave))),
     h('div', { class: 'page' }, away, main), toasts)
   connection.addEventListener('reachable', event => (away.hidden = /** @type {CustomEvent<boolean>} */ (event).detail), { signal })
 

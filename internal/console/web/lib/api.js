@@ -40,7 +40,20 @@ export async function signIn(link) {
   chooseProject(granted.project)
 }
 
+/** @type {Promise<unknown>} */
+let parting = Promise.resolve()
+
+/**
+ * Posts what must arrive even if the tab closes or signs out next.
+ * @param {string} path
+ * @param {unknown} body
+ */
+export function postInParting(path, body) {
+  parting = Promise.allSettled([parting, send('POST', path, { body, keepalive: true })])
+}
+
 export async function signOut() {
+  await parting
   await send('DELETE', '/session')
   localStorage.removeItem('key')
 }

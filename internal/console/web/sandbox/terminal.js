@@ -1,4 +1,4 @@
-import { Refusal, addressWithKey, base64Of, bytesOf, call, hasKey, route } from '../lib/api.js'
+import { Refusal, addressWithKey, base64Of, bytesOf, call, hasKey, postInParting, route } from '../lib/api.js'
 import { fill, h } from '../lib/dom.js'
 import { sentence } from '../lib/format.js'
 import { button, explain } from '../lib/parts.js'
@@ -103,7 +103,7 @@ async function runShell({ id: sandbox, signal, fleet }, terminal, tell) {
     socket?.close()
     // The signal would wake one that rests.
     if (fleet.byID.get(sandbox)?.state !== 'running' || !hasKey()) return
-    call('POST', route`/sandboxes/${sandbox}/processes/${session.id}:signal`, { body: { signal: hangUpSignal }, keepalive: true }).catch(() => {})
+    postInParting(route`/sandboxes/${sandbox}/processes/${session.id}:signal`, { signal: hangUpSignal })
   }
   signal.addEventListener('abort', hangUp, { signal: over.signal })
   addEventListener('pagehide', hangUp, { signal: over.signal })
@@ -125,7 +125,7 @@ async function runShell({ id: sandbox, signal, fleet }, terminal, tell) {
       }
       signal.throwIfAborted()
       session = await call('POST', route`/sandboxes/${sandbox}/sessions/${session.id}:attach`, { signal })
-        .catch(error => (error instanceof Refusal && [0, 502, 503].includes(error.status) ? session : Promise.reject(error)))
+        .catch(error => (error instanceof Refusal && [0, 429, 502, 503, 504].includes(error.status) ? session : Promise.reject(error)))
     }
   } finally {
     over.abort()
