@@ -63,7 +63,11 @@ export async function signOut() {
  * @param {TemplateStringsArray} literals
  * @param {string[]} values
  */
-export const route = (literals, ...values) => '/v1' + String.raw(literals, ...values.map(encodeURIComponent))
+export function route(literals, ...values) {
+  // No escape keeps a browser from resolving these, into another route.
+  if (values.some(value => /^\.{0,2}$/.test(value))) throw new Refusal(400, { message: 'A name cannot be empty, `.` or `..`' })
+  return '/v1' + String.raw(literals, ...values.map(encodeURIComponent))
+}
 
 /**
  * @param {string} path

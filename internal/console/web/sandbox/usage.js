@@ -21,7 +21,9 @@ export function usagePanel(panel, { id, fleet }) {
   const showGauges = view(gauges, (/** @type {Schemas['Stats']} */ stats) => [
     gauge('Memory', bytes(stats.memory_current), `of ${bytes(stats.memory_max)}`, stats.memory_current / stats.memory_max),
     gauge('Disk', bytes(stats.disk_current), `of ${bytes(stats.disk_max)}`, stats.disk_current / stats.disk_max),
-    gauge('Processes and threads', stats.pids_current, `of ${stats.pids_max.toLocaleString('en')}`, stats.pids_current / stats.pids_max),
+    stats.pids_max
+      ? gauge('Processes and threads', stats.pids_current, `of ${stats.pids_max.toLocaleString('en')}`, stats.pids_current / stats.pids_max)
+      : gauge('Processes and threads', stats.pids_current, 'Only memory limits them'),
     gauge('Network', `${bytes(stats.network_rx_bytes)} in`, `${bytes(stats.network_tx_bytes)} out, ${count(stats.tcp_active_connections, 'open connection')}`),
   ])
 
