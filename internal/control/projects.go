@@ -111,7 +111,11 @@ func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, 
 	c.recordProject(ctx, "project.remove", project.Project, nil)
 	c.changes.forget(project.ID)
 	for _, v := range c.findVisits(func(v *visit) bool { return v.project == project.ID }) {
-		v.end(errs.New(errs.Unauthorized, "the project was deleted").With("reason", apiv1.ReasonTokenRevoked))
+		if v.tokenID == "" {
+			v.end(store.Missing("project", project.Name)) // the admin token is as good as it was
+		} else {
+			v.end(errs.New(errs.Unauthorized, "the project was deleted").With("reason", apiv1.ReasonTokenRevoked))
+		}
 	}
 	return project, errors.Join(c.node.Templates().DropOwner(project.ID), os.RemoveAll(c.buildFolder(project.ID)))
 }
