@@ -5,10 +5,12 @@
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => void)>} Attributes */
 
 // Controls, and the marks that reorder text, with which a file could pass for another.
-const unprintable = /(?![\n\t])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu
+const unprintable = /(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu
+// A browser takes seconds to lay thousands out on one letter.
+const pileOfMarks = /(\p{M}{30})\p{M}+/gu
 
 /** @param {string} text */
-export const printable = text => text.replace(unprintable, '\ufffd')
+export const printable = text => text.replace(unprintable, '\ufffd').replace(pileOfMarks, '$1\ufffd')
 
 /** @param {Child[]} children */
 function nodesOf(children) {

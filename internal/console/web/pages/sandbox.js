@@ -1,5 +1,5 @@
 import { Refusal } from '../lib/api.js'
-import { fill, h, view } from '../lib/dom.js'
+import { fill, h, printable, view } from '../lib/dom.js'
 import { machineSize, mebibytes, shortDigest, shortID, titleOf } from '../lib/format.js'
 import { badge, button, copyButton, empty, facts, loading, notice, problemPlace, prose, when } from '../lib/parts.js'
 import { actionsFor, isAtRest, linkTo } from '../sandbox/actions.js'
@@ -58,7 +58,7 @@ export function sandboxPage(main, context) {
     if (ended.signal.aborted || !tab) return
     if (!sandbox) return seen ? showGone() : undefined
     seen = true
-    document.title = `${titleOf(sandbox)} · hutch`
+    document.title = `${printable(titleOf(sandbox))} · hutch`
     showHeader(sandbox)
     const usable = !tab.needsGuest || sandbox.state === 'running'
     body.hidden = false
