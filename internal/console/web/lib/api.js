@@ -65,7 +65,7 @@ export async function signOut() {
  */
 export function route(literals, ...values) {
   // No escape keeps a browser from resolving these, into another route.
-  if (values.some(value => /^\.{0,2}$/.test(value))) throw new Refusal(400, { message: 'A name cannot be empty, `.` or `..`' })
+  if (values.some(value => /^\.{0,2}$/.test(value))) throw new Refusal(400, { message: 'A name cannot be empty, or only one or two dots.' })
   return '/v1' + String.raw(literals, ...values.map(encodeURIComponent))
 }
 

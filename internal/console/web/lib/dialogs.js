@@ -1,4 +1,4 @@
-import { fill, h } from './dom.js'
+import { fill, h, rememberFocus } from './dom.js'
 import { copyButton, explain, notice, prose, toast } from './parts.js'
 
 /** @import {Attributes, Child} from './dom.js' */
@@ -65,18 +65,26 @@ export function ask({ title, body, confirm, danger, noCancel }, action) {
   const cancel = !noCancel && h('button', { type: 'button', autofocus: danger, onclick: () => dialog.close() }, 'Cancel')
   const form = h('form', {}, h('h2', { id: 'dialog-title' }, title), body, problem, h('footer', { class: 'actions' }, cancel, submit))
   const dialog = h('dialog', { 'aria-labelledby': 'dialog-title' }, form)
+  const refocus = rememberFocus(document.body)
+  function dismiss() {
+    if (!dialog.isConnected) return
+    dialog.close()
+    dialog.remove()
+    // The control that opened it may have been drawn afresh, or be gone.
+    document.querySelector('main')?.focus()
+    refocus()
+  }
   document.body.append(dialog)
   dialog.showModal()
   return new Promise(resolve => {
-    dialog.addEventListener('close', () => (dialog.remove(), submit.ariaBusy || resolve(undefined)))
+    dialog.addEventListener('close', () => (dismiss(), submit.ariaBusy || resolve(undefined)))
     form.addEventListener('submit', async event => {
       event.preventDefault()
       if (submit.ariaBusy) return
       submit.ariaBusy = 'true'
       try {
         resolve(await action(new Answers(form)))
-        dialog.close()
-        dialog.remove()
+        dismiss()
       } catch (error) {
         if (dialog.open) fill(problem, notice(prose(explain(error))))
         else toast(prose(explain(error)), 'bad')

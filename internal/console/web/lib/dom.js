@@ -56,18 +56,28 @@ export const svg = (tag, attributes = {}, ...children) => dress(document.createE
 const focusKey = element => `${element.closest('[data-key]')?.getAttribute('data-key')} ${element.getAttribute('aria-label') ?? element.textContent}`
 
 /**
- * Replaces what is in an element. The keyboard's focus goes to the like of the control that had it.
+ * Returns what gives the keyboard's focus back to the control in an element that has it now, or else to its like.
+ * @param {Element} element
+ */
+export function rememberFocus(element) {
+  const focused = document.activeElement !== element && element.contains(document.activeElement) ? document.activeElement : null
+  const key = focused && focusKey(focused)
+  return () => {
+    const like = !focused || focused.isConnected ? focused : [...element.querySelectorAll('a, button, select, summary')].find(control => focusKey(control) === key)
+    if (like instanceof HTMLElement) like.focus({ preventScroll: true })
+  }
+}
+
+/**
+ * Replaces what is in an element, and keeps the keyboard's focus.
  * @param {Element} element
  * @param {Child[]} children
  */
 export function fill(element, ...children) {
-  const focused = document.activeElement !== element && element.contains(document.activeElement) ? document.activeElement : null
-  const key = focused && focusKey(focused)
+  const refocus = rememberFocus(element)
   element.replaceChildren()
   dress(element, {}, children)
-  if (!focused) return
-  const like = [...element.querySelectorAll('a, button, summary')].find(control => focusKey(control) === key)
-  if (like instanceof HTMLElement) like.focus({ preventScroll: true })
+  refocus()
 }
 
 /**
