@@ -4,7 +4,7 @@ import { fill, h, icon } from '../lib/dom.js'
 import { bytes, count } from '../lib/format.js'
 import { attempt, button, empty, iconButton, loading, problemPlace, table, toast, when } from '../lib/parts.js'
 
-const firstRows = 500
+const rowsAtOnce = 500
 
 /**
  * @param {string} folder
@@ -53,7 +53,7 @@ export function filesPanel(panel, { id, may, signal }) {
       const hadFocus = body.contains(document.activeElement) || crumbs.contains(document.activeElement)
       folder = whole
       entries = listed.entries.toSorted((a, b) => Number(isFolder(b)) - Number(isFolder(a)))
-      draw(firstRows, listed.truncated)
+      draw(0, listed.truncated)
       if (hadFocus && !card.contains(document.activeElement)) [...crumbs.querySelectorAll('button')].at(-1)?.focus()
       problem.report()
     } catch (error) {
@@ -62,15 +62,17 @@ export function filesPanel(panel, { id, may, signal }) {
   }
 
   /**
-   * @param {number} rows
+   * @param {number} first
    * @param {boolean} truncated
    */
-  function draw(rows, truncated) {
+  function draw(first, truncated) {
+    const end = Math.min(first + rowsAtOnce, entries.length)
+    const turnTo = (/** @type {number} */ row) => (draw(row, truncated), body.scrollTo(0, 0))
     const names = folder.split('/').filter(Boolean)
     fill(crumbs, ['/', ...names].map((name, i) => h('button', { class: 'link', onclick: () => open('/' + names.slice(0, i).join('/')) }, name)))
     if (entries.length === 0) return fill(body, empty('This folder is empty', writable && 'Drop files here to upload them.'))
     fill(body,
-      table(entries.slice(0, rows), entry => entry.name, [
+      table(entries.slice(first, end), entry => entry.name, [
         { title: 'Name', class: 'grow', cell: nameOf },
         { title: 'Size', class: 'number', cell: entry => entry.file_type === 'file' && bytes(entry.size_bytes) },
         { title: 'Mode', class: 'wide number', cell: entry => h('code', {}, entry.mode.toString(8).padStart(4, '0')) },
@@ -81,7 +83,8 @@ export function filesPanel(panel, { id, may, signal }) {
           ],
         },
       ]),
-      entries.length > rows && h('div', { class: 'more' }, button(`Show all ${entries.length.toLocaleString('en')}`, () => draw(Infinity, truncated))),
+      entries.length > rowsAtOnce && h('div', { class: 'more actions' },
+        first > 0 && button('Previous', () => turnTo(first - rowsAtOnce)), `${first + 1} to ${end} of ${entries.length}`, end < entries.length && button('Next', () => turnTo(end))),
       truncated && h('div', { class: 'more muted' }, 'The folder has more entries than can be listed.'))
   }
 
