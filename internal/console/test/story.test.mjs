@@ -78,6 +78,11 @@ test('the terminal outlasts a flood and a pause', async () => {
   await see(screen, 'kept: yes')
 })
 
+test('a guest cannot have the terminal repeat something without end', async () => {
+  await enter(`for final in I L M S T Z b; do printf "a\\e[2000000000$final"; done; echo came $((1 + 1)) an end`)
+  await see(screen, 'came 2 an end')
+})
+
 test('a denial is seen, and allowed', async () => {
   const fetchPage = 'clear; curl -so /dev/null -w "status %{http_code}\\n" http://web.test'
   await enter(fetchPage)
@@ -109,6 +114,12 @@ test('a file goes up and comes down', async () => {
   await press(row, 'Delete')
   await answer(page, 'Delete')
   await row.waitFor({ state: 'detached' })
+
+  inGuest('echo kept >unlisted')
+  await page.locator('input[type=file]').setInputFiles({ name: 'unlisted', mimeType: 'text/plain', buffer: content })
+  await see(page, 'Replace 1 file?')
+  await answer(page, 'Cancel')
+  assert.equal(inGuest('cat unlisted'), 'kept')
 })
 
 test('another client’s commands show, with their output', async () => {
@@ -208,6 +219,38 @@ test('a secret is stored, and a refusal is explained', async () => {
   await look(page, 'secrets')
 })
 
+test('each tab stays in its project, until that is deleted', async () => {
+  hutch('project', 'create', 'other')
+  const second = await page.context().newPage()
+  await second.goto(page.url())
+  await see(second, 'API_KEY')
+  await page.reload()
+  await page.getByLabel('Project').selectOption({ label: 'other' })
+  await see(page, 'No secrets yet')
+  await press(second, 'New secret')
+  await answer(second, 'Store', { Name: 'SECOND', Value: 'a value' })
+  assert.match(hutch('secret', 'ls'), /SECOND/)
+  await second.close()
+
+  await Promise.all([page.waitForRequest(/sandbox-changes\?after/), follow(sections, 'Sandboxes')])
+  hutch('project', 'rm', 'other')
+  await see(page, '2 sandboxes')
+  await press(page.locator('.toast.bad'), 'Dismiss')
+  assert.deepEqual(errors.splice(0).filter(error => !error.includes(' 404 ')), [])
+})
+
+test('a rotated token is shown though its dialog was dismissed, and the keyboard keeps its place', async () => {
+  hutch('token', 'create', '--name', 'rotated', '--scope', 'run')
+  await follow(sections, 'Tokens')
+  await page.route('**/*:rotate', async request => (await page.keyboard.press('Escape'), await page.getByRole('dialog').waitFor({ state: 'detached' }), request.continue()))
+  await press(page, 'Rotate')
+  await press(page.getByRole('dialog'), 'Rotate')
+  await page.locator('.secret code').waitFor()
+  await answer(page, 'Done')
+  assert.equal(await page.locator(':focus').innerText(), 'Rotate')
+  await page.unrouteAll()
+})
+
 test('a token’s console has only its scopes, and ends with it', async () => {
   await follow(sections, 'Tokens')
   await press(page, 'New token')
@@ -239,6 +282,8 @@ test('the audit record is searched', async () => {
   await page.keyboard.press('Enter')
   await eventually('one record', async () => (await page.locator('tbody tr').count()) === 1)
   await see(page.getByRole('row').nth(1), markup)
+  await follow(sections, 'Audit')
+  await eventually('all records', async () => (await page.locator('tbody tr').count()) > 1)
 })
 
 test('the overview has what has happened, in both themes', async () => {
