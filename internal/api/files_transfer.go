@@ -68,7 +68,7 @@ func uploadFile(c *call, t target) (response apiv1.WriteFileResponse, err error)
 	if err != nil {
 		return response, err
 	}
-	err = c.Control.Upload(c.ctx, t.place, t.path, mode, parents, body)
+	err = c.Control.Upload(c.ctx, t.place, t.path, control.UploadOptions{Mode: mode, Parents: parents}, body)
 	return apiv1.WriteFileResponse{BytesWritten: body.Bytes}, err
 }
 

@@ -15,9 +15,9 @@ import (
 
 // transfer makes a call whose data is not kept, so that it cannot be repeated. Only ctx bounds how long it takes.
 func (c *Control) transfer(
-	ctx context.Context, scope apiv1.Scope, action string, place Place, path string, call func(*guest.Client, wire.File, *tally) error,
+	ctx context.Context, scope apiv1.Scope, action string, place Place, path string, call func(*guest.Client, wire.File, *tally) error, checks ...error,
 ) (err error) {
-	at, err := c.locate(ctx, scope, place, checkFilePath("path", path))
+	at, err := c.locate(ctx, scope, place, append(checks, checkFilePath("path", path))...)
 	if err != nil {
 		return err
 	}
@@ -41,26 +41,19 @@ func (c *Control) transfer(
 		With("reason", "transfer_interrupted")
 }
 
+// UploadOptions qualify Upload.
+type UploadOptions struct {
+	Mode    *int
+	Parents bool
+	// Attributes are extended ones, named without their "user.".
+	Attributes map[string]string
+}
+
 // Upload replaces a file with all of content, or not at all. Content that can block must be guest.Interruptible.
-func (c *Control) Upload(ctx context.Context, place Place, path string, mode *int, parents bool, content io.Reader) error {
-	if _, err := c.locate(ctx, apiv1.ScopeFilesWrite, place, checkRange("mode", mode, 0, maxFileMode)); err != nil {
-		return err
-	}
-	return c.upload(ctx, place, path, wire.FilesRequest{Mode: mode, Parents: parents}, content)
-}
-
-// UploadWithAttributes is Upload with parents, for a file that gets extended attributes, named without their "user.".
-func (c *Control) UploadWithAttributes(ctx context.Context, place Place, path string, attributes map[string]string, content io.Reader) error {
-	if err := firstError(c.Permit(ctx, apiv1.ScopeFilesWrite), attributeLimits.check("metadata", attributes)); err != nil {
-		return err
-	}
-	return c.upload(ctx, place, path, wire.FilesRequest{Parents: true, Attributes: attributes}, content)
-}
-
-func (c *Control) upload(ctx context.Context, place Place, path string, options wire.FilesRequest, content io.Reader) error {
+func (c *Control) Upload(ctx context.Context, place Place, path string, o UploadOptions, content io.Reader) error {
 	return c.transfer(ctx, apiv1.ScopeFilesWrite, "file.upload", place, path, func(agent *guest.Client, file wire.File, moved *tally) error {
-		return agent.Put(ctx, file, options, moved.reader(content))
-	})
+		return agent.Put(ctx, file, wire.FilesRequest{Mode: o.Mode, Parents: o.Parents, Attributes: o.Attributes}, moved.reader(content))
+	}, checkRange("mode", o.Mode, 0, maxFileMode), attributeLimits.check("metadata", o.Attributes))
 }
 
 // Download passes consume a span of a file, as guest.Client.Get does.

@@ -201,7 +201,7 @@ func (c *call) store(given string, content io.Reader) (written, error) {
 		}
 	}
 	place, name := c.locate(given)
-	err := c.Control.UploadWithAttributes(c.ctx, place, name, attributes, content)
+	err := c.Control.Upload(c.ctx, place, name, control.UploadOptions{Parents: true, Attributes: attributes}, content)
 	if err == nil && !path.IsAbs(name) {
 		var home wire.FileInfo
 		home, err = c.stat("~")

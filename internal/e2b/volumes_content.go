@@ -200,7 +200,7 @@ func uploadContent(c contentCall) error {
 	if access.Mode != nil {
 		permissions = new(*access.Mode & int(fs.ModePerm))
 	}
-	if err := c.Control.Upload(c.ctx, c.place, c.path, permissions, force, front.NewUpload(c.w, c.r)); err != nil {
+	if err := c.Control.Upload(c.ctx, c.place, c.path, control.UploadOptions{Mode: permissions, Parents: force}, front.NewUpload(c.w, c.r)); err != nil {
 		return err
 	}
 	return c.setAndReply(http.StatusCreated, access)
