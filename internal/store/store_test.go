@@ -128,7 +128,7 @@ var (
 		},
 	}
 	marked        = Sandbox{ID: "sbx_marked", ProjectID: project.ID, Settings: Settings{Marked: "v1:YQ=="}}
-	markedCreate  = Operation{ID: "op_marked", ProjectID: project.ID, Options: OperationOptions{By: Author{token.ID, "req", "::1"}}}
+	markedCreate  = Operation{ID: "op_marked", ProjectID: project.ID, Options: OperationOptions{By: Author{Actor: token.ID, RequestID: "req", Address: "::1"}}}
 	markedCommand = Command{
 		ID: "proc_marked", ProjectID: project.ID, SandboxID: marked.ID, IssuerID: token.ID, Marked: "v1:Yg==", Progress: Progress{SealedLaunch: "v1:Yw=="},
 	}
