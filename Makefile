@@ -64,7 +64,7 @@ FIRST_LANE := '^Test[D-Z]'
 
 # In two lanes, since an emulated guest wants a core. The agent and runsc must be static, so they have no -race.
 test-go: test-data
-	@$(NEED) race sdks
+	@$(NEED) race sdks postgresql
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
 	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
 	go build -o $(SUMMARY) ./test/summary

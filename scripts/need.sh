@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|baselines|linters|sdks...
+# Usage: need.sh go|guests|race|baselines|linters|sdks|postgresql...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -69,6 +69,18 @@ need_race() {
 
 need_baselines() {
 	need_programs runc:runc slirp4netns:slirp4netns curl:curl
+}
+
+# The tests start servers of their own, so the package must not make the system's.
+need_postgresql() {
+	for program in /usr/lib/postgresql/*/bin/postgres postgres; do
+		! has "$program" || return 0
+	done
+	has apt-get || install_packages postgresql
+	setting=/etc/postgresql-common/createcluster.d/hutch-tests.conf
+	echo 'create_main_cluster = false' | scripts/as-root.sh install -D -m 644 /dev/stdin "$setting"
+	trap 'scripts/as-root.sh rm -f "$setting"' EXIT
+	install_packages postgresql
 }
 
 need_sdks() {

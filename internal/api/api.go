@@ -107,6 +107,12 @@ func (c *call) publicPage() func() {
 	switch path := c.r.URL.Path; {
 	case path == "/healthz", path == "/readyz":
 		return func() {
+			if path == "/readyz" {
+				if err := c.Control.Ready(c.r.Context()); err != nil {
+					c.fail(err)
+					return
+				}
+			}
 			c.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 			_, _ = io.WriteString(c.w, "ok")
 		}

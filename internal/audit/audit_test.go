@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"maps"
 	"math"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/testhost/testpg"
 )
 
 func check(t rapid.TB, err error) {
@@ -28,7 +28,7 @@ func check(t rapid.TB, err error) {
 }
 
 func open(t *testing.T) *Log {
-	records, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "db"))
+	records, err := store.Open(t.Context(), testpg.Location(t))
 	check(t, err)
 	l := Open(records, slog.New(slog.DiscardHandler))
 	t.Cleanup(func() {
@@ -37,6 +37,8 @@ func open(t *testing.T) *Log {
 	})
 	return l
 }
+
+func TestAllOnPostgreSQL(t *testing.T) { testpg.Start(t).RunSuite(t) }
 
 func sample(i int) apiv1.AuditRecord {
 	return apiv1.AuditRecord{Chain: "p", Actor: Guest, Action: "a", Outcome: apiv1.AuditOK, SandboxID: "s", Details: map[string]string{"n": fmt.Sprint(i)}}
@@ -177,7 +179,7 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 func TestWhatCannotBeStoredIsKeptOrCounted(t *testing.T) {
 	l := open(t)
 	check(t, l.Flush(t.Context()))
-	broken, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "db"))
+	broken, err := store.Open(t.Context(), testpg.Location(t))
 	check(t, errors.Join(err, broken.Close()))
 	swap := func() {
 		l.writing.Lock()

@@ -1,4 +1,4 @@
-// Package cli is the program hutch. All but serve, setup and doctor are clients of the API.
+// Package cli is the program hutch. All but serve, setup, doctor and migrate are clients of the API.
 package cli
 
 import (
@@ -89,6 +89,7 @@ func newRoot(hasDash bool) *cobra.Command {
 	)
 	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g), envCommand(&g), mcpCommand(&g))
 	root.AddCommand(slices.Concat(snapshotCommands(&g), fileCommands(&g), templateCommands(&g))...)
+	root.AddCommand(migrateCommand(&g))
 	return root
 }
 

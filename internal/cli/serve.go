@@ -30,6 +30,7 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.NetworkConfig, "network-config", "", "the gateway's settings; by default network.toml in the data folder")
 	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
 	asSettings(flags, "network-config", "secrets-key")
+	addDatabaseSetting(flags, &o.Database, "keep the records in PostgreSQL, at postgres://USER@HOST/DATABASE, and not in the data folder")
 	memoryOptions := addMemorySettings(flags)
 	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,
 		"the limit of the admin token, of each session, and of each project whose quota has none")

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"testing"
@@ -20,6 +19,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/testhost/testpg"
 )
 
 func check(t *testing.T, err error) {
@@ -31,7 +31,7 @@ func check(t *testing.T, err error) {
 
 // withoutNode returns a Control that has only its store, and a context of the admin token's.
 func withoutNode(t *testing.T) (*Control, context.Context) {
-	records, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "db"))
+	records, err := store.Open(t.Context(), testpg.Location(t))
 	check(t, err)
 	t.Cleanup(func() { check(t, records.Close()) })
 	c := &Control{store: records, log: slog.Default(), options: Options{Audit: audit.Open(records, slog.Default())}}
@@ -39,6 +39,8 @@ func withoutNode(t *testing.T) (*Control, context.Context) {
 	check(t, c.SetAdminToken(t.Context(), "admin"))
 	return c, enter(t, c, "admin")
 }
+
+func TestAllOnPostgreSQL(t *testing.T) { testpg.Start(t).RunSuite(t) }
 
 func enter(t *testing.T, c *Control, token string) context.Context {
 	t.Helper()
@@ -50,7 +52,7 @@ func enter(t *testing.T, c *Control, token string) context.Context {
 
 func TestEveryMethodChecksItsCaller(t *testing.T) {
 	// These are the server's own, or take a token, or take what another call has given.
-	exempt := []string{"Close", "Quiet", "SetAdminToken", "Enter", "EnterByPass", "EnterByVolumePass", "ReceiveUpload", "AuthorizeSession", "Await", "OpenStream", "DialPort"}
+	exempt := []string{"Close", "Quiet", "Ready", "SetAdminToken", "Enter", "EnterByPass", "EnterByVolumePass", "ReceiveUpload", "AuthorizeSession", "Await", "OpenStream", "DialPort"}
 	c, _ := withoutNode(t)
 	scopeless := context.WithValue(t.Context(), callerKey{}, &caller{visit: &visit{ctx: t.Context()}})
 	for method, call := range reflect.ValueOf(c).Methods() {

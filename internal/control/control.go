@@ -52,7 +52,7 @@ type Control struct {
 	options Options
 	log     *slog.Logger
 
-	// lifetime ends the workers' calls. They outlive the requests that caused them.
+	// lifetime ends the workers' calls. They outlive the requests that caused them, and any outage of the database.
 	lifetime context.Context
 	end      context.CancelFunc
 	workers  sync.WaitGroup
@@ -99,6 +99,7 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())
+	c.lifetime = store.Patient(c.lifetime)
 	c.serving, c.stopServing = context.WithCancelCause(context.Background())
 	if err := errors.Join(c.openTemplates(ctx), c.resumeWatching(ctx)); err != nil {
 		c.end()
@@ -145,6 +146,7 @@ func (c *Control) Close(ctx context.Context) {
 	}
 	c.mu.Unlock()
 	c.stopServing(ErrClosing)
+	c.store.StopWaiting()
 	defer context.AfterFunc(ctx, c.end)()
 	c.workers.Wait()
 	c.end()

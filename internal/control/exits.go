@@ -121,6 +121,7 @@ func (c *Control) closeCommand(ctx context.Context, s *started, exit *wire.Exit)
 	if !c.recordExit(s.sandbox, s.id, exit) {
 		return
 	}
+	ctx = committed(ctx)
 	command, err := c.store.Command(ctx, s.id)
 	if err == nil {
 		err = c.store.AdvanceCommand(ctx, s.id, store.CommandOpen, store.CommandClosed, store.Progress{StartedAt: command.Progress.StartedAt, Exit: exit})

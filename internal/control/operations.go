@@ -58,7 +58,7 @@ func (c *Control) operateOn(
 	if err != nil {
 		return store.Operation{}, err
 	}
-	return c.operation(context.WithoutCancel(ctx), opID)
+	return c.operation(accepted(ctx), opID)
 }
 
 func (c *Control) operation(ctx context.Context, id string) (store.Operation, error) {
@@ -104,7 +104,7 @@ func (c *Control) Await(ctx context.Context, op store.Operation) (store.Operatio
 			break
 		}
 	}
-	latest, readErr := c.operation(context.WithoutCancel(ctx), op.ID)
+	latest, readErr := c.operation(accepted(ctx), op.ID)
 	if readErr != nil {
 		return op, readErr
 	}
@@ -114,7 +114,7 @@ func (c *Control) Await(ctx context.Context, op store.Operation) (store.Operatio
 func (c *Control) awaitOwnEnd(ctx context.Context, op store.Operation) (store.Operation, error) {
 	for !op.Done() {
 		changed, _, closing := c.watch(op.SandboxID)
-		latest, err := c.store.Operation(context.WithoutCancel(ctx), op.ID)
+		latest, err := c.store.Operation(accepted(ctx), op.ID)
 		if err != nil {
 			return op, err
 		} else if op = latest; op.Done() {

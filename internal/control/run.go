@@ -108,7 +108,7 @@ func (c *Control) Run(ctx context.Context, key string, request RunRequest) (RunR
 		return RunResult{}, errs.New(errs.Conflict, "a run with this Idempotency-Key has begun before, and results are not kept").
 			With("reason", "already_run")
 	}
-	create, err := c.store.Operation(context.WithoutCancel(ctx), opID)
+	create, err := c.store.Operation(committed(ctx), opID)
 	if err != nil {
 		return RunResult{}, err
 	}

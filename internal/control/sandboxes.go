@@ -97,7 +97,7 @@ func (c *Control) Create(ctx context.Context, key string, request SandboxRequest
 	if err != nil {
 		return store.Operation{}, err
 	}
-	return c.store.Operation(context.WithoutCancel(ctx), id)
+	return c.store.Operation(accepted(ctx), id)
 }
 
 // create reads the request before it waits for memory, so that a bad one does not, and holds no template meanwhile.

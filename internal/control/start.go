@@ -83,16 +83,16 @@ func (c *Control) open(ctx context.Context, command *store.Command, by *starter)
 // launch starts a command that is stored as open. It needs the command's lock in c.starting.
 func (c *Control) launch(ctx context.Context, o *opening, by *starter) error {
 	// A client that hangs up now must still find the command started when it comes back.
-	starting, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), startTimeout,
+	starting, cancel := context.WithTimeoutCause(committed(ctx), startTimeout,
 		errs.New(errs.Unavailable, "the sandbox was paused while the command was starting"))
 	defer cancel()
 	err := c.start(starting, o.sandbox, o.launch, o.hide, by)
 	switch {
 	case errors.Is(err, errs.Exhausted):
-		err = errors.Join(err, c.store.AdvanceCommand(ctx, o.launch.ID, store.CommandOpen, store.CommandPending, o.pending))
+		err = errors.Join(err, c.store.AdvanceCommand(committed(ctx), o.launch.ID, store.CommandOpen, store.CommandPending, o.pending))
 	case !mayHaveStarted(err):
 		refusal := store.Progress{Failure: errs.From(err)}
-		err = errors.Join(err, c.store.AdvanceCommand(ctx, o.launch.ID, store.CommandOpen, store.CommandFailed, refusal))
+		err = errors.Join(err, c.store.AdvanceCommand(committed(ctx), o.launch.ID, store.CommandOpen, store.CommandFailed, refusal))
 	}
 	return err
 }

@@ -220,8 +220,5 @@ func (s *Stream) Close() {
 	if s.exit == nil || s.unrecorded {
 		return
 	}
-	c, closed := s.control, store.Progress{Exit: s.exit, StartedAt: s.began}
-	if err := c.store.AdvanceCommand(s.ctx, s.command, store.CommandOpen, store.CommandClosed, closed); err != nil {
-		c.log.Warn("cannot record a command's exit", "command", s.command, "error", err)
-	}
+	s.control.recordClosed(s.ctx, s.command, store.Progress{Exit: s.exit, StartedAt: s.began})
 }

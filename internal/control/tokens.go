@@ -146,8 +146,8 @@ func (c *Control) RotateToken(ctx context.Context, id string, overlap time.Durat
 		return token, "", errs.New(errs.Conflict, "another request has just rotated the token")
 	}
 	c.record(ctx, "", "token.rotate", nil, details{"token": id, "overlap": overlap.String()})
-	token, err = c.store.Token(context.WithoutCancel(ctx), id)
 	c.reviewVisits(func(v *visit) bool { return v.tokenID == id })
+	token, err = c.store.Token(committed(ctx), id)
 	return token, secret, err
 }
 
@@ -162,7 +162,7 @@ func (c *Control) RevokeToken(ctx context.Context, id string) (store.Token, erro
 	}
 	c.record(ctx, "", "token.revoke", nil, details{"token": id})
 	c.reviewVisits(func(v *visit) bool { return v.project == token.ProjectID })
-	return c.store.Token(context.WithoutCancel(ctx), id)
+	return c.store.Token(committed(ctx), id)
 }
 
 // Identity returns the caller's project, and its token unless that is the admin token.

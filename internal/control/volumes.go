@@ -117,6 +117,7 @@ func (c *Control) shareVolume(quota store.Quota, record store.Volume) error {
 func (c *Control) makeVolume(ctx context.Context, record *store.Volume) error {
 	err := c.store.AddVolume(ctx, *record)
 	if err == nil {
+		ctx = committed(ctx)
 		err = c.node.CreateVolume(ctx, record.ID, record.Runtime, record.SizeMiB)
 	}
 	if err == nil {
@@ -227,11 +228,10 @@ func (c *Control) RemoveVolume(ctx context.Context, nameOrID string) (Volume, er
 	} else if err := c.withdrawVolume(ctx, who, record); err != nil {
 		return Volume{}, err
 	}
-	finishing := context.WithoutCancel(ctx)
-	if err = c.store.KeepVolume(finishing, record.ID, false); err != nil {
+	if err = c.store.KeepVolume(context.WithoutCancel(ctx), record.ID, false); err != nil {
 		c.setVolumeShare(record)
 	} else {
-		err = c.destroyVolume(finishing, record)
+		err = c.destroyVolume(committed(ctx), record)
 	}
 	c.recordVolume(ctx, "volume.remove", record, err)
 	return Volume{Volume: record}, err

@@ -120,7 +120,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	c.confineInterpreter(ctx, sandbox, op.Action)
 	op.Outcome.Stages = watch.Stages()
 	// The application was promised that a deleted sandbox goes away, and it may not ask again.
-	if failure != nil && (ctx.Err() != nil || errors.Is(failure, ErrClosing) || op.Action == store.Delete) {
+	if failure != nil && (ctx.Err() != nil || errors.Is(failure, ErrClosing) || errors.Is(failure, store.ErrUnavailable) || op.Action == store.Delete) {
 		return failure
 	}
 	condition := c.after(op, sandbox.Condition, failure)

@@ -32,6 +32,9 @@ func (d Dir) AdminToken() string { return d.join("admin-token") }
 // Database is the SQLite file.
 func (d Dir) Database() string { return d.join("hutch.db") }
 
+// Pairing names the PostgreSQL database that has the records, if one has.
+func (d Dir) Pairing() string { return d.join("database.json") }
+
 // NetworkConfig holds the operator's settings for the gateway, if there are any.
 func (d Dir) NetworkConfig() string { return d.join("network.toml") }
 

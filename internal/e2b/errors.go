@@ -102,7 +102,7 @@ func (c *call) fail(err error) {
 	case c.begun:
 		c.Log.Info("a reply was cut short", "request", c.requestID, "path", c.r.URL.Path, "error", message)
 		panic(http.ErrAbortHandler)
-	case errors.Is(err, errs.RateLimited):
+	case errors.Is(err, errs.RateLimited), errors.Is(err, errs.Unavailable):
 		c.w.Header().Set("Retry-After", "1")
 	case errors.Is(err, errs.OverQuota):
 		c.w.Header().Set("Should-Retry", "false")

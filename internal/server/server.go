@@ -24,7 +24,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 	"github.com/hutch-sandbox/hutch/internal/secret"
-	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
 const (
@@ -47,6 +46,8 @@ type Options struct {
 	Network  Network
 	Memory   node.Memory
 
+	// Database is PostgreSQL's URL, which may have a password. Without it the records are in SQLite.
+	Database string
 	// NetworkConfig and SecretsKey are files, in place of the data folder's.
 	NetworkConfig, SecretsKey string
 
@@ -91,7 +92,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer unlock()
-	records, err := store.Open(ctx, data.Database())
+	records, err := openRecords(ctx, data, o.Database, o.Log)
 	if err != nil {
 		return err
 	}

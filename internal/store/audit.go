@@ -26,6 +26,13 @@ func (s *Store) AppendAudit(ctx context.Context, records []apiv1.AuditRecord, ha
 }
 
 func (tx transaction) appendAudit(records []apiv1.AuditRecord, hash AuditHash) error {
+	chains := make([]string, len(records))
+	for i, r := range records {
+		chains[i] = r.Chain
+	}
+	if err := tx.lock(chainLock, chains...); err != nil {
+		return err
+	}
 	heads := map[string]apiv1.AuditHead{}
 	for _, r := range records {
 		head, known := heads[r.Chain]
@@ -69,7 +76,8 @@ func (s *Store) Audit(ctx context.Context, q AuditQuery, limit int) ([]apiv1.Aud
 	conditions := []string{`chain = $2`, `seq > $3`, `created_at >= $4`}
 	args := []any{limit, q.Chain, q.AfterSeq, moment{&q.Since}}
 	for _, filter := range []struct{ condition, value string }{
-		{`sandbox_id = $%d`, q.SandboxID}, {`actor = $%d`, q.Actor}, {`outcome = $%d`, q.Outcome}, {`action || '.' LIKE $%d || '.%%'`, q.Action},
+		{`sandbox_id = $%d`, q.SandboxID}, {`actor = $%d`, q.Actor}, {`outcome = $%d`, q.Outcome},
+		{startsWith(`action || '.'`, `$%[1]d || '.'`), q.Action},
 	} {
 		if filter.value != "" {
 			args = append(args, filter.value)

@@ -8,6 +8,11 @@ import (
 	"time"
 )
 
+// startsWith is a condition. LIKE would take a _ for any character, and heeds case and backslashes only in PostgreSQL.
+func startsWith(text, prefix string) string {
+	return `substr(` + text + `, 1, length(` + prefix + `)) = ` + prefix
+}
+
 // moment is a time as a column.
 type moment struct{ *time.Time }
 

@@ -17,9 +17,12 @@ type queuedWrite struct {
 }
 
 // write makes all of a change or none, and returns once that is on disk. Changes that wait at the same time share one commit,
-// so change may run on another goroutine. It does not heed cancellation, which could leave a caller unsure whether its
-// change was made.
+// so change may run on another goroutine, and after an outage it may run again. It does not heed cancellation, which could leave
+// a caller unsure whether its change was made.
 func (s *Store) write(ctx context.Context, change func(transaction) error) error {
+	if s.db.postgres != nil {
+		return s.writeToPostgres(ctx, change)
+	}
 	w := &queuedWrite{change: change, done: make(chan struct{})}
 	s.mu.Lock()
 	s.queue = append(s.queue, w)

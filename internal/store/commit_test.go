@@ -12,7 +12,7 @@ import (
 
 func TestWaitingWritesShareACommitAndFailAlone(t *testing.T) {
 	const writers = 9
-	s := open(t, filepath.Join(t.TempDir(), "db"))
+	s := open(t, filepath.Join(t.TempDir(), "db")) // PostgreSQL shares commits by itself
 	refusal := errors.New("no")
 	transactions, outcomes := map[*sql.Tx]bool{}, make([]error, writers)
 	s.writing <- struct{}{} // as if a commit were under way

@@ -171,9 +171,9 @@ func (s *Store) NextOperation(ctx context.Context, sandboxID string) (op Operati
 func (s *Store) Advance(ctx context.Context, op Operation, sandbox Condition) error {
 	return s.write(ctx, func(tx transaction) error {
 		err := errors.Join(
+			tx.setCondition(op.SandboxID, sandbox),
 			tx.exec(`UPDATE operations SET state = $2, outcome = $3, started_at = $4, completed_at = $5 WHERE id = $1`,
 				op.ID, op.State, document{&op.Outcome}, moment{&op.StartedAt}, moment{&op.CompletedAt}),
-			tx.setCondition(op.SandboxID, sandbox),
 		)
 		if err != nil || sandbox.State != Deleted {
 			return err

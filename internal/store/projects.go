@@ -68,7 +68,7 @@ func (s *Store) SetQuota(ctx context.Context, id string, quota Quota) error {
 
 // RemoveProject forgets one that has no sandbox, snapshot or volume, with its tokens and secrets.
 func (s *Store) RemoveProject(ctx context.Context, p Project) error {
-	return s.write(ctx, func(tx transaction) error {
+	return s.writeLocked(ctx, projectLock, p.ID, func(tx transaction) error {
 		for _, held := range [][2]string{{"sandboxes", "TRUE"}, {"snapshots", "kept"}, {"volumes", "TRUE"}} {
 			var count int
 			if err := tx.QueryRowContext(tx.ctx, `SELECT COUNT(*) FROM `+held[0]+` WHERE project_id = $1 AND `+held[1], p.ID).Scan(&count); err != nil {
@@ -86,5 +86,8 @@ func (s *Store) RemoveProject(ctx context.Context, p Project) error {
 }
 
 func (tx transaction) requireProject(id string) error {
+	if err := tx.share(projectLock, id); err != nil {
+		return err
+	}
 	return found(tx.QueryRowContext(tx.ctx, `SELECT id FROM projects WHERE id = $1`, id).Scan(&id), "project", id)
 }

@@ -218,6 +218,7 @@ func (s *Store) SetCondition(ctx context.Context, id string, condition Condition
 func (tx transaction) setCondition(id string, c Condition) error {
 	if c.State == Deleted {
 		return errors.Join(
+			tx.lock(sandboxLock, id),
 			tx.exec(`DELETE FROM sandboxes WHERE id = $1`, id),
 			tx.exec(`UPDATE commands SET progress = '{}', marked = '', state = $2 WHERE sandbox_id = $1`, id, CommandRevoked),
 		)
@@ -227,5 +228,8 @@ func (tx transaction) setCondition(id string, c Condition) error {
 }
 
 func (tx transaction) requireSandbox(id string) error {
+	if err := tx.share(sandboxLock, id); err != nil {
+		return err
+	}
 	return found(tx.QueryRowContext(tx.ctx, `SELECT id FROM sandboxes WHERE id = $1`, id).Scan(&id), "sandbox", id)
 }

@@ -56,7 +56,7 @@ func (s *Store) FinishSnapshot(ctx context.Context, id string, settings Settings
 
 // DropSnapshot leaves one to the operations that still name it.
 func (s *Store) DropSnapshot(ctx context.Context, id string) error {
-	return s.write(ctx, func(tx transaction) error {
+	return s.writeLocked(ctx, snapshotLock, id, func(tx transaction) error {
 		if err := tx.requireSnapshot(id); err != nil {
 			return err
 		}
@@ -111,6 +111,8 @@ func (s *Store) UnusedSnapshots(ctx context.Context) ([]string, error) {
 func (tx transaction) requireSnapshot(id string) error {
 	if id == "" {
 		return nil
+	} else if err := tx.share(snapshotLock, id); err != nil {
+		return err
 	}
 	return found(tx.QueryRowContext(tx.ctx, `SELECT id FROM snapshots WHERE id = $1 AND kept`, id).Scan(&id), "snapshot", id)
 }

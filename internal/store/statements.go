@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"sync"
+
+	"github.com/hutch-sandbox/hutch/internal/store/postgres"
 )
 
 // maxStatements is far above the number of texts that this package has.
@@ -12,6 +14,8 @@ const maxStatements = 512
 // database parses each statement once for each connection. Parsing costs several times what a lookup by key does.
 type database struct {
 	*sql.DB
+	// postgres is nil for SQLite.
+	postgres *postgres.DB
 
 	mu         sync.Mutex
 	statements map[string]*sql.Stmt
@@ -19,6 +23,9 @@ type database struct {
 
 // prepared returns nil for a text that has to be run as it is, which also reports what is wrong with it.
 func (d *database) prepared(text string) *sql.Stmt {
+	if d.postgres != nil {
+		return nil // its driver does the same
+	}
 	d.mu.Lock()
 	statement, full := d.statements[text], len(d.statements) >= maxStatements
 	d.mu.Unlock()
@@ -45,14 +52,26 @@ func (d *database) QueryRowContext(ctx context.Context, text string, args ...any
 	if statement := d.prepared(text); statement != nil && ctx.Err() == nil {
 		return statement.QueryRowContext(context.WithoutCancel(ctx), args...)
 	}
-	return d.DB.QueryRowContext(ctx, text, args...)
+	for {
+		if row := d.DB.QueryRowContext(ctx, text, args...); !d.shouldRepeat(ctx, row.Err()) {
+			return row
+		}
+	}
 }
 
 func (d *database) QueryContext(ctx context.Context, text string, args ...any) (*sql.Rows, error) {
 	if statement := d.prepared(text); statement != nil {
 		return statement.QueryContext(ctx, args...)
 	}
-	return d.DB.QueryContext(ctx, text, args...)
+	for {
+		if rows, err := d.DB.QueryContext(ctx, text, args...); !d.shouldRepeat(ctx, err) {
+			return rows, err
+		}
+	}
+}
+
+func (d *database) shouldRepeat(ctx context.Context, err error) bool {
+	return err != nil && d.postgres != nil && d.postgres.ShouldRepeat(ctx, err)
 }
 
 type transaction struct {

@@ -1,8 +1,7 @@
 // Package store keeps the records of projects, sandboxes, operations, commands, tokens and secrets, and the audit record.
 // It holds no rules.
 //
-// Its SQL is what SQLite and PostgreSQL share, so only Open knows which one it speaks to. Each method is
-// atomic, and its change is on disk when it returns.
+// Its SQL is what SQLite and PostgreSQL share. Each method is atomic, and its change is on disk when it returns.
 package store
 
 import (
@@ -21,6 +20,7 @@ import (
 	_ "modernc.org/sqlite" // the driver
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/store/postgres"
 )
 
 const maxConnections = 8
@@ -38,8 +38,16 @@ type Store struct {
 	queue []*queuedWrite
 }
 
-// Open opens the SQLite database at path, making or migrating it as needed.
-func Open(ctx context.Context, path string) (*Store, error) {
+// Open opens the SQLite database at a path, or the PostgreSQL one at a URL, making or migrating it as needed. A server takes the
+// latter with Claim.
+func Open(ctx context.Context, location string) (*Store, error) {
+	if postgres.IsURL(location) {
+		return openShared(ctx, location)
+	}
+	return openSQLite(ctx, location)
+}
+
+func openSQLite(ctx context.Context, path string) (*Store, error) {
 	// SQLite gives its other files this one's mode.
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -56,33 +64,45 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	}
 	db.SetMaxOpenConns(maxConnections)
 	db.SetMaxIdleConns(maxConnections)
-	if err := migrate(ctx, db, goose.DialectSQLite3); err != nil {
+	if err := migrateSQLite(ctx, db); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the database %s: %w", path, err), db.Close())
 	}
 	return &Store{db: &database{DB: db, statements: map[string]*sql.Stmt{}}, writing: make(chan struct{}, 1)}, nil
 }
 
-func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect) error {
+func migrateSQLite(ctx context.Context, db *sql.DB) error {
 	folder, err := fs.Sub(migrations, "migrations")
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(dialect, db, folder)
+	provider, err := goose.NewProvider(goose.DialectSQLite3, db, folder)
 	if err != nil {
 		return err
 	}
 	found, known, err := provider.GetVersions(ctx)
 	if err != nil {
 		return err
-	} else if found > known {
-		return errs.New(errs.Precondition, "it has version %d, and this hutch reads up to %d: upgrade hutch", found, known)
+	} else if err := checkVersion(found, known); err != nil {
+		return err
 	}
 	_, err = provider.Up(ctx)
 	return err
 }
 
+func checkVersion(found, known int64) error {
+	if found > known {
+		return errs.New(errs.Precondition, "it has version %d, and this hutch reads up to %d: upgrade hutch", found, known)
+	}
+	return nil
+}
+
 // Close closes the database.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) Close() error {
+	if s.db.postgres != nil {
+		return s.db.postgres.Close()
+	}
+	return s.db.Close()
+}
 
 // Now is the time, as exactly as the store keeps it.
 func Now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
@@ -101,7 +121,15 @@ func (s *Store) Prune(ctx context.Context, before time.Time) error {
 }
 
 func query[Record any](ctx context.Context, s *Store, columns func(*Record) []any, statement string, args ...any) ([]Record, error) {
-	rows, err := s.db.QueryContext(ctx, statement, args...)
+	return queryIn(ctx, s.db, columns, statement, args...)
+}
+
+type querier interface {
+	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
+}
+
+func queryIn[Record any](ctx context.Context, db querier, columns func(*Record) []any, statement string, args ...any) ([]Record, error) {
+	rows, err := db.QueryContext(ctx, statement, args...)
 	if err != nil {
 		return nil, err
 	}

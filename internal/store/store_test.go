@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"net/url"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -15,6 +16,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/store/postgres"
+	"github.com/hutch-sandbox/hutch/internal/testhost/testpg"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -80,7 +83,7 @@ func open(t *testing.T, path string) *Store {
 
 func filled(t *testing.T) *Store {
 	t.Helper()
-	s := open(t, filepath.Join(t.TempDir(), "an odd ?#%41 name"))
+	s := open(t, testpg.Location(t))
 	check(t, s.AddSandbox(t.Context(), sandbox, operation, &Key{"key", "request"}))
 	check(t, s.AddCommand(t.Context(), command, nil))
 	check(t, s.SetAdminToken(t.Context(), "cd"))
@@ -173,7 +176,11 @@ func TestRecordsComeBackWhole(t *testing.T) {
 
 func execute(t *testing.T, path, statements string) {
 	t.Helper()
-	db, err := sql.Open("sqlite", path)
+	if postgres.IsURL(path) {
+		check(t, testpg.Execute(path, statements))
+		return
+	}
+	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path}).String())
 	check(t, err)
 	defer db.Close()
 	_, err = db.Exec(statements)
@@ -189,9 +196,7 @@ func TestEveryEarlierDatabaseOpens(t *testing.T) {
 	for _, dump := range dumps {
 		statements, err := os.ReadFile(dump)
 		check(t, err)
-		path := filepath.Join(t.TempDir(), "db")
-		execute(t, path, string(statements))
-		s := open(t, path)
+		s := open(t, restore(t, dump, string(statements)))
 		if expectSamples(t, s); strings.Contains(string(statements), "CREATE TABLE secrets") {
 			expectNetworkSamples(t, s)
 		}
@@ -208,9 +213,9 @@ func TestEveryEarlierDatabaseOpens(t *testing.T) {
 }
 
 func TestALaterDatabaseIsRefused(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "db")
+	path := testpg.Location(t)
 	open(t, path)
-	execute(t, path, `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, 1)`)
+	execute(t, path, `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, TRUE)`)
 	if _, err := Open(t.Context(), path); !errors.Is(err, errs.Precondition) {
 		t.Errorf("got %v", err)
 	}

@@ -72,7 +72,7 @@ var ErrTooManyTokens = errors.New("the project has too many tokens")
 
 // AddToken records one, unless its project has most that are active. One whose parent has just been revoked is not found.
 func (s *Store) AddToken(ctx context.Context, t Token, most int) error {
-	return s.write(ctx, func(tx transaction) error {
+	return s.writeLocked(ctx, projectLock, t.ProjectID, func(tx transaction) error {
 		err := tx.requireProject(t.ProjectID)
 		if ancestors := t.Ancestors(); err == nil && len(ancestors) > 0 {
 			parent := ancestors[len(ancestors)-1]
@@ -108,8 +108,8 @@ func (s *Store) TokenByHash(ctx context.Context, hash string) (t Token, err erro
 // Tokens returns a project's whose IDs sort after one, and whose lineage starts with the one that is given.
 func (s *Store) Tokens(ctx context.Context, projectID, lineage, afterID string, limit int) ([]Token, error) {
 	return query(ctx, s, (*Token).columns,
-		`SELECT `+tokenColumns+` FROM project_tokens WHERE project_id = $1 AND lineage LIKE $2 AND id > $3 ORDER BY id LIMIT $4`,
-		projectID, lineage+"%", afterID, limit)
+		`SELECT `+tokenColumns+` FROM project_tokens WHERE project_id = $1 AND `+startsWith(`lineage`, `$2`)+` AND id > $3 ORDER BY id LIMIT $4`,
+		projectID, lineage, afterID, limit)
 }
 
 // RotateToken gives a token that still has the hash in t a new one. It reports whether it did.
@@ -124,8 +124,8 @@ func (s *Store) RotateToken(ctx context.Context, t Token, hash string, overlapEn
 
 // RevokeToken ends a token, and all that derive from it.
 func (s *Store) RevokeToken(ctx context.Context, t Token) error {
-	return s.write(ctx, func(tx transaction) error {
-		return tx.exec(`UPDATE project_tokens SET revoked_at = $3 WHERE project_id = $1 AND lineage LIKE $2 AND revoked_at = 0`,
-			t.ProjectID, t.Lineage+"%", moment{new(Now())})
+	return s.writeLocked(ctx, projectLock, t.ProjectID, func(tx transaction) error {
+		return tx.exec(`UPDATE project_tokens SET revoked_at = $3 WHERE project_id = $1 AND `+startsWith(`lineage`, `$2`)+` AND revoked_at = 0`,
+			t.ProjectID, t.Lineage, moment{new(Now())})
 	})
 }

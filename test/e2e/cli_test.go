@@ -23,7 +23,9 @@ type result struct {
 
 func prepare(t testing.TB, data datadir.Dir, argv ...string) *exec.Cmd {
 	command := exec.CommandContext(bounded(t), argv[0], argv[1:]...)
-	command.Env = environment("HUTCH_DATA="+string(data), "HUTCH_LINGER=1s")
+	database, err := databaseOf(data)
+	check(t, err)
+	command.Env = environment("HUTCH_DATA="+string(data), "HUTCH_LINGER=1s", database)
 	return command
 }
 

@@ -54,6 +54,7 @@ func TestMain(m *testing.M) {
 			code = 1
 		}
 	}
+	removeDatabases()
 	os.Exit(code)
 }
 
@@ -126,7 +127,11 @@ var listening = regexp.MustCompile(`(?s)for="the API" address=(\S+).*for="local 
 func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 	h := &host{data: data, log: &transcript{}, exited: make(chan error, 1)}
 	h.process = exec.Command(program, append([]string{"serve", "--data", string(data), "--listen", "127.0.0.1:0"}, args...)...)
-	h.process.Env, h.process.Stderr = environment(), h.log
+	database, err := databaseOf(data)
+	if err != nil {
+		return nil, err
+	}
+	h.process.Env, h.process.Stderr = environment(database), h.log
 	if err := h.process.Start(); err != nil {
 		return nil, err
 	}
@@ -144,7 +149,6 @@ func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 		}
 	}
 	h.url = listening.FindStringSubmatch(h.log.String())[1]
-	var err error
 	if h.token, err = server.ReadAdminToken(data); err == nil {
 		h.api, err = client.New(h.url, h.token, client.WithHTTPClient(apiConnections))
 	}

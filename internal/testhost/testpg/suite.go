@@ -1,0 +1,41 @@
+package testpg
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+)
+
+// envURL is set for the second run of a package's tests.
+const envURL = "HUTCH_TEST_POSTGRESQL_URL"
+
+// Active reports whether this is the run in which Location gives URLs.
+func Active() bool { return os.Getenv(envURL) != "" }
+
+// Location is where a test may open a new store: a SQLite file, or within RunSuite a schema in PostgreSQL.
+func Location(t testing.TB) string {
+	t.Helper()
+	if !Active() {
+		return filepath.Join(t.TempDir(), "an odd ?#%41 name")
+	}
+	url, err := NewSchema(os.Getenv(envURL))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return url
+}
+
+// RunSuite runs the package's tests again in a process of their own, but for those with PostgreSQL in their names, of which
+// its caller must be one.
+func (s *Server) RunSuite(t *testing.T) {
+	t.Helper()
+	suite := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.timeout", "10m", "-test.skip", "PostgreSQL")
+	suite.Env = append(os.Environ(), envURL+"="+s.URL(), "GORACE=atexit_sleep_ms=0")
+	output, err := suite.CombinedOutput()
+	// Indented, so that go test does not take the lines for this process's.
+	if t.Logf("\n%s", regexp.MustCompile(`(?m)^`).ReplaceAll(output, []byte("| "))); err != nil {
+		t.Fatal(err)
+	}
+}
