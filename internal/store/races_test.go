@@ -11,8 +11,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/testhost/testpg"
 )
 
-const rounds = 12
-
 // rivals are two Store values on one database.
 type rivals [2]*Store
 
@@ -20,6 +18,10 @@ type rivals [2]*Store
 func eachRound(t *testing.T, play func(r rivals, name string)) {
 	location := testpg.Location(t)
 	r := rivals{open(t, location), open(t, location)}
+	rounds := 2 // SQLite has one writer at a time, and so no race to hit
+	if testpg.Active() {
+		rounds = 12
+	}
 	for round := 0; round < rounds && !t.Failed(); round++ {
 		play(r, fmt.Sprint("round", round))
 	}

@@ -37,10 +37,12 @@ func (d *DB) watch(session *pgx.Conn, endUptime context.CancelCauseFunc) {
 		if hangUp(session); d.life.Err() != nil {
 			return
 		}
+		d.SetMaxIdleConns(0) // which closes those that there are
 		d.options.Log.Warn("the database is unavailable; sandboxes run on", "error", err)
 		if session = d.redial(); session == nil {
 			return
 		}
+		d.SetMaxIdleConns(maxConnections)
 		endUptime = d.beginUptime()
 		d.options.Log.Info("the database is back")
 	}

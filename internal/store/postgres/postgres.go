@@ -73,12 +73,12 @@ func Open(ctx context.Context, url string, o Options) (*DB, error) {
 		return nil, err
 	}
 	d.timeout = session.Config().ConnectTimeout
-	endUptime := d.beginUptime()
-	d.watcher.Go(func() { d.watch(session, endUptime) })
 	d.DB = sql.OpenDB(connector{d})
 	d.SetMaxOpenConns(maxConnections)
 	d.SetMaxIdleConns(maxConnections)
 	d.SetConnMaxIdleTime(maxIdleTime)
+	endUptime := d.beginUptime()
+	d.watcher.Go(func() { d.watch(session, endUptime) })
 	return d, nil
 }
 
