@@ -33,7 +33,7 @@ func (tx transaction) appendAudit(records []apiv1.AuditRecord, hash AuditHash) e
 	if err := tx.lock(chainLock, chains...); err != nil {
 		return err
 	}
-	heads := map[string]apiv1.AuditHead{}
+	heads, placed := map[string]apiv1.AuditHead{}, tx.inserter("audit", auditColumns)
 	for _, r := range records {
 		head, known := heads[r.Chain]
 		if !known {
@@ -44,12 +44,12 @@ func (tx transaction) appendAudit(records []apiv1.AuditRecord, hash AuditHash) e
 		}
 		r.Seq, r.Prev = head.Seq+1, head.Hash
 		r.Hash = hash(r)
-		if err := tx.exec(`INSERT INTO audit (`+auditColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, auditColumnsOf(&r)...); err != nil {
+		if err := placed.add(auditColumnsOf(&r)); err != nil {
 			return err
 		}
 		heads[r.Chain] = apiv1.AuditHead{Seq: r.Seq, Hash: r.Hash}
 	}
-	return nil
+	return placed.flush()
 }
 
 // CutAudit removes the start of a chain, together with appending the record that says so.

@@ -77,6 +77,13 @@ func (s *Store) HasUntriedDelivery(ctx context.Context) (has bool, err error) {
 func (s *Store) ClaimDeliveries(ctx context.Context, due []Delivery, server string, until time.Time) (claimed []Delivery, err error) {
 	err = s.write(ctx, func(tx transaction) error {
 		claimed = nil
+		webhooks := make([]string, len(due))
+		for i, d := range due {
+			webhooks[i] = d.WebhookID
+		}
+		if err := tx.lock(webhookLock, webhooks...); err != nil {
+			return err
+		}
 		for _, d := range due {
 			won, err := tx.changes(`UPDATE webhook_deliveries SET claimed_by = $4, due_at = $5 WHERE webhook_id = $1 AND seq = $2 AND due_at = $3`,
 				d.WebhookID, d.Event.Sequence, moment{&d.DueAt}, server, moment{&until})
@@ -103,7 +110,7 @@ func (s *Store) ReleaseDeliveries(ctx context.Context, server string) error {
 
 // SettleDelivery records what an attempt has made of one that was claimed. It does nothing if that claim has been lost.
 func (s *Store) SettleDelivery(ctx context.Context, claimed, settled Delivery) error {
-	return s.write(ctx, func(tx transaction) error {
+	return s.writeLocked(ctx, webhookLock, claimed.WebhookID, func(tx transaction) error {
 		held, err := tx.changes(`UPDATE webhook_deliveries SET state = $5, attempts = $6, due_at = $7, updated_at = $8, tried = TRUE, claimed_by = ''
 			WHERE webhook_id = $1 AND seq = $2 AND claimed_by = $3 AND due_at = $4`,
 			claimed.WebhookID, claimed.Event.Sequence, claimed.ClaimedBy, moment{&claimed.DueAt},

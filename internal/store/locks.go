@@ -9,13 +9,14 @@ import (
 // lockKind names what a lock guards. SQLite needs none, since it has one writer at a time. In PostgreSQL, a change that rests on
 // what it has read takes the lock first.
 //
-// Lock order: an idempotency key's row, then these from first to last, then any other row.
+// Lock order: an idempotency key's row, then these from first to last, each before the rows that it guards.
 type lockKind string
 
 const (
-	projectLock  lockKind = "project"  // that it exists, and which tokens it has
+	projectLock  lockKind = "project"  // that it exists, and which tokens and webhooks it has
 	sandboxLock  lockKind = "sandbox"  // that it exists
 	snapshotLock lockKind = "snapshot" // that it is kept
+	webhookLock  lockKind = "webhook"  // that it exists, and its deliveries
 	chainLock    lockKind = "chain"    // where it ends
 )
 

@@ -13,12 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/store/postgres"
 )
 
-// One statement of a move has about this much at most.
-const (
-	moveBatchValues = 2000
-	moveBatchBytes  = 4 << 20
-	moveAuditPage   = 1000
-)
+const moveAuditPage = 1000
 
 // AuditVerifier checks whole chains.
 type AuditVerifier interface {
@@ -103,46 +98,21 @@ func (tx transaction) copyRows(from *Store, table string) error {
 	for i, column := range columns {
 		names[i], targets[i] = quoted(column.Name()), &row[i]
 	}
-	var batch []any
-	for size := 0; rows.Next(); {
+	copied := tx.inserter(table, strings.Join(names, `, `))
+	for rows.Next() {
 		if err := rows.Scan(targets...); err != nil {
 			return err
 		}
 		for i, value := range row {
-			switch value := value.(type) {
-			case string:
-				size += len(value)
-			case int64:
-				if columns[i].DatabaseTypeName() == "BOOLEAN" {
-					row[i] = value != 0
-				}
+			if number, is := value.(int64); is && columns[i].DatabaseTypeName() == "BOOLEAN" {
+				row[i] = number != 0
 			}
 		}
-		if batch = append(batch, row...); len(batch) >= moveBatchValues || size >= moveBatchBytes {
-			if err := tx.insertRows(table, names, batch); err != nil {
-				return err
-			}
-			batch, size = batch[:0], 0
+		if err := copied.add(row); err != nil {
+			return err
 		}
 	}
-	return errors.Join(rows.Err(), tx.insertRows(table, names, batch))
-}
-
-// insertRows takes the values of one row after those of another.
-func (tx transaction) insertRows(table string, columns []string, values []any) error {
-	if len(values) == 0 {
-		return nil
-	}
-	var list strings.Builder
-	for i := range values {
-		if i > 0 && i%len(columns) == 0 {
-			list.WriteString(`), (`)
-		} else if i > 0 {
-			list.WriteString(`, `)
-		}
-		fmt.Fprintf(&list, `$%d`, i+1)
-	}
-	return tx.exec(`INSERT INTO `+table+` (`+strings.Join(columns, `, `)+`) VALUES (`+list.String()+`)`, values...)
+	return errors.Join(rows.Err(), copied.flush())
 }
 
 func (tx transaction) verifyAudit(verifier AuditVerifier) error {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
 // maxBacklog is how many deliveries may wait for one webhook. docs/webhooks.md gives it.
@@ -17,18 +18,26 @@ func (s *Store) WatchDeliveries(added func()) { s.deliveryAdded = added }
 // writeWith is write, and in the same transaction adds a delivery for each webhook that takes one of the events.
 func (s *Store) writeWith(ctx context.Context, events []apiv1.WebhookEvent, change func(transaction) error) error {
 	var added bool
-	err := s.write(ctx, func(tx transaction) error {
+	err := s.write(ctx, func(tx transaction) (err error) {
 		if err := change(tx); err != nil {
 			return err
 		}
-		for _, event := range events {
-			takers, err := tx.webhooksFor(event)
-			for i := 0; i < len(takers) && err == nil; i++ {
-				_, err = tx.addDelivery(takers[i], event)
-				added = true
-			}
-			if err != nil {
+		takers := make([][]string, len(events))
+		for i, event := range events {
+			if takers[i], err = tx.webhooksFor(event); err != nil {
 				return err
+			}
+		}
+		if err := tx.lock(webhookLock, slices.Concat(takers...)...); err != nil {
+			return err
+		}
+		for i, event := range events {
+			for _, id := range takers[i] {
+				// It may have been removed before the lock was had.
+				if _, err := tx.addDelivery(id, event); err != nil && !errors.Is(err, errs.NotFound) {
+					return err
+				}
+				added = true
 			}
 		}
 		return nil
@@ -42,7 +51,7 @@ func (s *Store) writeWith(ctx context.Context, events []apiv1.WebhookEvent, chan
 // AddDelivery is for an event that comes of no change, and that is for one webhook. It returns the delivery's number.
 func (s *Store) AddDelivery(ctx context.Context, webhookID string, event apiv1.WebhookEvent) (seq int64, err error) {
 	defer s.announceDelivery()
-	err = s.write(ctx, func(tx transaction) error {
+	err = s.writeLocked(ctx, webhookLock, webhookID, func(tx transaction) error {
 		seq, err = tx.addDelivery(webhookID, event)
 		return err
 	})

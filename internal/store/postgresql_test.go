@@ -256,6 +256,7 @@ func testMove(t *testing.T, _ *testpg.Relay, url string) {
 	addNetworkSamples(t, from)
 	addAccessSamples(t, from)
 	addSnapshotSamples(t, from)
+	addWebhookSamples(t, from)
 	many := make([]apiv1.AuditRecord, moveAuditPage+1)
 	for i := range many {
 		many[i] = apiv1.AuditRecord{Chain: "many", Actor: "\x00\xff"}
@@ -283,6 +284,7 @@ func testMove(t *testing.T, _ *testpg.Relay, url string) {
 	expectNetworkSamples(t, s)
 	expectAccessSamples(t, s)
 	expectSnapshotSamples(t, s)
+	expectWebhookSamples(t, s)
 	if got, err := s.Audit(ctx, AuditQuery{Chain: "many", Actor: many[0].Actor}, len(many)); err != nil || len(got) != len(many) {
 		t.Errorf("%d of the odd records, %v", len(got), err)
 	}

@@ -3,8 +3,11 @@ package store
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
@@ -70,6 +73,9 @@ func TestOfRivalsForOneThingOneWins(t *testing.T) {
 				return s.AddSandbox(ctx, Sandbox{ID: id, ProjectID: name}, Operation{ID: id}, &Key{Hash: name})
 			}},
 			{"the last place for a token", ErrTooManyTokens, func(s *Store, id string) error { return s.AddToken(ctx, tokenIn(name, id, ""), 2) }},
+			{"the last place for a webhook", ErrTooManyWebhooks, func(s *Store, id string) error {
+				return s.AddWebhook(ctx, Webhook{ID: id, ProjectID: name}, 1)
+			}},
 			{"a project's name", errs.Conflict, func(s *Store, id string) error { return s.AddProject(ctx, Project{ID: id, Name: name + "twin"}) }},
 			{"a volume's name", errs.Conflict, func(s *Store, id string) error { return s.AddVolume(ctx, Volume{ID: id, ProjectID: name}) }},
 			{"a secret's name", errs.Conflict, func(s *Store, id string) error {
@@ -122,6 +128,7 @@ func TestNothingIsLeftInADeletedProject(t *testing.T) {
 			},
 			"volumes":        func(s *Store, id string) error { return s.AddVolume(ctx, Volume{ID: id, ProjectID: id}) },
 			"project_tokens": func(s *Store, id string) error { return s.AddToken(ctx, tokenIn(id, id, ""), 1) },
+			"webhooks":       func(s *Store, id string) error { return s.AddWebhook(ctx, Webhook{ID: id, ProjectID: id}, 1) },
 			"secrets": func(s *Store, id string) error {
 				_, err := s.SetSecret(ctx, Secret{ID: id, ProjectID: id}, true)
 				return err
@@ -209,6 +216,45 @@ func TestASnapshotThatWasFoundUnusedGetsNoUser(t *testing.T) {
 		unused, err := r[1].UnusedSnapshots(ctx)
 		if check(t, errors.Join(err, <-users)); len(unused) > 0 {
 			t.Errorf("%v would have been removed", unused)
+		}
+	})
+}
+
+func TestAWebhooksRemovalFailsNoChangeAndLeavesNoDelivery(t *testing.T) {
+	ctx := t.Context()
+	eachRound(t, func(r rivals, name string) {
+		check(t, r[0].AddWebhook(ctx, Webhook{ID: "wh", ProjectID: DefaultProject}, 1))
+		announce(t, r[0], "a", "b")
+		claimed := claimDue(t, r[0], name, then)
+		r.race(t, 6, nil, func(s *Store, i int) error {
+			switch {
+			case i < len(claimed):
+				return s.SettleDelivery(ctx, claimed[i], Delivery{State: apiv1.DeliverySucceeded})
+			case i == len(claimed):
+				return s.RemoveWebhook(ctx, "wh")
+			default:
+				return s.SetCondition(ctx, name, Condition{State: Paused}, pausing(name))
+			}
+		})
+		expectNone(t, r[0], `webhook_deliveries`)
+	})
+}
+
+func TestOneServerClaimsEachDelivery(t *testing.T) {
+	ctx := t.Context()
+	eachRound(t, func(r rivals, name string) {
+		check(t, r[0].AddWebhook(ctx, Webhook{ID: "wh", ProjectID: DefaultProject}, 1))
+		announce(t, r[0], "a", "b", "c")
+		due, err := r[0].DueDeliveries(ctx, "wh", then, 10)
+		check(t, err)
+		var won atomic.Int64
+		r.race(t, len(due), nil, func(s *Store, i int) error {
+			claimed, err := s.ClaimDeliveries(ctx, slices.Concat(due[i:], due[:i]), fmt.Sprint(name, i), then.Add(time.Minute))
+			won.Add(int64(len(claimed)))
+			return err
+		})
+		if check(t, r[0].RemoveWebhook(ctx, "wh")); won.Load() != 3 {
+			t.Errorf("%d claims were won", won.Load())
 		}
 	})
 }

@@ -38,7 +38,7 @@ var ErrTooManyWebhooks = errors.New("the project has too many webhooks")
 
 // AddWebhook records one, unless its project has most.
 func (s *Store) AddWebhook(ctx context.Context, w Webhook, most int) error {
-	return s.write(ctx, func(tx transaction) error {
+	return s.writeLocked(ctx, projectLock, w.ProjectID, func(tx transaction) error {
 		var count int
 		if err := tx.requireProject(w.ProjectID); err != nil {
 			return err
@@ -81,13 +81,15 @@ func (s *Store) ChangeWebhook(ctx context.Context, id string, edit func(*Webhook
 
 // RemoveWebhook forgets one with its deliveries, if it is there.
 func (s *Store) RemoveWebhook(ctx context.Context, id string) error {
-	return s.write(ctx, func(tx transaction) error {
+	return s.writeLocked(ctx, webhookLock, id, func(tx transaction) error {
 		return errors.Join(tx.exec(`DELETE FROM webhooks WHERE id = $1`, id), tx.exec(`DELETE FROM webhook_deliveries WHERE webhook_id = $1`, id))
 	})
 }
 
 func (tx transaction) removeWebhooksOf(projectID string) error {
+	ids, err := queryIn(tx.ctx, tx, func(id *string) []any { return []any{id} }, `SELECT id FROM webhooks WHERE project_id = $1`, projectID)
 	return errors.Join(
+		err, tx.lock(webhookLock, ids...),
 		tx.exec(`DELETE FROM webhook_deliveries WHERE webhook_id IN (SELECT id FROM webhooks WHERE project_id = $1)`, projectID),
 		tx.exec(`DELETE FROM webhooks WHERE project_id = $1`, projectID),
 	)
