@@ -38,7 +38,7 @@ func open(t *testing.T) *Log {
 	return l
 }
 
-func TestAllOnPostgreSQL(t *testing.T) { testpg.Start(t).RunSuite(t) }
+func TestAllOnPostgreSQL(t *testing.T) { testpg.Start(t).RunSuite(t, "") }
 
 func sample(i int) apiv1.AuditRecord {
 	return apiv1.AuditRecord{Chain: "p", Actor: Guest, Action: "a", Outcome: apiv1.AuditOK, SandboxID: "s", Details: map[string]string{"n": fmt.Sprint(i)}}

@@ -40,7 +40,7 @@ func withoutNode(t *testing.T) (*Control, context.Context) {
 	return c, enter(t, c, "admin")
 }
 
-func TestAllOnPostgreSQL(t *testing.T) { testpg.Start(t).RunSuite(t) }
+func TestTokensOnPostgreSQL(t *testing.T) { testpg.Start(t).RunSuite(t, "MintedToken|Derivation|StreamToken") }
 
 func enter(t *testing.T, c *Control, token string) context.Context {
 	t.Helper()

@@ -27,12 +27,17 @@ func (c *Control) recordClosed(ctx context.Context, id string, closed store.Prog
 			c.log.Warn("cannot record a command's exit", "command", id, "error", err)
 		}
 	}
-	err := record(ctx)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if errors.Is(err, store.ErrUnavailable) && !c.closing {
-		c.chores.Go(func() { report(record(c.lifetime)) })
-	} else {
+	if err := record(ctx); !errors.Is(err, store.ErrUnavailable) || !c.startChore(func() { report(record(c.lifetime)) }) {
 		report(err)
 	}
+}
+
+// startChore is false once the server is stopping.
+func (c *Control) startChore(chore func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closing {
+		c.chores.Go(chore)
+	}
+	return !c.closing
 }

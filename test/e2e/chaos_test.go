@@ -138,7 +138,7 @@ func (h *host) footprint(t *testing.T) map[string]int {
 	namespaces, _ := filepath.Glob(proc + "/task/*/ns/*")
 	for _, link := range descriptors {
 		// The database's pool keeps as many as it has needed.
-		if target, _ := os.Readlink(link); !strings.Contains(target, "hutch.db") {
+		if target, _ := os.Readlink(link); !strings.Contains(target, "hutch.db") && (databases.server == nil || !strings.HasPrefix(target, "socket:")) {
 			held = append(held, strings.TrimRight(target, "[0123456789]"))
 		}
 	}

@@ -1,6 +1,7 @@
 package testpg
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,15 +28,15 @@ func Location(t testing.TB) string {
 	return url
 }
 
-// RunSuite runs the package's tests again in a process of their own, but for those with PostgreSQL in their names, of which
-// its caller must be one.
-func (s *Server) RunSuite(t *testing.T) {
+// RunSuite runs the package's tests that match a pattern again, in a process of their own. It leaves out those with PostgreSQL in
+// their names, of which its caller must be one.
+func (s *Server) RunSuite(t *testing.T, pattern string) {
 	t.Helper()
-	suite := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.timeout", "10m", "-test.skip", "PostgreSQL")
+	suite := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.timeout", "10m", "-test.run", pattern, "-test.skip", "PostgreSQL")
 	suite.Env = append(os.Environ(), envURL+"="+s.URL(), "GORACE=atexit_sleep_ms=0")
 	output, err := suite.CombinedOutput()
 	// Indented, so that go test does not take the lines for this process's.
-	if t.Logf("\n%s", regexp.MustCompile(`(?m)^`).ReplaceAll(output, []byte("| "))); err != nil {
-		t.Fatal(err)
+	if t.Logf("\n%s", regexp.MustCompile(`(?m)^`).ReplaceAll(output, []byte("| "))); err != nil || !bytes.Contains(output, []byte("--- PASS")) {
+		t.Fatalf("a test failed, or none ran: %v", err)
 	}
 }
