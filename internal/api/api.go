@@ -34,6 +34,10 @@ type Handler struct {
 	// StreamOrigin tells a client where streams are served. Without it, that is here.
 	StreamOrigin func(*http.Request) string
 	Previews     *Previews
+	// ConsoleURL is empty if there is no console.
+	ConsoleURL string
+	// Scrape, if set, serves /metrics to the admin token.
+	Scrape http.Handler
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -55,6 +59,8 @@ func (c *call) dispatch() error {
 		}
 		page()
 		return nil
+	} else if c.r.URL.Path == "/metrics" && c.Scrape != nil && c.Planes&Management != 0 {
+		return c.serveMetrics()
 	}
 	var allowed []string
 	for _, route := range routes {
@@ -85,6 +91,7 @@ func (c *call) dispatch() error {
 
 // from tells control what to know the request by.
 func (c *call) from(operationID string) {
+	front.SetOperation(c.r, operationID)
 	c.ctx = front.WithOrigin(c.r, control.Origin{Call: operationID, RequestID: c.requestID, SandboxID: c.parameters["sandbox_id"]})
 }
 
@@ -107,6 +114,7 @@ func (c *call) publicPage() func() {
 	switch path := c.r.URL.Path; {
 	case path == "/healthz", path == "/readyz":
 		return func() {
+			front.SetOperation(c.r, "getHealth")
 			if path == "/readyz" {
 				if err := c.Control.Ready(c.r.Context()); err != nil {
 					c.fail(err)
@@ -117,7 +125,10 @@ func (c *call) publicPage() func() {
 			_, _ = io.WriteString(c.w, "ok")
 		}
 	case c.Planes&Management != 0 && (path == "/openapi.json" || path == "/openapi-m1.json"):
-		return func() { c.reply(http.StatusOK, document(path == "/openapi-m1.json")) }
+		return func() {
+			front.SetOperation(c.r, "getOpenAPI")
+			c.reply(http.StatusOK, document(path == "/openapi-m1.json"))
+		}
 	default:
 		return nil
 	}

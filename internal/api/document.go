@@ -15,6 +15,9 @@ type object = openapi.Object
 
 var pathParameter = regexp.MustCompile(`\{(\w+)\}`)
 
+// Document is what /openapi.json serves.
+func Document() openapi.Object { return document(false) }
+
 // document describes the routes in OpenAPI. The core document is the contract of SPACE's 14 core operations, from
 // which its clients are generated: it has only those, and there an Idempotency-Key is required.
 func document(coreOnly bool) object {
@@ -124,7 +127,7 @@ func (r route) describeParameters(keyRequired bool) []object {
 		add("query", "limit", "integer", false, "100 by default, and 1000 at most.")
 		add("query", "cursor", "string", false, "The last page's next_cursor.")
 	}
-	if r.plane == Streams {
+	if r.plane == Streams && !r.has(subtree) {
 		add("header", "Last-Event-ID", "string", false, "Sends only the output after this event.")
 	}
 	return parameters

@@ -2,14 +2,10 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"runtime/debug"
 	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -88,9 +84,12 @@ func newRoot(hasDash bool) *cobra.Command {
 		networkCommand(&g), secretCommand(&g), volumeCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
 	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g), envCommand(&g), mcpCommand(&g))
+	root.AddCommand(consoleCommand(&g))
 	root.AddCommand(webhookCommand(&g))
+	root.AddCommand(statusCommand(&g))
 	root.AddCommand(slices.Concat(snapshotCommands(&g), fileCommands(&g), templateCommands(&g))...)
 	root.AddCommand(migrateCommand(&g))
+	arrangeHelp(root)
 	return root
 }
 
@@ -120,30 +119,4 @@ func takes(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-// say writes hutch's own words, which never go to stdout.
-func say(format string, args ...any) {
-	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
-	for i, line := range lines {
-		lines[i] = printable(line)
-	}
-	fmt.Fprintln(os.Stderr, "hutch:", strings.Join(lines, "\n"))
-}
-
-// printable keeps text that users or guests chose from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsGraphic(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, text)
-}
-
-func printJSON(value any) error {
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
 }

@@ -3,12 +3,10 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
@@ -36,23 +34,23 @@ func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 	f := &sandboxFlags{flags: flags, env: pairs{inherit: true}, network: addNetworkFlags(flags), redact: addRedactFlag(flags)}
 	flags.StringVar(&f.template, "template", apiv1.DefaultTemplate, "the template")
 	flags.StringVar(&f.snapshot, "snapshot", "", "start from the snapshot with this `ID`, in place of a template")
-	flags.BoolVar(&f.discardMemory, "discard-memory", false, "boot from that snapshot's files alone")
+	flags.BoolVar(&f.discardMemory, "discard-memory", false, "with --snapshot: boot from its files alone")
 	flags.BoolVar(&f.noPool, "no-pool", false, "take no sandbox from a warm pool, and start none")
 	flags.StringVar(&f.runtime, "runtime", "", "auto, firecracker, qemu or gvisor; by default the server's")
 	flags.StringVar(&f.name, "name", "", "a name to know it by")
-	flags.IntVar(&f.vcpu, "vcpu", 0, "processors")
-	flags.IntVar(&f.memoryMiB, "memory", 0, "memory, in `MiB`")
-	flags.IntVar(&f.diskMiB, "disk", 0, "room for changes to its files, in `MiB`")
+	flags.IntVar(&f.vcpu, "vcpu", 0, "processors; by default 1, or what the template says")
+	flags.IntVar(&f.memoryMiB, "memory", 0, "memory, in `MiB`; by default 1024, or what the template says")
+	flags.IntVar(&f.diskMiB, "disk", 0, "room for changes to its files, in `MiB`; by default 10240, or what the template says")
 	flags.Int64Var(&f.rates.MilliCPU, "milli-cpu", 0, "the thousandths of a core that it may use")
 	flags.Int64Var(&f.rates.DiskBytesPerSecond, "disk-rate", 0, "the `bytes` that a VM may read and write in a second")
 	flags.Int64Var(&f.rates.DiskOpsPerSecond, "disk-ops", 0, "how often a VM may read or write in a second")
 	flags.StringArrayVar(&f.volumes, "volume", nil, "mount a volume, as `NAME:PATH[:ro]`")
 	flags.VarP(&f.env, "env", "e", "a variable for its commands; a bare KEY passes yours on")
-	flags.Var(&f.metadata, "metadata", "a label")
+	flags.Var(&f.metadata, "metadata", "a label, by which ls can find it")
 	flags.BoolVar(&f.noNewPrivileges, "no-new-privileges", false, "turn off sudo and other setuid programs")
 	flags.Var(duration{&f.lifetime}, "lifetime", "delete it this long after its creation")
-	flags.Var(duration{&f.idleTimeout}, "idle-timeout", "act once it has been unused for this long; 0 is never")
-	flags.StringVar(&f.idleAction, "idle-action", "", "suspend (the default) or delete")
+	flags.Var(duration{&f.idleTimeout}, "idle-timeout", "suspend or delete it once it has been unused for this long; 0 is never")
+	flags.StringVar(&f.idleAction, "idle-action", "", "what --idle-timeout does: suspend or delete; by default suspend, but delete for run")
 	flags.StringVar(&f.isolation, "require-isolation", "", "vm or application-kernel: refuse any weaker runtime")
 	asSettings(flags, "runtime", "require-isolation")
 	return f
@@ -99,7 +97,13 @@ func asMetadata(labels map[string]string) map[string]any {
 }
 
 func createCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "create", Short: "Create a sandbox, and print its ID", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "create", Short: "Create a sandbox, and print its ID", Args: takes(0, 0),
+		Example: examples(
+			`id=$(hutch create)`,
+			`hutch create --name grader --memory 2048 --lifetime 2h --no-new-privileges`,
+		),
+	}
 	f := addSandboxFlags(command.Flags())
 	asJSON := command.Flags().Bool("json", false, "print all about it, as JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -119,8 +123,7 @@ func createCommand(g *globals) *cobra.Command {
 		} else if *asJSON {
 			return printJSON(sandbox)
 		}
-		_, err = fmt.Println(sandbox.ID)
-		return err
+		return printLines(sandbox.ID)
 	}
 	return command
 }
@@ -152,12 +155,5 @@ func create(ctx context.Context, api *client.Client, request apiv1.CreateSandbox
 func discard(ctx context.Context, api *client.Client, id string) {
 	if err := api.Delete(context.WithoutCancel(ctx), id); err != nil && !isNotFound(err) {
 		say("cannot delete the sandbox %s: %v", id, err)
-	}
-}
-
-// hint is say, for a person at a terminal. A program gets a command's stderr and nothing else.
-func hint(text string) {
-	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
-		say("%s", text)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -23,6 +22,9 @@ const abandonedAfter = time.Minute
 // startGrace is how long an interrupted exec waits to learn the ID of the command that it has to end.
 const startGrace = 2 * time.Second
 
+const exitCodesHelp = `The command's output and exit code are passed through. 124 is a timeout, 125 a failure of hutch's own,
+126 a program that cannot run, and 127 one that is not found.`
+
 // commandFlags are what run and exec share.
 type commandFlags struct {
 	user, cwd       string
@@ -39,7 +41,7 @@ func withCommand(command *cobra.Command, hasDash bool) *commandFlags {
 	flags := command.Flags()
 	flags.SetInterspersed(hasDash)
 	flags.StringVarP(&f.user, "user", "u", "", "NAME or UID, with an optional :GROUP; by default the template's")
-	flags.StringVarP(&f.cwd, "cwd", "w", "", "the directory; by default the user's home")
+	flags.StringVarP(&f.cwd, "cwd", "w", "", "the directory to run in; by default the template's, which in base is the user's home")
 	flags.Var(duration{&f.timeout}, "timeout", "end the command after this long, with the exit code 124")
 	flags.BoolVarP(&f.stdin, "interactive", "i", false, "pass standard input on")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal; implies -i")
@@ -65,10 +67,15 @@ func (f *commandFlags) request(command *cobra.Command, args []string, skip int) 
 
 func runCommand(g *globals, hasDash bool) *cobra.Command {
 	command := &cobra.Command{
-		Use:     "run [flags] -- COMMAND [ARGUMENT...]",
-		Short:   "Run a command in a new sandbox, and delete that",
-		Example: `  hutch run --timeout 10s -- python -c 'print(6 * 7)'`,
-		Args:    takes(1, math.MaxInt),
+		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
+		Short: "Run a command in a new sandbox, and delete that",
+		Long:  "Run a command in a new sandbox, and delete that.\n\n" + exitCodesHelp,
+		Args:  takes(1, math.MaxInt),
+		Example: examples(
+			`hutch run --timeout 10s -- python -c 'print(6 * 7)'`,
+			`hutch run --copy-in . --copy-out dist -- sh build.sh`,
+			`hutch run --allow example.com:443 -- curl -s https://example.com`,
+		),
 	}
 	f, sandboxFlags := withCommand(command, hasDash), addSandboxFlags(command.Flags())
 	copies := addCopyFlags(command.Flags())
@@ -118,12 +125,18 @@ func execCommand(g *globals, hasDash bool) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "exec [flags] ID -- COMMAND [ARGUMENT...]",
 		Short: "Run a command in a sandbox, waking that if it is paused or suspended",
+		Long:  "Run a command in a sandbox, waking that if it is paused or suspended.\n\n" + exitCodesHelp,
 		Args:  takes(2, math.MaxInt),
+		Example: examples(
+			`hutch exec --user root --cwd /etc $id -- cat hostname`,
+			`sort names | hutch exec -i $id -- uniq -c`,
+			`hutch exec -d $id -- python -m http.server 8000`,
+		),
 	}
 	f, env := withCommand(command, hasDash), pairs{inherit: true}
 	command.Flags().VarP(&env, "env", "e", "a variable; a bare KEY passes yours on")
 	noNewPrivileges := command.Flags().Bool("no-new-privileges", false, "turn off sudo and other setuid programs")
-	detach := command.Flags().BoolP("detach", "d", false, "leave it running, and print its ID for `hutch attach`")
+	detach := command.Flags().BoolP("detach", "d", false, "leave it running, and print its ID for hutch attach")
 	redact := addRedactFlag(command.Flags())
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		request := f.request(command, args, 1)
@@ -151,8 +164,7 @@ func (g *globals) execute(ctx context.Context, sandbox string, request apiv1.Cre
 	if err != nil {
 		return outcome(ctx, apiv1.Exit{}, err)
 	} else if request.Detach {
-		_, err = fmt.Println(started.ID)
-		return err
+		return printLines(started.ID)
 	}
 	ending := passThrough(ctx, started, request)
 	// Nobody is left to read its output, or to end it.

@@ -3,10 +3,8 @@ package cli
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,7 +14,13 @@ import (
 )
 
 func lsCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List sandboxes, newest first", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "ls", Short: "List sandboxes, newest first", Args: takes(0, 0),
+		Example: examples(
+			`hutch ls --state running,paused`,
+			`hutch ls -q --metadata job=42`,
+		),
+	}
 	asJSON := command.Flags().Bool("json", false, "print a JSON array")
 	quiet := command.Flags().BoolP("quiet", "q", false, "print the IDs alone")
 	states := command.Flags().StringSlice("state", nil, "only those in one of these states")
@@ -159,17 +163,4 @@ func localTime(t *time.Time) string {
 		return "-"
 	}
 	return t.Local().Format(time.DateTime)
-}
-
-func printTable(rows [][]string) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i, cell := range row {
-			row[i] = printable(cell)
-		}
-		if _, err := fmt.Fprintln(table, strings.Join(row, "\t")); err != nil {
-			return err
-		}
-	}
-	return table.Flush()
 }

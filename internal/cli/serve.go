@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"log/slog"
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/hutch-sandbox/hutch/internal/audit"
@@ -12,7 +9,13 @@ import (
 )
 
 func serveCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "serve", Short: "Serve the API", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "serve", Short: "Serve the API", Args: takes(0, 0),
+		Example: examples(
+			`sudo hutch serve`,
+			`sudo hutch serve --listen :8443 --tls-cert cert.pem --tls-key key.pem`,
+		),
+	}
 	o := server.Options{Control: control.Options{IdleTimeout: control.DefaultIdleTimeout}, Linger: server.DefaultLinger}
 	flags := command.Flags()
 	runtimeOptions := addRuntimeFlags(g, flags)
@@ -21,6 +24,9 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.Network.DataURL, "data-url", "", "how clients reach --data-listen, if through a proxy")
 	flags.StringVar(&o.Network.PreviewListen, "preview-listen", server.DefaultPreviewListen, "the address of previews")
 	flags.StringVar(&o.Network.PreviewURL, "preview-url", "", "how browsers reach --preview-listen; each preview is a host below this one")
+	flags.StringVar(&o.Network.ConsoleListen, "console-listen", "", "the address of the web console, or off; by default a free port on loopback")
+	flags.StringVar(&o.Network.ConsoleURL, "console-url", "", "how browsers reach --console-listen, if by a name")
+	asSettings(flags, "console-listen", "console-url")
 	flags.StringVar(&o.Network.TLSCert, "tls-cert", "", "a certificate chain, in PEM")
 	flags.StringVar(&o.Network.TLSKey, "tls-key", "", "its key, in PEM")
 	flags.BoolVar(&o.Network.InsecureHTTP, "insecure-http", false, "allow plain HTTP beyond loopback")
@@ -32,6 +38,7 @@ func serveCommand(g *globals) *cobra.Command {
 	asSettings(flags, "network-config", "secrets-key")
 	addDatabaseSetting(flags, &o.Database, "keep the records in PostgreSQL, at postgres://USER@HOST/DATABASE, and not in the data folder")
 	memoryOptions := addMemorySettings(flags)
+	setObserving := addObservingSettings(flags, &o)
 	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,
 		"the limit of the admin token, of each session, and of each project whose quota has none")
 	o.Control.AuditRetention = audit.DefaultRetention
@@ -47,7 +54,9 @@ func serveCommand(g *globals) *cobra.Command {
 		if o.Memory, err = memoryOptions(); err != nil {
 			return err
 		}
-		o.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
+		if err := setObserving(); err != nil {
+			return err
+		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
 		return server.Run(ctx, o)

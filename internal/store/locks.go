@@ -17,6 +17,7 @@ const (
 	sandboxLock  lockKind = "sandbox"  // that it exists
 	snapshotLock lockKind = "snapshot" // that it is kept
 	webhookLock  lockKind = "webhook"  // that it exists, and its deliveries
+	signInLock   lockKind = "sign-in"  // how many a token has
 	chainLock    lockKind = "chain"    // where it ends
 )
 

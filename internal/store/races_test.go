@@ -62,6 +62,7 @@ func TestOfRivalsForOneThingOneWins(t *testing.T) {
 	eachRound(t, func(r rivals, name string) {
 		held := tokenIn(name, name, "")
 		check(t, errors.Join(r[0].AddProject(ctx, Project{ID: name, Name: name}), r[0].AddToken(ctx, held, 1),
+			r[0].AddSignIn(ctx, SignIn{Hash: name}, 1),
 			r[0].AddSandbox(ctx, Sandbox{ID: name, ProjectID: name}, Operation{ID: name}, nil),
 			r[0].AddSnapshot(ctx, Snapshot{ID: name, SandboxID: name, Kept: true}, Operation{ID: name + "snapshot"}, nil, nil)))
 		for _, prize := range []struct {
@@ -83,6 +84,9 @@ func TestOfRivalsForOneThingOneWins(t *testing.T) {
 				return err
 			}},
 			{"a snapshot's removal", errs.NotFound, func(s *Store, _ string) error { return s.DropSnapshot(ctx, name) }},
+			{"a link to the console", errs.NotFound, func(s *Store, id string) error {
+				return s.ReplaceSignIn(ctx, name, SignIn{Hash: id})
+			}},
 			{"a rotation", errs.Conflict, func(s *Store, id string) error {
 				rotated, err := s.RotateToken(ctx, held, id+"rotated", then)
 				if err == nil && !rotated {
@@ -95,6 +99,15 @@ func TestOfRivalsForOneThingOneWins(t *testing.T) {
 				t.Errorf("%d got %s", won, prize.what)
 			}
 		}
+	})
+}
+
+func TestRivalsLeaveATokenItsLimitOfSignIns(t *testing.T) {
+	eachRound(t, func(r rivals, name string) {
+		r.race(t, 4, nil, func(s *Store, i int) error {
+			return s.AddSignIn(t.Context(), SignIn{Hash: fmt.Sprint(name, "-", i)}, 1)
+		})
+		expectNone(t, r[0], `sign_ins WHERE hash > (SELECT MIN(hash) FROM sign_ins)`)
 	})
 }
 
