@@ -36,6 +36,7 @@ func addDatabaseSetting(flags *pflag.FlagSet, url *string, usage string) {
 
 func migrateCommand(g *globals) *cobra.Command {
 	command := &cobra.Command{Use: "migrate", Short: "Move a stopped server's records from SQLite to PostgreSQL", Args: takes(0, 0)}
+	command.Example = examples("sudo hutch migrate --database postgres://hutch@db.example.com/hutch")
 	var url string
 	addDatabaseSetting(command.Flags(), &url, "an empty database, as postgres://USER@HOST/DATABASE")
 	asJSON := command.Flags().Bool("json", false, "print the number of rows in each table as JSON")
