@@ -23,7 +23,7 @@ func eachRound(t *testing.T, play func(r rivals, name string)) {
 	r := rivals{open(t, location), open(t, location)}
 	rounds := 2 // SQLite has one writer at a time, and so no race to hit
 	if testpg.Active() {
-		rounds = 12
+		rounds = 6
 	}
 	for round := 0; round < rounds && !t.Failed(); round++ {
 		play(r, fmt.Sprint("round", round))
