@@ -40,7 +40,9 @@ func withoutNode(t *testing.T) (*Control, context.Context) {
 	return c, enter(t, c, "admin")
 }
 
-func TestTokensOnPostgreSQL(t *testing.T) { testpg.Start(t).RunSuite(t, "MintedToken|Derivation|StreamToken") }
+func TestTokensOnPostgreSQL(t *testing.T) {
+	testpg.Start(t).RunSuite(t, "MintedToken|Derivation|StreamToken")
+}
 
 func enter(t *testing.T, c *Control, token string) context.Context {
 	t.Helper()

@@ -51,13 +51,14 @@ func (p *pairing) write(data datadir.Dir, database string, pending bool) error {
 // openRecords opens SQLite if url is "". It needs the data folder's lock.
 func openRecords(ctx context.Context, data datadir.Dir, url string, log *slog.Logger) (*store.Store, error) {
 	p, err := readPairing(data)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if url == "" && p.Pending && fsutil.Exists(data.Database()) {
+	case url == "" && p.Pending && fsutil.Exists(data.Database()):
 		return nil, errs.New(errs.Precondition, "a move of the records of %s to %s was cut short: run `hutch migrate` again", data, p.Database)
-	} else if url == "" && p.Folder != "" {
+	case url == "" && p.Folder != "":
 		return nil, errs.New(errs.Precondition, "the records of %s are in PostgreSQL, at %s: give its URL in HUTCH_DATABASE or --database", data, p.Database)
-	} else if url == "" {
+	case url == "":
 		return store.Open(ctx, data.Database())
 	}
 	name, err := postgres.Describe(url)
@@ -113,11 +114,12 @@ func Migrate(ctx context.Context, data datadir.Dir, url string) (rows map[string
 	}
 	defer unlock()
 	p, err := readPairing(data)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if p.Folder != "" && !p.Pending {
+	case p.Folder != "" && !p.Pending:
 		return nil, errs.New(errs.Conflict, "the records of %s are in PostgreSQL already, at %s", data, p.Database)
-	} else if p.Folder == "" {
+	case p.Folder == "":
 		p.Folder = rand.Text()
 	}
 	records, err := store.Open(ctx, data.Database())
