@@ -115,6 +115,12 @@ func (c *call) publicPage() func() {
 	case path == "/healthz", path == "/readyz":
 		return func() {
 			front.SetOperation(c.r, "getHealth")
+			if path == "/readyz" {
+				if err := c.Control.Ready(c.r.Context()); err != nil {
+					c.fail(err)
+					return
+				}
+			}
 			c.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 			_, _ = io.WriteString(c.w, "ok")
 		}

@@ -57,16 +57,14 @@ func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (d *Door) dispatch(w http.ResponseWriter, r *http.Request) error {
-	path := r.URL.EscapedPath()
-	if !d.isOwnHost(r.Host) {
+	switch path := r.URL.EscapedPath(); {
+	case !d.isOwnHost(r.Host):
 		return errs.New(errs.Forbidden, "the console is at %s: to reach it by another name, give the server --console-url", d.Base)
-	} else if path != "/session" && !strings.HasPrefix(path, "/v1/") {
+	case path != "/session" && !strings.HasPrefix(path, "/v1/"):
 		front.SetOperation(r, "getPage")
 		return serveFile(w, r)
-	} else if !d.isOwnPage(r) {
+	case !d.isOwnPage(r):
 		return errs.New(errs.Forbidden, "this is for the console's own page: programs use the API's address")
-	}
-	switch {
 	case path == "/session" && r.Method == http.MethodPost:
 		return d.signIn(w, r)
 	case path == "/session" && r.Method == http.MethodDelete:

@@ -56,7 +56,7 @@ func (c *Control) RecentCommands(ctx context.Context, id string) (recent []Recen
 
 // ownCommand does not find one that a copy has from its source, since the values that it must hide are not the copy's to know.
 func (c *Control) ownCommand(ctx context.Context, sandbox store.Sandbox, id string) (store.Command, *mask.Mask, error) {
-	command, err := store.Command{}, error(store.Missing("process", "of that ID"))
+	command, err := store.Command{}, store.Missing("process", id)
 	if checkSessionID("", id) == nil {
 		command, err = c.store.Command(ctx, id)
 	}

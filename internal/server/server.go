@@ -26,7 +26,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 	"github.com/hutch-sandbox/hutch/internal/secret"
-	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/tracing"
 )
 
@@ -51,6 +50,8 @@ type Options struct {
 	Memory   node.Memory
 	Tracing  tracing.Options
 
+	// Database is PostgreSQL's URL, which may have a password. Without it the records are in SQLite.
+	Database string
 	// NetworkConfig and SecretsKey are files, in place of the data folder's.
 	NetworkConfig, SecretsKey string
 
@@ -117,7 +118,7 @@ func Run(ctx context.Context, o Options) error {
 		}
 		endpoints, consoleURL = append(endpoints, console), console.consoleBase.String()
 	}
-	records, err := store.Open(ctx, data.Database())
+	records, err := openRecords(ctx, data, o.Database, o.Log)
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,14 @@ func (s *Store) AppendAudit(ctx context.Context, records []apiv1.AuditRecord, ha
 }
 
 func (tx transaction) appendAudit(records []apiv1.AuditRecord, hash AuditHash) error {
-	heads := map[string]apiv1.AuditHead{}
+	chains := make([]string, len(records))
+	for i, r := range records {
+		chains[i] = r.Chain
+	}
+	if err := tx.lock(chainLock, chains...); err != nil {
+		return err
+	}
+	heads, placed := map[string]apiv1.AuditHead{}, tx.inserter("audit", auditColumns)
 	for _, r := range records {
 		head, known := heads[r.Chain]
 		if !known {
@@ -37,12 +44,12 @@ func (tx transaction) appendAudit(records []apiv1.AuditRecord, hash AuditHash) e
 		}
 		r.Seq, r.Prev = head.Seq+1, head.Hash
 		r.Hash = hash(r)
-		if err := tx.exec(`INSERT INTO audit (`+auditColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, auditColumnsOf(&r)...); err != nil {
+		if err := placed.add(auditColumnsOf(&r)); err != nil {
 			return err
 		}
 		heads[r.Chain] = apiv1.AuditHead{Seq: r.Seq, Hash: r.Hash}
 	}
-	return nil
+	return placed.flush()
 }
 
 // CutAudit removes the start of a chain, together with appending the record that says so.
@@ -72,7 +79,8 @@ func (s *Store) Audit(ctx context.Context, q AuditQuery, limit int) ([]apiv1.Aud
 	conditions := []string{`chain = $2`, `seq > $3`, `created_at >= $4`}
 	args := []any{limit, q.Chain, q.AfterSeq, moment{&q.Since}}
 	for _, filter := range []struct{ condition, value string }{
-		{`sandbox_id = $%d`, q.SandboxID}, {`actor = $%d`, q.Actor}, {`outcome = $%d`, q.Outcome}, {`action || '.' LIKE $%d || '.%%'`, q.Action},
+		{`sandbox_id = $%d`, q.SandboxID}, {`actor = $%d`, q.Actor}, {`outcome = $%d`, q.Outcome},
+		{startsWith(`action || '.'`, `$%[1]d || '.'`), q.Action},
 	} {
 		if filter.value != "" {
 			args = append(args, filter.value)

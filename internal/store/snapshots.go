@@ -59,7 +59,9 @@ func (s *Store) FinishSnapshot(ctx context.Context, id string, settings Settings
 // DropSnapshot leaves one to the operations that still name it, and records any events.
 func (s *Store) DropSnapshot(ctx context.Context, id string, events ...apiv1.WebhookEvent) error {
 	return s.writeWith(ctx, events, func(tx transaction) error {
-		if err := tx.requireSnapshot(id); err != nil {
+		if err := tx.lock(snapshotLock, id); err != nil {
+			return err
+		} else if err := tx.requireSnapshot(id); err != nil {
 			return err
 		}
 		return tx.exec(`UPDATE snapshots SET kept = FALSE WHERE id = $1`, id)
@@ -113,6 +115,8 @@ func (s *Store) UnusedSnapshots(ctx context.Context) ([]string, error) {
 func (tx transaction) requireSnapshot(id string) error {
 	if id == "" {
 		return nil
+	} else if err := tx.share(snapshotLock, id); err != nil {
+		return err
 	}
 	return found(tx.QueryRowContext(tx.ctx, `SELECT id FROM snapshots WHERE id = $1 AND kept`, id).Scan(&id), "snapshot", id)
 }
