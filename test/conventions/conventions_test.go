@@ -39,7 +39,7 @@ var layers = [][]string{
 	{"internal/jail"},
 	{"internal/cgroup"},
 	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission"},
-	{"internal/errs", "internal/packed", "internal/timing", "apiv1"},
+	{"internal/errs", "internal/packed", "internal/timing", "internal/version", "apiv1"},
 }
 
 // onlyImports is for code that goes into guests, or into users' programs.
