@@ -14,14 +14,37 @@ RACE_BIN  := $(CURDIR)/.cache/test/bin
 # Its libraries are in the template alone.
 GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 # Runs a program as root, with the data that real guests need.
-WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
+WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
+.PHONY: install uninstall dist
 .PHONY: build demo quick lint test test-go test-firecracker test-data soak bench clean
 .NOTPARALLEL:
 
+# The helpers are not stamped with the commit, since their bytes key the boot cache.
+define build-into
+CGO_ENABLED=0 $(2) go build -trimpath -o $(1)/ ./cmd/hutch
+CGO_ENABLED=0 $(2) go build -trimpath -buildvcs=false -o $(1)/ ./cmd/hutch-agent ./cmd/hutch-runsc
+endef
+
 build: ## Static programs, in bin/.
 	@$(NEED) go
-	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+	$(call build-into,bin)
+
+PREFIX ?= /usr/local
+ARCH    = $(shell go env GOHOSTARCH)
+PACKED  = $(if $(filter $(shell go env GOHOSTARCH),$(ARCH)),bin,.cache/dist/$(ARCH))
+
+install: build ## Into PREFIX, below any DESTDIR. It never calls sudo.
+	scripts/package.sh install bin "$(DESTDIR)" "$(PREFIX)"
+
+uninstall: ## Keeps the configuration and the data folder.
+	scripts/package.sh uninstall "$(DESTDIR)" "$(PREFIX)"
+
+dist: build ## A tarball and a .deb, in dist/. ARCH=arm64 is untested.
+	@$(NEED) packages
+	$(if $(filter amd64 arm64,$(ARCH)),,$(error ARCH must be amd64 or arm64))
+	$(call build-into,$(PACKED),GOARCH=$(ARCH))
+	scripts/package.sh dist bin $(PACKED) $(ARCH) dist
 
 demo: build ## Python in a sandbox.
 	@$(NEED) guests
@@ -36,7 +59,7 @@ lint:
 	@$(NEED) go linters sdks
 	go vet ./...
 	golangci-lint run ./...
-	shellcheck scripts/*.sh .ci/run
+	shellcheck scripts/*.sh .ci/run packaging/deb/p*
 	ruff check --no-cache --line-length 120 examples test/sdk $(GUEST_PYTHON)
 	cd test/sdk && node_modules/.bin/eslint js && node_modules/.bin/eslint --stdin --stdin-filename driver.cjs <$(CURDIR)/$(GUEST_PYTHON)/driver.js
 	mypy --strict --cache-dir .cache/mypy examples
@@ -48,6 +71,7 @@ test: ## Everything.
 	$(MAKE) test-data & data=$$!; $(MAKE) lint; linted=$$?; wait $$data && exit $$linted
 	$(MAKE) test-go test-firecracker
 
+test-data: export HUTCH_CONFIG = /dev/null
 test-data: build
 	@$(NEED) guests
 	@scripts/as-root.sh bin/hutch setup code-interpreter --data $(TEST_DATA)
@@ -64,7 +88,7 @@ FIRST_LANE := '^Test[D-Z]'
 
 # In two lanes, since an emulated guest wants a core. The agent and runsc must be static, so they have no -race.
 test-go: test-data
-	@$(NEED) race sdks
+	@$(NEED) race sdks packages
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
 	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
 	go build -o $(SUMMARY) ./test/summary
@@ -90,4 +114,4 @@ bench: test-data ## Each against a baseline in the same run. ONLY=Fork makes one
 	$(GO_BENCH) -bench 'Targets/($(ONLY))' -benchtime 1x -bench.percent $(or $(PERCENT),100)
 
 clean:
-	scripts/as-root.sh rm -rf bin .cache
+	scripts/as-root.sh rm -rf bin dist .cache

@@ -3,6 +3,7 @@ module github.com/hutch-sandbox/hutch
 go 1.26.8
 
 require (
+	github.com/agext/levenshtein v1.2.3
 	github.com/coder/websocket v1.8.16
 	github.com/getkin/kin-openapi v0.153.0
 	github.com/google/go-containerregistry v0.22.1
@@ -37,7 +38,6 @@ require (
 )
 
 require (
-	github.com/agext/levenshtein v1.2.3 // indirect
 	github.com/cenkalti/backoff v2.2.1+incompatible // indirect
 	github.com/cilium/ebpf v0.12.3 // indirect
 	github.com/containerd/typeurl/v2 v2.2.3 // indirect

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|baselines|linters|sdks...
+# Usage: need.sh go|guests|race|packages|baselines|linters|sdks...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -65,6 +65,10 @@ need_guests() {
 need_race() {
 	need_programs gcc:gcc python3:python3 setpriv:util-linux ip:iproute2 git:git
 	[ -e /usr/include/stdlib.h ] || install_packages libc6-dev
+}
+
+need_packages() {
+	need_programs dpkg-deb:dpkg
 }
 
 need_baselines() {

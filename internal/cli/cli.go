@@ -6,14 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/cobra"
 
+	"github.com/hutch-sandbox/hutch/internal/config"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/version"
 )
 
 const (
@@ -38,7 +39,8 @@ func (e exitError) Error() string { return fmt.Sprintf("exit code %d", e.code) }
 
 // globals are the settings that every command has.
 type globals struct {
-	data, url, project, firecracker string
+	data, url, project, firecracker, config string
+	file                                    config.File
 }
 
 // Main runs the program, and returns its exit code.
@@ -66,10 +68,10 @@ func newRoot(hasDash bool) *cobra.Command {
 	root := &cobra.Command{
 		Use:               "hutch",
 		Short:             "Run commands in microVM sandboxes",
-		Version:           version(),
+		Version:           version.String(),
 		SilenceUsage:      true,
 		SilenceErrors:     true,
-		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return applyVariables(command.Flags()) },
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return g.applySettings(command) },
 	}
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see `%s --help`", err, command.CommandPath())
@@ -79,7 +81,8 @@ func newRoot(hasDash bool) *cobra.Command {
 	flags.StringVar(&g.url, "url", "", "a server to use, with the token in HUTCH_TOKEN, rather than the data folder's")
 	flags.StringVar(&g.project, "project", "", "the project for the admin token to act in")
 	flags.StringVar(&g.firecracker, "firecracker", "", "the Firecracker program")
-	asSettings(flags, "data", "url", "project", "firecracker")
+	flags.StringVar(&g.config, configFlag, "", "the configuration `FILE`; by default "+config.DefaultPath+", if that exists")
+	asSettings(flags, "data", "url", "project", "firecracker", configFlag)
 	root.AddCommand(
 		runCommand(&g, hasDash), createCommand(&g), execCommand(&g, hasDash), lsCommand(&g), inspectCommand(&g),
 		rmCommand(&g), pauseCommand(&g), suspendCommand(&g), wakeCommand(&g),
@@ -88,6 +91,7 @@ func newRoot(hasDash bool) *cobra.Command {
 		networkCommand(&g), secretCommand(&g), volumeCommand(&g), serveCommand(&g), setupCommand(&g), doctorCommand(&g),
 	)
 	root.AddCommand(tokenCommand(&g), projectCommand(&g), auditCommand(&g), verifyCommand(&g), benchCommand(&g), envCommand(&g), mcpCommand(&g))
+	root.AddCommand(versionCommand(), backupCommand(&g), restoreCommand(&g))
 	root.AddCommand(slices.Concat(snapshotCommands(&g), fileCommands(&g), templateCommands(&g))...)
 	return root
 }
@@ -101,13 +105,6 @@ func group(name, summary string, members ...*cobra.Command) *cobra.Command {
 	}
 	command.AddCommand(members...)
 	return command
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version
-	}
-	return "unknown"
 }
 
 // takes checks the number of arguments, and shows the usage line rather than count them.

@@ -14,7 +14,7 @@ import (
 
 const variableAnnotation = "variable"
 
-// asSettings lets each flag also be given as a variable: --data-listen as HUTCH_DATA_LISTEN.
+// asSettings lets each flag also be given as a variable, and in the configuration file: --data-listen as HUTCH_DATA_LISTEN, and data_listen.
 func asSettings(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		variable := "HUTCH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,8 @@ func (g *globals) startServer(data datadir.Dir) (exited <-chan error, err error)
 		return nil, err
 	}
 	defer log.Close()
-	process := exec.Command(self, "serve", "--on-demand", "--data", string(data), "--firecracker", absoluteIfPath(g.firecracker))
+	process := exec.Command(self, "serve", "--on-demand", "--data", string(data), "--firecracker", absoluteIfPath(g.firecracker),
+		"--config", cmp.Or(g.file.Path, os.DevNull))
 	// To a client, these are its own request's, and must not become the default of everyone's.
 	process.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "HUTCH_RUNTIME=") || strings.HasPrefix(entry, "HUTCH_REQUIRE_ISOLATION=")

@@ -27,9 +27,8 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.Var(duration{&o.Control.IdleTimeout}, "default-idle-timeout", "suspend a sandbox that names none after this; 0 is never")
 	flags.BoolVar(&o.OnDemand, "on-demand", false, "be the server that the CLI starts")
 	flags.Var(duration{&o.Linger}, "linger", "how long the server that the CLI starts stays with nothing to do")
-	flags.StringVar(&o.NetworkConfig, "network-config", "", "the gateway's settings; by default network.toml in the data folder")
 	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
-	asSettings(flags, "network-config", "secrets-key")
+	asSettings(flags, "secrets-key")
 	memoryOptions := addMemorySettings(flags)
 	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,
 		"the limit of the admin token, of each session, and of each project whose quota has none")
@@ -46,6 +45,7 @@ func serveCommand(g *globals) *cobra.Command {
 		if o.Memory, err = memoryOptions(); err != nil {
 			return err
 		}
+		o.Egress = g.file.Network
 		o.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()

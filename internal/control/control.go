@@ -14,6 +14,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/audit"
@@ -66,6 +67,7 @@ type Control struct {
 	snapshots      snapshotState
 	volumes        volumeState
 	builds         buildState
+	backup         atomic.Pointer[backupRun]
 	visits         visitSet
 	rates, guesses rateLimits
 

@@ -138,6 +138,7 @@ func (c *Control) setVolumeShare(record store.Volume) {
 
 // destroyVolume is for one that is not kept, which the next server tries again.
 func (c *Control) destroyVolume(ctx context.Context, record store.Volume) error {
+	c.contribute(func(b *backupRun) error { return c.backUpVolume(ctx, b, record.ID) })
 	c.mu.Lock()
 	delete(c.volumes.shares, record.ID)
 	c.mu.Unlock()

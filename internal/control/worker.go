@@ -65,9 +65,12 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if op, pending, err := c.store.NextOperation(ctx, e.id); err != nil {
+	op, pending, err := c.store.NextOperation(ctx, e.id)
+	if err != nil {
 		return false, err
-	} else if pending {
+	}
+	// Only now: a backup that begins any later has the operation among its records.
+	if c.backUpSandbox(ctx, sandbox); pending {
 		return true, c.performNext(ctx, e, sandbox, op)
 	}
 	observed := observe(sandbox.Condition, c.node.Status(e.id))
@@ -101,6 +104,7 @@ func (c *Control) performNext(ctx context.Context, e *entry, sandbox store.Sandb
 		if err := c.store.AddOperation(ctx, op, nil); err != nil {
 			return err
 		}
+		c.backUpSandbox(ctx, sandbox)
 	}
 	return c.perform(ctx, sandbox, op)
 }

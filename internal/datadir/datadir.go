@@ -32,9 +32,6 @@ func (d Dir) AdminToken() string { return d.join("admin-token") }
 // Database is the SQLite file.
 func (d Dir) Database() string { return d.join("hutch.db") }
 
-// NetworkConfig holds the operator's settings for the gateway, if there are any.
-func (d Dir) NetworkConfig() string { return d.join("network.toml") }
-
 // SecretsKey encrypts the secrets in the database.
 func (d Dir) SecretsKey() string { return d.join("secrets.key") }
 
@@ -94,5 +91,11 @@ func (d Dir) Spares() string { return d.join("spares") }
 
 // Unclaimed holds the sandboxes, snapshots and volumes that the database does not know.
 func (d Dir) Unclaimed() string { return d.join("unclaimed") }
+
+// BackupStage is a copy of the folder, laid out like it, while a backup is written.
+func (d Dir) BackupStage() Dir { return Dir(d.join("backing-up")) }
+
+// RestoreMarker exists until `hutch restore` has filled the folder, and verified all of it.
+func (d Dir) RestoreMarker() string { return d.join("restoring") }
 
 func (d Dir) join(name string) string { return filepath.Join(string(d), name) }

@@ -51,7 +51,7 @@ func kernelOlderThan(wantMajor, wantMinor int) (bool, error) {
 
 func platform() Finding {
 	if goruntime.GOARCH != "amd64" {
-		return Finding{"platform", Failure, "the guests are x86-64, and this host is " + goruntime.GOARCH, "use an x86-64 host"}
+		return Finding{"platform", Failure, "the guests are x86-64, and this host is " + goruntime.GOARCH, "serve from an x86-64 host, and give this hutch its --url"}
 	}
 	if older, err := kernelOlderThan(5, 4); err != nil {
 		return Finding{"platform", Failure, "cannot read the kernel's version", "mount /proc"}

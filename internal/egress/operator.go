@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,15 +9,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
-
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
 
 // docs/network.md lists these.
 var defaultLimits = Limits{Connections: 512, PendingDials: 128, DNSPerSecond: 200}
 
-// Operator is the server's settings for all sandboxes. ParseOperator makes one.
+// Operator is the server's settings for all sandboxes. NewOperator makes one.
 type Operator struct {
 	profiles map[string]Rules
 	ceiling  Lists
@@ -33,8 +30,8 @@ type Operator struct {
 	CAFile string
 }
 
-// operatorFile keeps rules as text, so that an error can name their key.
-type operatorFile struct {
+// Settings are the table [network] of the configuration s. They keep rules as text, so that an error can name their key.
+type Settings struct {
 	Open     []string            `toml:"open"`
 	CAFile   string              `toml:"ca_file"`
 	Profiles map[string][]string `toml:"profiles"`
@@ -50,12 +47,11 @@ type operatorFile struct {
 	Limits Limits `toml:"limits"`
 }
 
-// ParseOperator reads the settings' file, in TOML. An empty one gives the defaults.
-func ParseOperator(text []byte) (Operator, error) {
-	file := operatorFile{Limits: defaultLimits}
-	if err := toml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff")))).DisallowUnknownFields().Decode(&file); err != nil {
-		return Operator{}, explainTOML(err)
-	}
+// DefaultSettings are those of an operator who has given none.
+func DefaultSettings() Settings { return Settings{Limits: defaultLimits} }
+
+// NewOperator checks the settings. Each line of its error starts with a key.
+func NewOperator(s Settings) (Operator, error) {
 	var failures error
 	parse := func(key string, texts []string) (rules Rules) {
 		for i, text := range texts {
@@ -70,15 +66,15 @@ func ParseOperator(text []byte) (Operator, error) {
 		return rules
 	}
 	o := Operator{
-		profiles: map[string]Rules{}, ceiling: Lists{Default: Allow, Deny: parse("ceiling.deny", file.Ceiling.Deny)},
-		open: parse("open", file.Open), limits: file.Limits,
-		Resolves: file.Proxy.Resolves, Direct: parse("proxy.direct", file.Proxy.Direct), CAFile: file.CAFile,
+		profiles: map[string]Rules{}, ceiling: Lists{Default: Allow, Deny: parse("ceiling.deny", s.Ceiling.Deny)},
+		open: parse("open", s.Open), limits: s.Limits,
+		Resolves: s.Proxy.Resolves, Direct: parse("proxy.direct", s.Proxy.Direct), CAFile: s.CAFile,
 	}
-	if file.Ceiling.Allow != nil {
-		o.ceiling.Default, o.ceiling.Allow = Deny, parse("ceiling.allow", *file.Ceiling.Allow)
+	if s.Ceiling.Allow != nil {
+		o.ceiling.Default, o.ceiling.Allow = Deny, parse("ceiling.allow", *s.Ceiling.Allow)
 	}
-	for _, name := range slices.Sorted(maps.Keys(file.Profiles)) {
-		o.profiles[name] = parse("profiles."+name, file.Profiles[name])
+	for _, name := range slices.Sorted(maps.Keys(s.Profiles)) {
+		o.profiles[name] = parse("profiles."+name, s.Profiles[name])
 	}
 	for i, limit := range o.limits.each() {
 		if optional := *defaultLimits.each()[i].value == 0; *limit.value < limit.least && (!optional || *limit.value != 0) {
@@ -86,8 +82,8 @@ func ParseOperator(text []byte) (Operator, error) {
 		}
 	}
 	var err error
-	if file.Proxy.URL != "" || file.Proxy.Resolves {
-		o.Proxy, err = parseProxy(file.Proxy.URL)
+	if s.Proxy.URL != "" || s.Proxy.Resolves {
+		o.Proxy, err = parseProxy(s.Proxy.URL)
 	}
 	return o, errors.Join(failures, err)
 }
@@ -104,24 +100,6 @@ func parseProxy(text string) (*url.URL, error) {
 func isHostAndPort(u *url.URL) bool {
 	port, err := strconv.ParseUint(u.Port(), 10, 16)
 	return err == nil && port > 0 && u.Hostname() != "" && strings.TrimPrefix(u.Path, "/")+u.RawQuery+u.Fragment == ""
-}
-
-var tomlForms = map[string]string{
-	"[]string": `a list such as ["a", "b"]`, "int": "a whole number", "bool": "true or false", "string": "text in quotes",
-}
-
-func explainTOML(err error) error {
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("line %d: there is no setting %s", line, strings.Join(unknown.Errors[0].Key(), "."))
-	} else if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := malformed.Position()
-		if _, goType, mismatch := strings.Cut(err.Error(), " of type "); mismatch && tomlForms[goType] != "" {
-			return fmt.Errorf("line %d: %s must be %s", line, strings.Join(malformed.Key(), "."), tomlForms[goType])
-		}
-		return fmt.Errorf("line %d: %w", line, err)
-	}
-	return err
 }
 
 // Judge returns the judge of a policy. A profile that the operator has since removed allows nothing.

@@ -2,9 +2,10 @@ package egress
 
 import (
 	"errors"
-	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/pelletier/go-toml/v2"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
@@ -25,28 +26,30 @@ connections = 10
 bytes_per_second = 4096
 `
 
+func parseOperator(text string) (Operator, error) {
+	s := DefaultSettings()
+	if err := toml.Unmarshal([]byte(text), &s); err != nil {
+		return Operator{}, err
+	}
+	return NewOperator(s)
+}
+
 func operator(t tester, text string) Operator {
 	t.Helper()
-	o, err := ParseOperator([]byte(text))
+	o, err := parseOperator(text)
 	check(t, err)
 	return o
 }
 
-func TestSettingsFromWindowsMeanTheSame(t *testing.T) {
+func TestSettingsReachTheOperator(t *testing.T) {
 	o := operator(t, settings)
 	if o.Proxy.Host != "proxy.example:1080" || !o.Resolves || o.CAFile != "/etc/ca.pem" ||
 		!o.Direct.HaveName("a.corp.example") || !o.Direct.Match(to("10.0.0.1:80")) || o.Direct.Match(to(web, "a.example")) {
 		t.Errorf("got %+v", o)
 	}
-	if got := operator(t, "\ufeff"+strings.ReplaceAll(settings, "\n", "\r\n")); !reflect.DeepEqual(got, o) {
-		t.Errorf("got  %+v\nwant %+v", got, o)
-	}
 }
 
 var malformedSettings = map[string]string{
-	"opne = []": "line 1: there is no setting opne", "[ceiling]\n\nalow = []": "line 3: there is no setting ceiling.alow",
-	"\nopen = [": "line 2: ", "open = '10.0.0.0/8'": "line 1: open must be a list", "open = [1]": "line 1: ", "\xff\xfeo\x00": "line 1: ",
-	"open = []\nopen = []": "open", "[limits]\nconnections = 'many'": "line 2: limits.connections must be a whole", "[limits]\nconnections = 99999999999999999999": "line 2: ",
 	"open = ['10.0.0.1', 'db.example']": "open[1]: only an address", "open = ['0.0.0.0/0']": "open[0]: 0.0.0.0/0 is wider", "open = ['::/0']": "is wider",
 	"ceiling.allow = ['a b']": "ceiling.allow[0]: ", "ceiling.deny = ['*']": "ceiling.deny[0]: ", "proxy.direct = ['']": "proxy.direct[0]: ",
 	"profiles.npm = ['https://me:hunter2@npm.example/']": "profiles.npm[0]: that is a URL",
@@ -55,12 +58,12 @@ var malformedSettings = map[string]string{
 	"proxy.resolves = true": "proxy.url: ", "proxy.url = 'p.example:3128'": "proxy.url: ", "proxy.url = 'ftp://me:hunter2@p.example:21'": "proxy.url: ",
 	"proxy.url = 'http://me:hunter2@p.example'": "proxy.url: ", "proxy.url = 'http://me:hunter2%@p.example:1'": "proxy.url: ",
 	"proxy.url = 'http://p.example:0'": "proxy.url: ", "proxy.url = 'http://p.example:65536'": "proxy.url: ",
-	"proxy.url = 'http://me:12/hunter2@p.example:1'": "proxy.url: ", "proxy.url = http://me:hunter2@p.example:1": "line 1: ",
+	"proxy.url = 'http://me:12/hunter2@p.example:1'": "proxy.url: ",
 }
 
 func TestABadSettingIsNamedAndItsPasswordIsNot(t *testing.T) {
 	for text, want := range malformedSettings {
-		if _, err := ParseOperator([]byte(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := parseOperator(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}
@@ -124,13 +127,13 @@ func TestAPolicyIsRefusedOnlyForWhatItCouldNeverGet(t *testing.T) {
 	expect(Policy{Limits: Limits{BytesPerSecond: 4097}}, errs.Forbidden, "p.limits.bytes_per_second")
 }
 
-func FuzzParseOperator(f *testing.F) {
+func FuzzNewOperator(f *testing.F) {
 	f.Add(settings)
 	for text := range malformedSettings {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		o, err := ParseOperator([]byte(text))
+		o, err := parseOperator(text)
 		if err != nil {
 			return
 		}

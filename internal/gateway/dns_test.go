@@ -14,7 +14,7 @@ import (
 // denyingAll can neither dial nor resolve.
 func denyingAll(t testing.TB, dir string) *Gateway {
 	t.Helper()
-	operator, err := egress.ParseOperator(nil)
+	operator, err := egress.NewOperator(egress.DefaultSettings())
 	check(t, err)
 	host, err := NewHost(Options{Operator: operator})
 	check(t, err)

@@ -1,6 +1,8 @@
 package jail
 
 import (
+	"errors"
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -47,4 +49,32 @@ func (c *Cell) DeletedBytes() (total int64) {
 		}
 	}
 	return total
+}
+
+// SyncServed has the host's kernel write the served file systems out. Only the gofer's root leads to them.
+func (c *Cell) SyncServed() (err error) {
+	for path, served := range c.Served {
+		if served.Writable {
+			err = errors.Join(err, c.syncServed(path, served.Device))
+		}
+	}
+	return err
+}
+
+func (c *Cell) syncServed(path string, device uint64) error {
+	for _, pid := range c.Group.Processes() {
+		if c.isUser(readStatus(procPath(pid, "status"))["Uid"]) {
+			continue
+		}
+		folder, err := os.OpenFile(procPath(pid, "root"+path), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+		if err != nil {
+			continue
+		}
+		defer folder.Close()
+		var stat unix.Stat_t
+		if unix.Fstat(int(folder.Fd()), &stat) == nil && stat.Dev == device {
+			return os.NewSyscallError("syncfs", unix.Syncfs(int(folder.Fd())))
+		}
+	}
+	return fmt.Errorf("no process of the sandbox's serves %s", path)
 }

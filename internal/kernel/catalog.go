@@ -48,7 +48,7 @@ type catalog struct {
 
 // scanModules lists the modules in dir, which may be "".
 func scanModules(ctx context.Context, dir string, image *vmlinux) (*catalog, error) {
-	c := &catalog{Format: format, Files: map[string]string{}}
+	c := &catalog{Format: Format, Files: map[string]string{}}
 	if dir != "" {
 		err := walkModules(ctx, dir, func(file string) error {
 			// As for depmod, a module under updates/ overrides the kernel's own.

@@ -40,7 +40,7 @@ func (s *Store) Import(ctx context.Context, imagePath, modulesDir string) (*Kern
 		return nil, err
 	}
 	defer unlock()
-	if current, err := s.readPointer(); current.Format > format {
+	if current, err := s.readPointer(); current.Format > Format {
 		return nil, err
 	}
 
@@ -116,7 +116,7 @@ func (s *Store) publish(ctx context.Context, staging string, k *Kernel) error {
 	if err != nil {
 		return err
 	}
-	return fsutil.WriteJSON(filepath.Join(s.dir, currentFile), pointer{format, k.Release, k.Digest})
+	return fsutil.WriteJSON(filepath.Join(s.dir, currentFile), pointer{Format, k.Release, k.Digest})
 }
 
 func replaceFolder(from, to string) error {

@@ -24,7 +24,7 @@ func (k *Kernel) Modules(names ...string) ([]Module, error) { return k.modules(n
 func (k *Kernel) modules(names, optional []string) ([]Module, error) {
 	var c catalog
 	err := fsutil.ReadJSON(filepath.Join(k.dir, catalogFile), &c)
-	if c.Format > format { // Decoding goes on past a field that has changed its type.
+	if c.Format > Format { // Decoding goes on past a field that has changed its type.
 		return nil, newerFormat(k.dir, c.Format)
 	} else if err != nil {
 		return nil, errs.New(errs.Precondition, "cannot list the guest kernel's modules (%w): run `hutch setup`", err)

@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	format = 1
+	// Format is the version of a store's folder.
+	Format = 1
 
 	currentFile = "current.json"
 	lockFile    = "lock"
@@ -61,7 +62,7 @@ func (s *Store) Current() (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	if current.Format != format || !digestPattern.MatchString(current.Digest) {
+	if current.Format != Format || !digestPattern.MatchString(current.Digest) {
 		return nil, errs.New(errs.Precondition, "the kernel record in %s is damaged: run `hutch setup`", s.dir)
 	}
 	k := kernelIn(s.folderOf(current.Digest), current.Release, current.Digest)
@@ -75,7 +76,7 @@ func (s *Store) readPointer() (pointer, error) {
 	var current pointer
 	err := fsutil.ReadJSON(filepath.Join(s.dir, currentFile), &current)
 	switch {
-	case current.Format > format: // Decoding goes on past a field that has changed its type.
+	case current.Format > Format: // Decoding goes on past a field that has changed its type.
 		return current, newerFormat(s.dir, current.Format)
 	case errors.Is(err, fs.ErrNotExist):
 		return current, errs.New(errs.Precondition, "there is no guest kernel yet: run `hutch setup`")
@@ -97,5 +98,5 @@ func kernelIn(dir, release, digest string) *Kernel {
 
 func newerFormat(dir string, found int) error {
 	return errs.New(errs.Precondition, "the kernels in %s have format %d, and this hutch reads up to %d: upgrade hutch",
-		dir, found, format)
+		dir, found, Format)
 }

@@ -61,8 +61,8 @@ func (n *Node) adopt(ctx context.Context, id string, record Record) error {
 	}
 	// A machine that does not say counts as paused, which a wake puts right either way.
 	paused, err := machine.Paused(ctx)
-	_, networkErr := n.admit(id, machine, record.Size, paused || err != nil)
-	return errors.Join(err, networkErr)
+	r, networkErr := n.admit(id, machine, record.Size, paused || err != nil)
+	return errors.Join(err, networkErr, n.endBackupPause(ctx, id, r))
 }
 
 func (n *Node) setAside(ctx context.Context, id string) error {

@@ -126,6 +126,9 @@ type Machine interface {
 	// returned, before which the machine may run on. A brief one is only to be cloned, and need not outlast the host's kernel.
 	Snapshot(ctx context.Context, dir string, brief bool) (finish func() error, err error)
 
+	// SyncVolumes puts in their images all that a paused machine has written to them. Those then rest until it runs on.
+	SyncVolumes() error
+
 	// Claim moves the folder of a machine that was started as a spare, and ends its low priority. No other call may be under way.
 	Claim(dir string) error
 

@@ -59,7 +59,7 @@ func (v Volumes) Blanks(kind Kind) (blanks Volumes) {
 // HasDrives reports whether guests of that kind get their disks and volumes as block devices.
 func (k Kind) HasDrives() bool { return k.Isolation != IsolationAppKernel }
 
-// WriteVolumes gives them to the machine that is about to be made in an empty folder. Such a machine is never copied.
+// WriteVolumes gives them to the machine that is about to be made in an empty folder. Only a backup copies such a machine.
 func WriteVolumes(dir string, v Volumes) error {
 	if v == (Volumes{}) {
 		return nil

@@ -15,9 +15,11 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/api"
 	"github.com/hutch-sandbox/hutch/internal/audit"
+	"github.com/hutch-sandbox/hutch/internal/backup"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/doctor"
 	"github.com/hutch-sandbox/hutch/internal/e2b"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/mcp"
@@ -46,9 +48,10 @@ type Options struct {
 	Control  control.Options
 	Network  Network
 	Memory   node.Memory
+	Egress   egress.Operator
 
-	// NetworkConfig and SecretsKey are files, in place of the data folder's.
-	NetworkConfig, SecretsKey string
+	// SecretsKey is a file, in place of the data folder's.
+	SecretsKey string
 
 	// OnDemand is for the server that the CLI starts. Its API is on the data folder's socket alone. It gives way to any other
 	// server, and exits after Linger with no request and no sandbox in memory.
@@ -80,10 +83,6 @@ func Run(ctx context.Context, o Options) error {
 	if err := checkHost(ctx, o, runtimes); err != nil {
 		return err
 	}
-	operator, err := o.readOperator()
-	if err != nil {
-		return err
-	}
 	unlock, err := claim(ctx, data, o.OnDemand)
 	if errors.Is(err, errNotNeeded) {
 		return nil
@@ -91,6 +90,9 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer unlock()
+	if err := backup.Tidy(data); err != nil {
+		return err
+	}
 	records, err := store.Open(ctx, data.Database())
 	if err != nil {
 		return err
@@ -99,7 +101,7 @@ func Run(ctx context.Context, o Options) error {
 	o.Control.Audit = audit.Open(records, o.Log)
 	defer o.Control.Audit.Close()
 	o.Control.Vault = secret.NewVault(cmp.Or(o.SecretsKey, data.SecretsKey()))
-	gateways, err := gateway.NewHost(gateway.Options{Operator: operator, Authority: secret.NewAuthority(data.GatewayAuthority())})
+	gateways, err := gateway.NewHost(gateway.Options{Operator: o.Egress, Authority: secret.NewAuthority(data.GatewayAuthority())})
 	if err != nil {
 		return err
 	}
@@ -177,7 +179,7 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 	for _, e := range endpoints {
 		handler := s.handler(e)
 		if e.local {
-			handler = withYield(handler, s.OnDemand, end)
+			handler = withYield(s.withBackup(handler), s.OnDemand, end)
 		}
 		listening := &http.Server{
 			Handler: s.activity.track(handler), TLSConfig: e.tls,
@@ -189,6 +191,7 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 		go func() { failed <- e.serve(listening) }()
 		s.Log.Info("listening", "for", e.purpose, "address", e.address)
 	}
+	s.reportReady()
 	select {
 	case err := <-failed:
 		return err

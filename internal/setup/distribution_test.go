@@ -16,6 +16,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/kernel"
+	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
 func TestSetupFromDistribution(t *testing.T) {
@@ -25,18 +26,26 @@ func TestSetupFromDistribution(t *testing.T) {
 	needRoot(t, "apt-get", "dpkg-deb", "mmdebstrap", "mkfs.erofs")
 	needNamespaces(t)
 	// `make test` has made the first of the two builds.
-	first := datadir.Dir(os.Getenv("HUTCH_TEST_DATA"))
-	if first == "" {
-		first = newData(t)
-		_, err := Run(t.Context(), Options{Data: first, Progress: t.Output()})
-		check(t, err)
-	}
+	testhost.Require(t)
+	first := datadir.Dir(os.Getenv(testhost.EnvData))
 	want, err := ReadRecord(first.SetupRecord())
 	check(t, err)
 	data := newData(t)
-	record, err := Run(t.Context(), Options{Data: data, FromRecord: first.SetupRecord(), Progress: t.Output()})
+	t.Cleanup(func() { check(t, testhost.RemoveData(data)) })
+	system := testhost.NewSystem(t)
+	system.Install(t, testhost.Deb(t))
+	// Only the file names the data folder, for setup, for run and for the server that run starts.
+	system.Run(t, `printf 'data = "%s"\nlinger = "1ms"\n' "$1" >/etc/hutch/hutch.toml; hutch setup --from-record "$2"`, string(data), first.SetupRecord())
+	record, err := ReadRecord(data.SetupRecord())
 	check(t, err)
 
+	t.Run("the package runs a sandbox, and a purge keeps the data", func(t *testing.T) {
+		if got := system.Run(t, `hutch run --runtime gvisor -- python -c 'print(6 * 7)'`); got != "42" {
+			t.Errorf("got %q", got)
+		}
+		system.Run(t, `setpriv --reuid 65534 --regid 65534 --clear-groups hutch ls --url http://127.0.0.1:1 2>&1 | grep 'set HUTCH_TOKEN'`)
+		system.Run(t, `dpkg --no-triggers --log /dev/null --purge hutch; test -e "$1" -a ! -e /etc/hutch -a ! -e /usr/libexec/hutch`, data.Database())
+	})
 	t.Run("the record rebuilds the same elsewhere", func(t *testing.T) {
 		if !reflect.DeepEqual(record, want) {
 			t.Errorf("got  %+v\nwant %+v\nAfter a change to how base is made, run `make clean`.", record, want)

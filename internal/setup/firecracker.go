@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
@@ -53,6 +54,9 @@ type receipt struct {
 
 // InstallFirecracker puts the pinned release at o.Data.Firecracker(), unless it is there already.
 func InstallFirecracker(ctx context.Context, o FirecrackerOptions) (path string, err error) {
+	if runtime.GOARCH != "amd64" {
+		return "", errs.New(errs.Precondition, "hutch's guests are x86-64, and this host is %s: use an x86-64 host", runtime.GOARCH)
+	}
 	if err := installFirecracker(ctx, o, downloadLimits{bytes: 128 << 20, stall: 30 * time.Second}); err != nil {
 		return "", err
 	}

@@ -21,7 +21,7 @@ import (
 
 func TestClientsOfE2B(t *testing.T) {
 	n := connect(t)
-	h := n.host(t, "[ceiling]\ndeny = [\"billing.test\"]")
+	h := n.host(t, "[network.ceiling]\ndeny = [\"billing.test\"]")
 	n.locked(func() { n.zone["billing.test."] = "A 203.0.113.30" })
 	t.Run("inside", func(t *testing.T) { h.pytest(t, "test_inside.py") })
 	t.Run("lifecycle", func(t *testing.T) { h.pytest(t, "test_lifecycle.py") })

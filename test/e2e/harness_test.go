@@ -20,6 +20,7 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/server"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
@@ -118,15 +119,21 @@ func environment(extra ...string) []string {
 		needed := os.Getenv(testhost.EnvRuntime) != "" && (name == "HUTCH_FIRECRACKER" || name == "HUTCH_PROBE_TIMEOUT")
 		return strings.HasPrefix(name, "HUTCH_") && !needed || strings.HasSuffix(strings.ToLower(name), "_proxy")
 	})
-	return slices.Concat(env, []string{"HUTCH_RUNTIME=" + os.Getenv(testhost.EnvRuntime), "GORACE=atexit_sleep_ms=0"}, extra)
+	return slices.Concat(env, []string{"HUTCH_RUNTIME=" + os.Getenv(testhost.EnvRuntime), "HUTCH_CONFIG=" + os.DevNull, "GORACE=atexit_sleep_ms=0"}, extra)
 }
 
 var listening = regexp.MustCompile(`(?s)for="the API" address=(\S+).*for="local clients"`)
+
+// configOf is the configuration file of every server that is launched in a data folder, if the test has written it.
+func configOf(data datadir.Dir) string { return string(data) + "/hutch.toml" }
 
 func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 	h := &host{data: data, log: &transcript{}, exited: make(chan error, 1)}
 	h.process = exec.Command(program, append([]string{"serve", "--data", string(data), "--listen", "127.0.0.1:0"}, args...)...)
 	h.process.Env, h.process.Stderr = environment(), h.log
+	if fsutil.Exists(configOf(data)) {
+		h.process.Env = append(h.process.Env, "HUTCH_CONFIG="+configOf(data))
+	}
 	if err := h.process.Start(); err != nil {
 		return nil, err
 	}

@@ -185,7 +185,7 @@ func useVPN(t testing.TB) {
 func (n *internet) host(t testing.TB, settings string, args ...string) *host {
 	t.Helper()
 	data := testhost.Data(t)
-	check(t, os.WriteFile(data.NetworkConfig(), fmt.Appendf(nil, "ca_file = %q\n%s", n.caFile(), settings), 0o600))
+	check(t, os.WriteFile(configOf(data), fmt.Appendf(nil, "[network]\nca_file = %q\n%s", n.caFile(), settings), 0o600))
 	return ownHost(t, data, args...)
 }
 

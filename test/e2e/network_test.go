@@ -205,7 +205,7 @@ func TestADenialSaysWhatWouldAllowIt(t *testing.T) {
 
 func TestLimitsHoldAndAreCounted(t *testing.T) {
 	n := connect(t)
-	h := n.host(t, "[limits]\nconnections = 3\ndns_per_second = 2\n")
+	h := n.host(t, "[network.limits]\nconnections = 3\ndns_per_second = 2\n")
 	s := n.guest(t, h, "gvisor", "--network all")
 	s.try(t,
 		attempt{`bash -c 'for fd in 3 4 5 6; do eval "exec $fd<>/dev/tcp/203.0.113.7/7" && echo $fd; done'`, "5\nbash: connect: Connection refused", "tcp 203.0.113.7:7 limit"},
@@ -226,7 +226,7 @@ func TestDialsThatHangAreLimited(t *testing.T) {
 	// Frames to this card are dropped at the far side, so a dial neither succeeds nor fails.
 	onHost(t, "ip route add 203.0.113.66 dev uplink; ip neighbour add 203.0.113.66 lladdr 02:00:00:00:00:66 dev uplink")
 	t.Cleanup(func() { onHost(t, "ip neighbour del 203.0.113.66 dev uplink; ip route del 203.0.113.66") })
-	s := n.guest(t, n.host(t, "[limits]\npending_dials = 2\n"), "gvisor", "--network all")
+	s := n.guest(t, n.host(t, "[network.limits]\npending_dials = 2\n"), "gvisor", "--network all")
 	s.sh(t, "for i in 1 2; do curl -s http://203.0.113.66/ & done")
 	pending := func(want uint64) func() bool {
 		return func() bool {
@@ -263,7 +263,7 @@ func TestTheOperatorHasTheLastWord(t *testing.T) {
 	n := connect(t)
 	registry, push := loopbackRegistry(t, "")
 	private := strings.Replace(registry, "127.0.0.1", "local.test", 1)
-	h := n.host(t, fmt.Sprintf("open = [%q]\n[profiles]\nsite = [\"web.test:80\"]\n[ceiling]\nallow = [\"*.test\"]\ndeny = [\"git.test\"]\n", registry),
+	h := n.host(t, fmt.Sprintf("open = [%q]\n[network.profiles]\nsite = [\"web.test:80\"]\n[network.ceiling]\nallow = [\"*.test\"]\ndeny = [\"git.test\"]\n", registry),
 		"--insecure-registry", private)
 	s := n.guest(t, h, "gvisor", "--profile site")
 	s.try(t, attempt{"get http://web.test/ https://web.test/", "hello web.test", "tcp web.test:443 not_allowed"})
@@ -285,7 +285,7 @@ func TestAnUpstreamProxyCarriesEverything(t *testing.T) {
 		`url = "socks5://203.0.113.50:1080"` + "\nresolves = true": "socks web.test:443",
 	} {
 		n := connect(t)
-		s := n.guest(t, n.host(t, "[proxy]\ndirect = [\"echo.test\"]\n"+settings), "gvisor", "--allow web.test --allow echo.test")
+		s := n.guest(t, n.host(t, "[network.proxy]\ndirect = [\"echo.test\"]\n"+settings), "gvisor", "--allow web.test --allow echo.test")
 		s.try(t,
 			attempt{"get https://web.test/; tcp echo.test 7; env | grep -ic proxy", "hello web.test\nping\n0", ""},
 			attempt{"get https://api.test/", "Could not resolve", "dns api.test not_allowed"},

@@ -38,7 +38,7 @@ END`
 // BenchmarkDenial times connects from within a guest, by address and by name.
 func BenchmarkDenial(b *testing.B) {
 	n := connect(b)
-	h := n.host(b, "[limits]\ndns_per_second = 100000\n")
+	h := n.host(b, "[network.limits]\ndns_per_second = 100000\n")
 	for _, runtimeName := range []string{"gvisor", "qemu"} {
 		b.Run(runtimeName, func(b *testing.B) {
 			s := n.guest(b, h, runtimeName, "--allow 203.0.113.7 --allow echo.test")

@@ -61,7 +61,7 @@ func layerTar(t testing.TB, entries ...layerEntry) []byte {
 	return archive.Bytes()
 }
 
-var smallRootNames = regexp.MustCompile(`^/(bin|lib|lib64|(usr/)?bin/(sh|dash|cat|env|id|ls|sleep|stat)|` +
+var smallRootNames = regexp.MustCompile(`^/(bin|lib|lib64|(usr/)?bin/(sh|dash|cat|env|id|ls|rm|sleep|stat)|` +
 	`(usr/)?lib[^/]*/([^/]+/)?(ld-linux|libc\.|libselinux|libpcre2-8)[^/]*)$`)
 
 // smallRoot is a shell and a few tools, with glibc, out of base.

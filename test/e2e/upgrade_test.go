@@ -32,7 +32,9 @@ func TestWhatAnEarlierBuildMadeStillWorks(t *testing.T) {
 
 func upgradeFrom(t *testing.T, n *internet, program string) {
 	data := testhost.Data(t)
-	check(t, os.WriteFile(data.NetworkConfig(), []byte("ca_file = '"+n.caFile()+"'"), 0o600))
+	trust := "ca_file = '" + n.caFile() + "'"
+	check(t, os.WriteFile(configOf(data), []byte("[network]\n"+trust), 0o600))
+	check(t, os.WriteFile(filepath.Join(string(data), "network.toml"), []byte(trust), 0o600)) // for builds that have no --config
 	h := ownHostOf(t, program, data)
 	root := filepath.Join(t.TempDir(), "root.tar")
 	check(t, os.WriteFile(root, smallRootTar(t, layerFile("mark", "imported")), 0o600))

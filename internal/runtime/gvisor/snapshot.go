@@ -78,7 +78,9 @@ func (s *sandbox) save(ctx context.Context) error {
 
 // Snapshot implements runtime.Machine.
 func (s *sandbox) Snapshot(ctx context.Context, dir string, brief bool) (finish func() error, err error) {
-	if !brief {
+	if err := s.checkDeletedFiles(); err != nil {
+		return nil, err
+	} else if !brief {
 		if _, err := s.offerToSaveFiles(ctx, filepath.Join(dir, filesFile)); err != nil {
 			return nil, err
 		}

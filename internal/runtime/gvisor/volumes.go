@@ -81,6 +81,9 @@ func (s *sandbox) mountVolumes(ctx context.Context) error {
 	return s.cell.Serve(served)
 }
 
+// SyncVolumes implements runtime.Machine. To freeze them would leave them so for good if the server died.
+func (s *sandbox) SyncVolumes() error { return s.cell.SyncServed() }
+
 // checkDeletedFiles refuses a checkpoint that would end the sandbox, since gVisor reads those of a volume into its memory.
 func (s *sandbox) checkDeletedFiles() error {
 	if bytes, most := s.cell.DeletedBytes(), int64(s.size.MemoryMiB)<<20/deletedShare; bytes > most {

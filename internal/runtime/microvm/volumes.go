@@ -43,3 +43,6 @@ func (vm *VM) attachVolumes() error {
 }
 
 func (vm *VM) hostPath(d Drive) string { return vm.Path(cmp.Or(d.source, d.File)) }
+
+// SyncVolumes implements runtime.Machine. Only the guest has a cache of them, and that is part of its memory.
+func (*VM) SyncVolumes() error { return nil }
