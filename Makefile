@@ -17,7 +17,7 @@ GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
 .PHONY: install uninstall dist
-.PHONY: build demo quick lint test test-go test-firecracker test-data soak bench clean
+.PHONY: build demo docs quick lint test test-go test-firecracker test-data soak bench clean
 .NOTPARALLEL:
 
 # The helpers are not stamped with the commit, since their bytes key the boot cache.
@@ -49,6 +49,10 @@ dist: build ## A tarball and a .deb, in dist/. ARCH=arm64 is untested.
 demo: build ## Python in a sandbox.
 	@$(NEED) guests
 	@scripts/as-root.sh scripts/demo.sh
+
+docs: ## The generated references, in docs/reference.
+	@$(NEED) go
+	CGO_ENABLED=0 go run -trimpath ./tools/manual
 
 quick: ## The tests that need no guest and no root.
 	@$(NEED) go

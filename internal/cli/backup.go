@@ -32,7 +32,7 @@ func backupCommand(g *globals) *cobra.Command {
 		Long: "Write the data folder to one new file, or with - to standard output, while the server and its sandboxes run on.\n" +
 			"Each sandbox in memory pauses while it is copied. The file has the keys and the admin token, and is not encrypted.\n" +
 			"The exit code is 3 if the file was written but lacks a sandbox.",
-		Example: "  hutch backup /srv/hutch.backup\n  hutch backup - | gpg --encrypt --recipient ops >hutch.backup.gpg",
+		Example: examples("hutch backup /srv/hutch.backup", "hutch backup - | gpg --encrypt --recipient ops >hutch.backup.gpg"),
 		Args:    takes(1, 1),
 	}
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -54,7 +54,7 @@ func (g *globals) writeBackup(ctx context.Context, path string) (manifest backup
 	switch {
 	case g.url != "":
 		return manifest, errors.New("a backup is made as root on the server's own host: leave out --url and HUTCH_URL")
-	case path == standardStream && term.IsTerminal(int(os.Stdout.Fd())):
+	case path == standardStream && term.IsTerminal(int(exactStdout().Fd())):
 		return manifest, errors.New("a backup is not for a terminal: name a file, or redirect the output")
 	case path != standardStream && fsutil.Exists(path):
 		return manifest, fmt.Errorf("%s exists, and a backup replaces nothing: name a new file", path)
@@ -70,7 +70,7 @@ func (g *globals) writeBackup(ctx context.Context, path string) (manifest backup
 		return err
 	}
 	if path == standardStream {
-		err = fetch(os.Stdout)
+		err = fetch(exactStdout())
 	} else {
 		err = fsutil.WriteAtomic(path, 0o600, fetch)
 	}
@@ -83,7 +83,7 @@ func restoreCommand(g *globals) *cobra.Command {
 		Short: "Fill an empty data folder from a backup",
 		Long: "Fill an empty data folder from a backup, or with - from standard input. If any of it is damaged, nothing is left.\n" +
 			"A backup has programs that the server runs as root, so restore only your own.",
-		Example: "  hutch restore --data /srv/hutch /srv/hutch.backup\n  hutch restore --check /srv/hutch.backup",
+		Example: examples("hutch restore --data /srv/hutch /srv/hutch.backup", "hutch restore --check /srv/hutch.backup"),
 		Args:    takes(1, 1),
 	}
 	check := command.Flags().Bool("check", false, "only verify the backup, and write nothing")

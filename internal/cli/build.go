@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,7 +17,10 @@ import (
 )
 
 func buildCommands(g *globals) []*cobra.Command {
-	command := &cobra.Command{Use: "build NAME DIR", Short: "Build a template from a Dockerfile, and print its digest", Args: takes(2, 2)}
+	command := &cobra.Command{
+		Use: "build NAME DIR", Short: "Build a template from a Dockerfile, and print its digest", Args: takes(2, 2),
+		Example: examples(`hutch template build myapp:v1 ./app --build-arg VERSION=1.2`),
+	}
 	flags := command.Flags()
 	request, network, redact := addBuildFlags(flags), addNetworkFlags(flags), addRedactFlag(flags)
 	file := flags.StringP("file", "f", "", "the Dockerfile; by default the one in DIR")
@@ -41,7 +43,7 @@ func buildCommands(g *globals) []*cobra.Command {
 		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
-		log := &buildLog{out: os.Stderr}
+		log := &buildLog{out: stderrLog()}
 		if *quiet {
 			log.out = io.Discard
 		}
@@ -51,8 +53,7 @@ func buildCommands(g *globals) []*cobra.Command {
 		} else if *asJSON {
 			return printJSON(result)
 		}
-		_, err = fmt.Println(result.Digest)
-		return err
+		return printLines(result.Digest)
 	}
 	return []*cobra.Command{command}
 }

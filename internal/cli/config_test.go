@@ -63,7 +63,7 @@ func TestTheFileGivesWhatNoFlagOrVariableDoes(t *testing.T) {
 	for args, want := range map[string]map[string]string{
 		"serve --listen flag": {
 			"listen": "flag", "data-listen": "variable", "preview-listen": "file", "data": "/data", "runtime": "qemu", "require-pinned": "true",
-			"runtime-alias": "[fc=qemu]", "insecure-registry": `["a,b",c]`, "qemu": "qemu-kvm", "overcommit": "3", "linger": "1m30s", "audit-retention": "24h0m0s",
+			"runtime-alias": "[fc=qemu]", "insecure-registry": `["a,b",c]`, "qemu": "qemu-kvm", "overcommit": "3", "linger": "1m30s", "audit-retention": "1d",
 		},
 		"doctor":              {"data": "/data", "runtime": "qemu"},
 		"setup":               {"data": "/data", "kernel": "/vmlinux"},
@@ -106,12 +106,10 @@ func TestABadValueInTheFileIsPlaced(t *testing.T) {
 	}
 }
 
-var wholeHours = regexp.MustCompile(`h0m0s$`)
-
 func defaultInTOML(flag *pflag.Flag) string {
 	switch kindOf(flag) {
 	case config.Text, config.TextOrNumber:
-		return strconv.Quote(wholeHours.ReplaceAllString(flag.DefValue, "h"))
+		return strconv.Quote(flag.DefValue)
 	case config.Pairs:
 		return "{}"
 	default:

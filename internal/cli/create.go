@@ -3,12 +3,10 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/client"
@@ -99,7 +97,13 @@ func asMetadata(labels map[string]string) map[string]any {
 }
 
 func createCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "create", Short: "Create a sandbox, and print its ID", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "create", Short: "Create a sandbox, and print its ID", Args: takes(0, 0),
+		Example: examples(
+			`id=$(hutch create)`,
+			`hutch create --name grader --memory 2048 --lifetime 2h --no-new-privileges`,
+		),
+	}
 	f := addSandboxFlags(command.Flags())
 	asJSON := command.Flags().Bool("json", false, "print all about it, as JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -119,8 +123,7 @@ func createCommand(g *globals) *cobra.Command {
 		} else if *asJSON {
 			return printJSON(sandbox)
 		}
-		_, err = fmt.Println(sandbox.ID)
-		return err
+		return printLines(sandbox.ID)
 	}
 	return command
 }
@@ -152,12 +155,5 @@ func create(ctx context.Context, api *client.Client, request apiv1.CreateSandbox
 func discard(ctx context.Context, api *client.Client, id string) {
 	if err := api.Delete(context.WithoutCancel(ctx), id); err != nil && !isNotFound(err) {
 		say("cannot delete the sandbox %s: %v", id, err)
-	}
-}
-
-// hint is say, for a person at a terminal. A program gets a command's stderr and nothing else.
-func hint(text string) {
-	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
-		say("%s", text)
 	}
 }

@@ -17,7 +17,10 @@ import (
 )
 
 func envCommand(g *globals) *cobra.Command {
-	command := &cobra.Command{Use: "e2b", Short: "Print the variables that point E2B's SDKs at this server", Args: takes(0, 0)}
+	command := &cobra.Command{
+		Use: "e2b", Short: "Print the variables that point E2B's SDKs at this server", Args: takes(0, 0),
+		Example: examples(`eval "$(hutch env e2b)"`),
+	}
 	domain := command.Flags().String("domain", "", "the domain, with any port, whose subdomains reach the server; by default its own")
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -37,10 +40,11 @@ func envCommand(g *globals) *cobra.Command {
 			}
 			return printJSON(byName)
 		}
+		var lines []string
 		for _, v := range variables {
-			fmt.Printf("export %s='%s'\n", v[0], strings.ReplaceAll(v[1], "'", `'\''`))
+			lines = append(lines, fmt.Sprintf("export %s='%s'", v[0], strings.ReplaceAll(v[1], "'", `'\''`)))
 		}
-		return nil
+		return printLines(lines...)
 	}
 	return group("env", "Print the settings of other clients", command)
 }

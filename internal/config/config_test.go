@@ -97,7 +97,7 @@ func TestTheExampleHasEachKeyOfTheNetwork(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, network, _ := strings.Cut(string(text), "\n#[network]")
+	_, network, _ := strings.Cut(string(text), "\n[network]")
 	uncommented := strings.ReplaceAll(strings.ReplaceAll("[network]"+network, "\n# ", "\n## "), "\n#", "\n")
 	example, err := Parse(path, []byte(uncommented), nil)
 	defaults, _ := Parse(path, nil, nil)
