@@ -25,9 +25,8 @@ const counting = `echo counting; i=0; while :; do i=$((i + 1)); echo $i >>/log; 
 func smallHost(t *testing.T) *host {
 	data, root := testhost.Data(t), filepath.Join(t.TempDir(), "root.tar")
 	check(t, errors.Join(os.RemoveAll(data.Templates()), os.WriteFile(root, smallRootTar(t), 0o600)))
-	h := ownHost(t, data, "--pool-mib", "0")
-	h.cli(t, "template", "import", "base", root)
-	return h
+	(&host{data: data}).cli(t, "template", "import", "base", root)
+	return ownHost(t, data, "--pool-mib", "0")
 }
 
 func (h *host) counter(t *testing.T, runtimeName string, flags ...string) sandbox {
