@@ -7,6 +7,7 @@ umask 022
 export LC_ALL=C TZ=UTC
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH
+: "${GZIP_LEVEL:=6}"
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -90,7 +91,7 @@ do_install() {
 pack_tarball() {
 	write_unit /usr/local
 	tar -C "$work" --transform "s,^prefix,$1,S" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" \
-		--format=gnu -c prefix | gzip -n >"$work/out/$1.tar.gz"
+		--format=gnu -c prefix | gzip -n "-$GZIP_LEVEL" >"$work/out/$1.tar.gz"
 }
 
 pack_deb() {
@@ -120,7 +121,7 @@ pack_deb() {
 		install -m 755 packaging/deb/{postinst,prerm,postrm} "$root/DEBIAN"
 	fi
 	find "$root" -exec touch -h -d "@$SOURCE_DATE_EPOCH" {} +
-	dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" "$work/out/hutch_${version}_$arch.deb" >/dev/null
+	dpkg-deb --root-owner-group -Zgzip "-z$GZIP_LEVEL" --build "$root" "$work/out/hutch_${version}_$arch.deb" >/dev/null
 }
 
 do_dist() {

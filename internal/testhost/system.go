@@ -79,7 +79,7 @@ func Output(t testing.TB, command *exec.Cmd) string {
 func Deb(t testing.TB) string {
 	t.Helper()
 	out := t.TempDir()
-	Output(t, exec.Command("../../scripts/package.sh", "dist", os.Getenv(EnvBin), os.Getenv(EnvBin), "amd64", out))
+	Output(t, exec.Command("env", "GZIP_LEVEL=1", "../../scripts/package.sh", "dist", os.Getenv(EnvBin), os.Getenv(EnvBin), "amd64", out))
 	debs, _ := filepath.Glob(filepath.Join(out, "*.deb"))
 	if len(debs) != 1 {
 		t.Fatalf("the packages are %q", debs)

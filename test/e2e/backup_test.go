@@ -52,25 +52,27 @@ func (s sandbox) expectCounting(t *testing.T, logs ...string) {
 
 func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 	h := smallHost(t)
-	var live, suspended []sandbox
+	var live []sandbox
 	eachRuntime(t, func(_ *testing.T, runtimeName string) {
 		h.volume(t, runtimeName, runtimeName)
 		live = append(live, h.counter(t, runtimeName, "--volume", runtimeName+":/data"))
 	})
-	// The rest is the same on every runtime.
+	// The rest is copied as for a snapshot, which has tests on every runtime.
 	runtimeName := live[0].describe(t).Runtime
-	doomed, stopped := h.counter(t, runtimeName), h.counter(t, runtimeName)
-	suspended = append(suspended, h.counter(t, runtimeName))
+	doomed, stopped, suspended := h.counter(t, runtimeName), h.counter(t, runtimeName), h.counter(t, runtimeName)
 	snapshot, free := doomed.snapshot(t, "kept"), h.volume(t, runtimeName, "free")
 	h.cli(t, "run", "--runtime", runtimeName, "--memory", "192", "--volume", "free:/data", "--", "sh", "-c", "echo kept >/data/note")
-	h.cli(t, "suspend", suspended[0].id)
+	h.cli(t, "suspend", suspended.id)
 	h.cli(t, "stop", stopped.id)
 	h.setSecret(t, "KEY", apiKey)
 	token := h.cli(t, "token", "create")
 
+	if modules, _ := filepath.Glob(h.data.Kernels() + "/*/modules/kernel"); runtimeName == "gvisor" {
+		check(t, os.RemoveAll(modules[0])) // only to save time
+	}
 	file := filepath.Join(t.TempDir(), "backup")
 	var meddlers sync.WaitGroup
-	for _, meddle := range []string{"rm " + doomed.id, "snapshot rm " + snapshot.ID, "volume rm " + free.Name, "wake " + suspended[0].id, "template prune"} {
+	for _, meddle := range []string{"rm " + doomed.id, "snapshot rm " + snapshot.ID, "volume rm " + free.Name, "wake " + suspended.id, "template prune"} {
 		meddlers.Go(func() {
 			for !fsutil.Exists(h.data.BackupStage().Database()) && !fsutil.Exists(file) && t.Context().Err() == nil {
 				time.Sleep(time.Millisecond)
@@ -109,7 +111,7 @@ func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 		equal(t, "the original", s.describe(t).State, apiv1.StateRunning)
 		s.expectCounting(t, "/log", "/data/log")
 	}
-	for _, s := range []sandbox{there(doomed), there(suspended[0]), {second, second.cli(t, "create", "--snapshot", snapshot.ID)}} {
+	for _, s := range []sandbox{there(doomed), there(suspended), {second, second.cli(t, "create", "--snapshot", snapshot.ID)}} {
 		s.expectCounting(t, "/log")
 	}
 	there(stopped).awaitState(t, apiv1.StateStopped)

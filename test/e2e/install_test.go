@@ -99,6 +99,12 @@ const bootSystemd = `for group; do
 			env -i container=test SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/run/nothing SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/run/nothing \
 			/lib/systemd/systemd --system --unit default.target --log-target null'`
 
+// enterSystemd takes the process that has run bootSystemd, its cgroups, a script, and that one's arguments.
+const enterSystemd = `read -r init _ </proc/$1/task/$1/children || [ -n "$init" ]
+	for group in $2; do echo $$ >"$group/cgroup.procs"; done
+	script=$3; shift 3
+	exec nsenter --all --target "$init" sh -ec "$script" sh "$@"`
+
 // ownCgroups names a new cgroup below this process's in each hierarchy. The end of the test removes them.
 func ownCgroups(t *testing.T) (groups []string) {
 	name := "/systemd-test-" + rand.Text()
@@ -129,15 +135,16 @@ func TestRestartingOrUpgradingTheUnitEndsNoSandbox(t *testing.T) {
 	}
 	data, system, deb := testhost.Data(t), testhost.NewSystem(t), testhost.Deb(t)
 	system.Install(t, deb)
+	equal(t, "what systemd finds amiss", system.Run(t, "systemd-analyze verify /usr/lib/systemd/system/hutch.service 2>&1"), "")
 	// This /run is not the machine's, so neither may the users be.
 	system.Run(t, `printf 'data = "%s"\nruntime = "gvisor"\njail_users = "1901000000-1901000999"\n' "$1" >/etc/hutch/hutch.toml`, string(data))
-	boot := system.Command(bootSystemd, ownCgroups(t)...)
+	groups := ownCgroups(t)
+	boot := system.Command(bootSystemd, groups...)
 	boot.Stderr, boot.SysProcAttr = t.Output(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(t, boot.Start())
 	t.Cleanup(func() { _, _ = boot.Process.Kill(), boot.Wait() })
 	inside := func(script string, args ...string) *exec.Cmd {
-		const enter = `read -r init _ </proc/$1/task/$1/children || :; script=$2; shift 2; exec nsenter --all --target "$init" sh -ec "$script" sh "$@"`
-		return system.Command(enter, append([]string{strconv.Itoa(boot.Process.Pid), script}, args...)...)
+		return system.Command(enterSystemd, append([]string{strconv.Itoa(boot.Process.Pid), strings.Join(groups, " "), script}, args...)...)
 	}
 	run := func(script string, args ...string) string { return testhost.Output(t, inside(script, args...)) }
 	eventually(t, "systemd", func() bool {
@@ -162,7 +169,8 @@ func TestRestartingOrUpgradingTheUnitEndsNoSandbox(t *testing.T) {
 	for _, step := range []string{
 		"systemctl start hutch",
 		"systemctl restart hutch",
-		`dpkg --no-triggers --log /dev/null --install "$1"`,
+		// The package restarts the unit itself, unless the machine has a policy-rc.d against that, as containers do.
+		`dpkg --no-triggers --log /dev/null --install "$1"; [ ! -e /usr/sbin/policy-rc.d ] || systemctl restart hutch`,
 		`systemctl kill --kill-whom main --signal KILL hutch; until [ $(systemctl show -P NRestarts hutch) = 1 ] && systemctl -q is-active hutch; do sleep .1; done`,
 		"systemctl stop hutch; systemctl daemon-reload; hutch ls; systemctl start hutch",
 	} {
