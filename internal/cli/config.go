@@ -20,7 +20,7 @@ const configFlag = "config"
 
 var (
 	// serverCommands take the server's settings from the file. In any other, a flag of the same name is one client's request.
-	serverCommands = []string{"serve", "doctor"}
+	serverCommands = []string{"serve", "doctor", "migrate"}
 	// helpCommands work whatever the file holds.
 	helpCommands = []string{"help", "version", "completion", cobra.ShellCompRequestCmd}
 
@@ -105,7 +105,7 @@ func kindOf(flag *pflag.Flag) config.Kind {
 		return config.TextOrNumber
 	case "stringSlice", "stringArray":
 		return config.List
-	case "stringToString":
+	case "stringToString", new(pairs).Type():
 		return config.Pairs
 	default:
 		return config.Text

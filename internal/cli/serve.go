@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"log/slog"
-
 	"github.com/spf13/cobra"
 
 	"github.com/hutch-sandbox/hutch/internal/audit"
@@ -26,6 +24,9 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.Network.DataURL, "data-url", "", "how clients reach --data-listen, if through a proxy")
 	flags.StringVar(&o.Network.PreviewListen, "preview-listen", server.DefaultPreviewListen, "the address of previews")
 	flags.StringVar(&o.Network.PreviewURL, "preview-url", "", "how browsers reach --preview-listen; each preview is a host below this one")
+	flags.StringVar(&o.Network.ConsoleListen, "console-listen", "", "the address of the web console, or off; by default a free port on loopback")
+	flags.StringVar(&o.Network.ConsoleURL, "console-url", "", "how browsers reach --console-listen, if by a name")
+	asSettings(flags, "console-listen", "console-url")
 	flags.StringVar(&o.Network.TLSCert, "tls-cert", "", "a certificate chain, in PEM")
 	flags.StringVar(&o.Network.TLSKey, "tls-key", "", "its key, in PEM")
 	flags.BoolVar(&o.Network.InsecureHTTP, "insecure-http", false, "allow plain HTTP beyond loopback")
@@ -35,6 +36,7 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
 	asSettings(flags, "secrets-key")
 	memoryOptions := addMemorySettings(flags)
+	setObserving := addObservingSettings(flags, &o)
 	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,
 		"the limit of the admin token, of each session, and of each project whose quota has none")
 	o.Control.AuditRetention = audit.DefaultRetention
@@ -50,8 +52,10 @@ func serveCommand(g *globals) *cobra.Command {
 		if o.Memory, err = memoryOptions(); err != nil {
 			return err
 		}
+		if err := setObserving(); err != nil {
+			return err
+		}
 		o.Egress = g.file.Network
-		o.Log = slog.New(slog.NewTextHandler(stderrLog(), nil))
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
 		return server.Run(ctx, o)

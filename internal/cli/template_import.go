@@ -2,6 +2,7 @@ package cli
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,17 +28,19 @@ import (
 var looksLikeFile = regexp.MustCompile(`^[./~]|/$|\.(tar|tgz|txz|gz|xz|zst)$`)
 
 type importFlags struct {
-	startup       func() apiv1.TemplateStartup
-	image         string
-	requirePinned bool
+	// defaultRegistry is the server's, for which credentials are looked up.
+	defaultRegistry string
+	startup         func() apiv1.TemplateStartup
+	image           string
+	requirePinned   bool
 }
 
 // addStartupFlags returns what reads them.
 func addStartupFlags(flags *pflag.FlagSet) func() apiv1.TemplateStartup {
 	var readyTimeout time.Duration
 	start := flags.String("start", "", "a command to run at boot and keep running: a line for /bin/sh, or a JSON array")
-	ready := flags.String("ready", "", "a command that succeeds once the template is ready, written likewise")
-	flags.Var(duration{&readyTimeout}, "ready-timeout", "how long that may take (default 1m)")
+	ready := flags.String("ready", "", "a command that succeeds once the template is ready: a line for /bin/sh, or a JSON array")
+	flags.Var(duration{&readyTimeout}, "ready-timeout", "how long --ready may take to succeed; by default 1m")
 	return func() apiv1.TemplateStartup {
 		return apiv1.TemplateStartup{Start: commandLine(*start), Ready: commandLine(*ready), ReadyTimeout: apiv1.Duration(readyTimeout)}
 	}
@@ -70,6 +73,7 @@ func templateImportCommand(g *globals) *cobra.Command {
 	flags.BoolVar(&f.requirePinned, "require-pinned", false, "refuse a registry's reference that names no digest")
 	asSettings(flags, "require-pinned")
 	return reporting(g, command, func(ctx context.Context, api *client.Client, args []string) (apiv1.Template, error) {
+		f.defaultRegistry, _ = g.file.Values["default_registry"].(string)
 		return f.run(ctx, api, args[0], args[1])
 	}, printDigests)
 }
@@ -89,7 +93,7 @@ func (f importFlags) run(ctx context.Context, api *client.Client, name, source s
 	if f.image != "" {
 		return apiv1.Template{}, fmt.Errorf("--image is for an archive or a layout, and there is no file %s", source)
 	}
-	reference, credentials, err := oci.FindCredentials(ctx, source, os.Getenv("HUTCH_DEFAULT_REGISTRY"))
+	reference, credentials, err := oci.FindCredentials(ctx, source, cmp.Or(os.Getenv("HUTCH_DEFAULT_REGISTRY"), f.defaultRegistry))
 	if err != nil {
 		return apiv1.Template{}, err
 	}

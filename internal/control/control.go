@@ -17,10 +17,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/audit"
+	"github.com/hutch-sandbox/hutch/internal/metrics"
 	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/secret"
 	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/tracing"
+	"github.com/hutch-sandbox/hutch/internal/webhook"
 )
 
 const (
@@ -38,12 +43,17 @@ type Options struct {
 	// IdleTimeout suspends a sandbox that names none. Zero means never.
 	IdleTimeout time.Duration
 	Templates   TemplateOptions
+	Webhooks    WebhookOptions
 	Vault       *secret.Vault
 	Audit       *audit.Log
+	Metrics     *metrics.Metrics
+	Tracer      *tracing.Tracer
 	// AuditRetention is how long records are kept. Zero means for ever.
 	AuditRetention time.Duration
 	// RequestsPerSecond is for the admin token, for each session, and for each project whose quota has none. Zero is the default.
 	RequestsPerSecond uint32
+	// Warnings, if set, checks the host and the runtimes in use.
+	Warnings func(inUse []runtime.Kind) []apiv1.HostWarning
 }
 
 // Control is safe for concurrent use.
@@ -68,12 +78,18 @@ type Control struct {
 	volumes        volumeState
 	builds         buildState
 	backup         atomic.Pointer[backupRun]
+	deliveries     *webhook.Dispatcher
 	visits         visitSet
+	changes        changeLogs
+	console        consoleUse
 	rates, guesses rateLimits
+	history        history
+	startedAt      time.Time
 
 	mu      sync.Mutex
 	closing bool
 	entries map[string]*entry
+	census  census
 	holders map[string][]*holder // by session
 }
 
@@ -82,7 +98,9 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	c := &Control{
 		store: records, node: host, options: options, log: log,
 		entries: map[string]*entry{}, holders: map[string][]*holder{},
+		startedAt: store.Now(), history: history{began: levelsOf(apiv1.Host{})},
 	}
+	c.deliveries = webhook.NewDispatcher(records, options.Webhooks.Server, c.attemptDelivery, log)
 	recorded := map[string]node.Record{}
 	for before, more := "", true; more; {
 		page, err := records.Sandboxes(ctx, store.AllProjects, before, loadBatch)
@@ -109,8 +127,11 @@ func Open(ctx context.Context, records *store.Store, host *node.Node, options Op
 	for id := range recorded {
 		c.kick(id)
 	}
+	options.Metrics.WatchHost(c.survey)
+	c.chores.Go(c.keepHistory)
 	c.chores.Go(c.doChores)
 	c.chores.Go(c.collectSnapshotsInTime)
+	c.chores.Go(func() { c.deliveries.Run(c.lifetime) })
 	return c, nil
 }
 
@@ -153,11 +174,13 @@ func (c *Control) Close(ctx context.Context) {
 	c.chores.Wait()
 }
 
-// Quiet reports whether no sandbox needs a server: none is in memory, none is being changed, and no build runs.
+// Quiet reports whether nothing needs a server: no build runs, nobody is at the console, no sandbox is in memory or being changed,
+// and every event has been sent once. Those come last, since a change adds its events before it ends.
 func (c *Control) Quiet() bool {
-	if c.builds.jobs.busy() {
-		return false
-	}
+	return !c.builds.jobs.busy() && !c.console.recent() && c.sandboxesRest() && !c.owesFirstAttempt()
+}
+
+func (c *Control) sandboxesRest() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.entries {

@@ -22,6 +22,8 @@ type Operator struct {
 	open     Rules
 	limits   Limits
 
+	openToWebhooks Rules
+
 	// Proxy carries all TCP but that to Direct. If it Resolves, it is given names, which the host then never looks up.
 	Proxy    *url.URL
 	Resolves bool
@@ -44,7 +46,10 @@ type Settings struct {
 		Resolves bool     `toml:"resolves"`
 		Direct   []string `toml:"direct"`
 	} `toml:"proxy"`
-	Limits Limits `toml:"limits"`
+	Limits   Limits `toml:"limits"`
+	Webhooks struct {
+		Open []string `toml:"open"`
+	} `toml:"webhooks"`
 }
 
 // DefaultSettings are those of an operator who has given none.
@@ -56,7 +61,7 @@ func NewOperator(s Settings) (Operator, error) {
 	parse := func(key string, texts []string) (rules Rules) {
 		for i, text := range texts {
 			rule, err := ParseRule(text)
-			if err == nil && key == "open" {
+			if err == nil && (key == "open" || key == "webhooks.open") {
 				err = checkOpening(rule)
 			}
 			if rules = append(rules, rule); err != nil {
@@ -67,7 +72,7 @@ func NewOperator(s Settings) (Operator, error) {
 	}
 	o := Operator{
 		profiles: map[string]Rules{}, ceiling: Lists{Default: Allow, Deny: parse("ceiling.deny", s.Ceiling.Deny)},
-		open: parse("open", s.Open), limits: s.Limits,
+		open: parse("open", s.Open), openToWebhooks: parse("webhooks.open", s.Webhooks.Open), limits: s.Limits,
 		Resolves: s.Proxy.Resolves, Direct: parse("proxy.direct", s.Proxy.Direct), CAFile: s.CAFile,
 	}
 	if s.Ceiling.Allow != nil {

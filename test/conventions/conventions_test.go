@@ -27,10 +27,10 @@ var layers = [][]string{
 	{"internal/server", "internal/setup"},
 	{"internal/mcp", "internal/backup"},
 	{"client"},
-	{"internal/api", "internal/e2b", "internal/doctor"},
+	{"internal/api", "internal/e2b", "internal/console", "internal/doctor"},
 	{"internal/front"},
 	{"internal/control", "internal/openapi"},
-	{"internal/audit"},
+	{"internal/audit", "internal/webhook", "internal/metrics"},
 	{"internal/store", "internal/node", "internal/build"},
 	{"internal/oci", "internal/dockerfile", "internal/gateway", "internal/interpreter", "internal/config"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},
@@ -39,7 +39,7 @@ var layers = [][]string{
 	{"internal/runtime", "internal/image", "internal/kernel", "internal/agent", "internal/egress", "internal/secret"},
 	{"internal/jail"},
 	{"internal/cgroup"},
-	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission"},
+	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission", "internal/tracing"},
 	{"internal/errs", "internal/packed", "internal/timing", "internal/version", "apiv1"},
 }
 

@@ -122,7 +122,8 @@ func environment(extra ...string) []string {
 	return slices.Concat(env, []string{"HUTCH_RUNTIME=" + os.Getenv(testhost.EnvRuntime), "HUTCH_CONFIG=" + os.DevNull, "GORACE=atexit_sleep_ms=0"}, extra)
 }
 
-var listening = regexp.MustCompile(`(?s)for="the API" address=(\S+).*for="local clients"`)
+// listening matches a log in text or in JSON.
+var listening = regexp.MustCompile(`(?s)"the API"\W+address\W+([^\s"]+).*"local clients"`)
 
 // configOf is the configuration file of every server that is launched in a data folder, if the test has written it.
 func configOf(data datadir.Dir) string { return string(data) + "/hutch.toml" }

@@ -76,7 +76,7 @@ var topics = []struct {
 	title string
 	paths *regexp.Regexp
 }{
-	{"Sandboxes", regexp.MustCompile(`^/(sandboxes|operations)\b`)},
+	{"Sandboxes", regexp.MustCompile(`^/(sandboxes|sandbox-changes|operations)\b`)},
 	{"Commands", regexp.MustCompile(`/(run|commands|processes)\b`)},
 	{"Sessions", regexp.MustCompile(`\bsessions\b`)},
 	{"Code interpreter", regexp.MustCompile(`/(code|contexts)\b`)},
@@ -85,7 +85,7 @@ var topics = []struct {
 	{"Network and secrets", regexp.MustCompile(`/(network-|secrets\b)`)},
 	{"Templates and builds", regexp.MustCompile(`^/(templates|builds)\b`)},
 	{"Volumes", regexp.MustCompile(`^/volumes\b`)},
-	{"Projects and tokens", regexp.MustCompile(`^/(projects|tokens|identity)\b`)},
+	{"Projects and tokens", regexp.MustCompile(`^/(projects|tokens|identity|console-links)\b`)},
 }
 
 var firstWord = regexp.MustCompile(`[a-z]+`)
