@@ -49,13 +49,13 @@ type writer struct {
 	sum    hash.Hash
 	packer *zstd.Encoder
 	packed []byte
-	names  map[uint64]string // by inode
+	names  map[[2]uint64]string // by device and inode
 }
 
 func newWriter(to io.Writer, format int) (*writer, error) {
 	packer, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
 		zstd.WithWindowSize(maxBlockBytes), zstd.WithEncoderCRC(false))
-	w := &writer{out: bufio.NewWriter(to), sum: sha256.New(), packer: packer, names: map[uint64]string{}}
+	w := &writer{out: bufio.NewWriter(to), sum: sha256.New(), packer: packer, names: map[[2]uint64]string{}}
 	return w, cmp.Or(err, w.write(fmt.Appendln(nil, magic+fmt.Sprint(format))))
 }
 
@@ -85,7 +85,8 @@ func (w *writer) checksum() error {
 func (w *writer) end() error { return cmp.Or(w.frame(frameEnd, nil), w.checksum(), w.out.Flush()) }
 
 func (w *writer) add(path, name string, info fs.FileInfo) error {
-	inode := info.Sys().(*syscall.Stat_t).Ino
+	stat := info.Sys().(*syscall.Stat_t)
+	inode := [2]uint64{stat.Dev, stat.Ino}
 	switch {
 	case !utf8.ValidString(name) || !info.IsDir() && !info.Mode().IsRegular():
 		return fmt.Errorf("cannot back up %q: a backup has only files and folders, with names in UTF-8", name)
