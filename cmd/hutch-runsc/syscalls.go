@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"maps"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -13,13 +14,11 @@ import (
 
 // amendSyscalls gives guests what they rely on in Linux. None of it is a security boundary.
 func amendSyscalls() {
-	for number, fn := range map[uintptr]kernel.SyscallFn{
+	amended := map[uintptr]kernel.SyscallFn{
 		unix.SYS_SETFSUID:  setFileID(linux.Setresuid),
 		unix.SYS_SETFSGID:  setFileID(linux.Setresgid),
 		unix.SYS_KILL:      kill,
-		unix.SYS_OPEN:      restarting(linux.Open, linuxerr.ERESTARTSYS),
 		unix.SYS_OPENAT:    restarting(linux.Openat, linuxerr.ERESTARTSYS),
-		unix.SYS_CREAT:     restarting(linux.Creat, linuxerr.ERESTARTSYS),
 		unix.SYS_ACCEPT:    restarting(linux.Accept, linuxerr.ERESTARTSYS),
 		unix.SYS_ACCEPT4:   restarting(linux.Accept4, linuxerr.ERESTARTSYS),
 		unix.SYS_MSGRCV:    restarting(linux.Msgrcv, linuxerr.ERESTARTNOHAND),
@@ -30,12 +29,14 @@ func amendSyscalls() {
 		unix.SYS_RECVMSG:   reportingCuts(linux.RecvMsg),
 		unix.SYS_SPLICE:    reportingCuts(linux.Splice),
 		unix.SYS_NANOSLEEP: nanosleep,
-	} {
-		call := linux.AMD64.Table[number]
-		call.Fn = fn
-		linux.AMD64.Table[number] = call
 	}
-	linux.AMD64.Init()
+	maps.Copy(amended, amendedOnThisArchitecture)
+	for number, fn := range amended {
+		call := syscalls.Table[number]
+		call.Fn = fn
+		syscalls.Table[number] = call
+	}
+	syscalls.Init()
 }
 
 // setFileID lets the agent's threads take on a user's file permissions. gVisor lacks setfsuid and setfsgid, and judges file

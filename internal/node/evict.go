@@ -123,7 +123,8 @@ func (c *bootCache) measure(newest string) (items []cached, err error) {
 	for _, path := range paths {
 		if info, err := os.Lstat(path); err == nil {
 			stat := info.Sys().(*syscall.Stat_t)
-			images[stat.Ino] = &rootImage{cached{path, diskBytes(stat), info.ModTime(), c.templates.RemoveRootImage, false}, stat.Nlink - 1}
+			links := uint64(stat.Nlink) //nolint:unconvert // it has 32 bits on arm64
+			images[stat.Ino] = &rootImage{cached{path, diskBytes(stat), info.ModTime(), c.templates.RemoveRootImage, false}, links - 1}
 		}
 	}
 	counted := map[uint64]bool{} // Snapshots share their copies of a runtime.

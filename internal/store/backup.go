@@ -7,9 +7,13 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"strings"
 
+	"github.com/pressly/goose/v3"
 	"modernc.org/sqlite"
 )
+
+const exportPageRows = "500"
 
 // Format is the version of the tables that Open leaves.
 func Format() int {
@@ -20,8 +24,8 @@ func Format() int {
 // Inventory has the IDs of the records that come with files.
 type Inventory struct{ Sandboxes, Snapshots, Volumes []string }
 
-// CopyTo writes all records, as of one moment, to a new SQLite file. Writers go on meanwhile. It calls fixed as soon as that
-// moment has passed, which is before the slow part.
+// CopyTo writes all records, as of one moment, to a new SQLite file, also from PostgreSQL. Writers go on meanwhile. It calls
+// fixed as soon as that moment has passed, which is before the slow part.
 func (s *Store) CopyTo(ctx context.Context, path string, fixed func(Inventory)) (err error) {
 	conn, err := s.db.Conn(ctx)
 	if err != nil {
@@ -30,7 +34,11 @@ func (s *Store) CopyTo(ctx context.Context, path string, fixed func(Inventory)) 
 	defer conn.Close()
 	// A connection that is still in its transaction must not go back to the pool.
 	ctx = context.WithoutCancel(ctx)
-	if _, err := conn.ExecContext(ctx, `BEGIN DEFERRED`); err != nil {
+	begin, copyAll := `BEGIN DEFERRED`, copyPages
+	if _, isSQLite := s.db.Driver().(*sqlite.Driver); !isSQLite {
+		begin, copyAll = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, export
+	}
+	if _, err := conn.ExecContext(ctx, begin); err != nil {
 		return err
 	}
 	defer func() {
@@ -46,7 +54,7 @@ func (s *Store) CopyTo(ctx context.Context, path string, fixed func(Inventory)) 
 		return err
 	}
 	fixed(inventory)
-	return conn.Raw(func(driver any) error { return copyPages(driver, path) })
+	return copyAll(ctx, conn, path)
 }
 
 func listIDs(ctx context.Context, conn *sql.Conn, statement string, ids *[]string) error {
@@ -66,16 +74,66 @@ func listIDs(ctx context.Context, conn *sql.Conn, statement string, ids *[]strin
 }
 
 // copyPages uses SQLite's backup calls, which unlike VACUUM INTO work within a transaction.
-func copyPages(driver any, path string) error {
+func copyPages(_ context.Context, from *sql.Conn, path string) error {
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		return err
 	}
-	backup, err := driver.(interface {
-		NewBackup(string) (*sqlite.Backup, error)
-	}).NewBackup((&url.URL{Scheme: "file", Path: path}).String())
+	return from.Raw(func(driver any) error {
+		backup, err := driver.(interface {
+			NewBackup(string) (*sqlite.Backup, error)
+		}).NewBackup((&url.URL{Scheme: "file", Path: path}).String())
+		if err != nil {
+			return err
+		}
+		_, err = backup.Step(-1)
+		return errors.Join(err, backup.Finish())
+	})
+}
+
+// export copies PostgreSQL's rows. The tables and their columns come from the new file's own list, so a migration needs no change here.
+func export(ctx context.Context, from *sql.Conn, path string) error {
+	to, err := Open(ctx, path)
 	if err != nil {
 		return err
 	}
-	_, err = backup.Step(-1)
-	return errors.Join(err, backup.Finish())
+	type table struct{ name, columns string }
+	tables, err := query(ctx, to, func(t *table) []any { return []any{&t.name, &t.columns} },
+		`SELECT t.name, group_concat('"' || c.name || '"') FROM sqlite_master t, pragma_table_info(t.name) c
+		WHERE t.type = 'table' AND t.name NOT GLOB 'sqlite_*' AND t.name <> $1 GROUP BY t.name`, goose.DefaultTablename)
+	for i := 0; i < len(tables) && err == nil; i++ {
+		err = to.write(ctx, func(tx transaction) error { return tx.importTable(from, tables[i].name, tables[i].columns) })
+	}
+	return errors.Join(err, to.Close())
+}
+
+func (tx transaction) importTable(from *sql.Conn, table, columns string) error {
+	_, err := from.ExecContext(tx.ctx, `DECLARE all_`+table+` CURSOR FOR SELECT `+columns+` FROM `+table)
+	// A migration may have put rows there.
+	err = errors.Join(err, tx.exec(`DELETE FROM `+table))
+	for more := true; more && err == nil; {
+		more, err = tx.importPage(from, table, columns)
+	}
+	return err
+}
+
+func (tx transaction) importPage(from *sql.Conn, table, columns string) (found bool, _ error) {
+	rows, err := from.QueryContext(tx.ctx, `FETCH `+exportPageRows+` FROM all_`+table)
+	if err != nil {
+		return false, err
+	}
+	defer rows.Close()
+	row := make([]any, strings.Count(columns, ",")+1)
+	targets := make([]any, len(row))
+	for i := range row {
+		targets[i] = &row[i]
+	}
+	insert := `INSERT INTO ` + table + ` (` + columns + `) VALUES (?` + strings.Repeat(`, ?`, len(row)-1) + `)`
+	for ; rows.Next(); found = true {
+		if err := rows.Scan(targets...); err != nil {
+			return found, err
+		} else if err := tx.exec(insert, row...); err != nil {
+			return found, err
+		}
+	}
+	return found, rows.Err()
 }
