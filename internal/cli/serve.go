@@ -35,6 +35,7 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.Var(duration{&o.Linger}, "linger", "how long the server that the CLI starts stays with nothing to do")
 	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
 	asSettings(flags, "secrets-key")
+	addDatabaseSetting(flags, &o.Database, "keep the records in PostgreSQL, at postgres://USER@HOST/DATABASE, and not in the data folder")
 	memoryOptions := addMemorySettings(flags)
 	setObserving := addObservingSettings(flags, &o)
 	flags.Uint32Var(&o.Control.RequestsPerSecond, "requests-per-second", control.DefaultRequestsPerSecond,

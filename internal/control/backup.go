@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -84,7 +86,35 @@ func (c *Control) fillStage(ctx context.Context, b *backupRun) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(c.backUpJobs(b.stage), c.node.BackUpRest(b.stage))
+	return cmp.Or(b.recordStates(ctx), c.backUpJobs(b.stage), c.node.BackUpRest(b.stage))
+}
+
+// recordStates keeps a restored server from calling a sandbox running, even until it has looked at that.
+func (b *backupRun) recordStates(ctx context.Context) error {
+	conditions := map[string]store.Condition{}
+	b.mu.Lock()
+	for _, id := range b.result.Live {
+		conditions[id] = store.Condition{State: store.Suspended}
+	}
+	for id, why := range b.result.Missing {
+		conditions[id] = store.Condition{State: store.Failed, Reason: string(runtime.CauseFilesLost), Message: "the backup lacked its files: " + why}
+	}
+	b.mu.Unlock()
+	records, err := store.Open(ctx, b.stage.Database())
+	if err != nil {
+		return err
+	}
+	for id, condition := range conditions {
+		sandbox, readErr := records.Sandbox(ctx, id)
+		// A paused one keeps its reason, by which it may wake on use.
+		if condition.State == store.Suspended && sandbox.State == store.Paused {
+			condition.Reason, condition.Message = sandbox.Reason, sandbox.Message
+		}
+		if err = cmp.Or(err, readErr); err == nil && (sandbox.State == store.Running || atRest(sandbox)) {
+			err = records.SetCondition(ctx, id, condition)
+		}
+	}
+	return errors.Join(err, records.Close())
 }
 
 // backUpRecords also takes the snapshots, which is quick, and keeps them from being collected until then.

@@ -32,6 +32,9 @@ func (d Dir) AdminToken() string { return d.join("admin-token") }
 // Database is the SQLite file.
 func (d Dir) Database() string { return d.join("hutch.db") }
 
+// Pairing names the PostgreSQL database that has the records, if one has.
+func (d Dir) Pairing() string { return d.join("database.json") }
+
 // SecretsKey encrypts the secrets in the database.
 func (d Dir) SecretsKey() string { return d.join("secrets.key") }
 

@@ -28,7 +28,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 	"github.com/hutch-sandbox/hutch/internal/secret"
-	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/tracing"
 )
 
@@ -54,6 +53,8 @@ type Options struct {
 	Egress   egress.Operator
 	Tracing  tracing.Options
 
+	// Database is PostgreSQL's URL, which may have a password. Without it the records are in SQLite.
+	Database string
 	// SecretsKey is a file, in place of the data folder's.
 	SecretsKey string
 
@@ -119,7 +120,7 @@ func Run(ctx context.Context, o Options) error {
 		}
 		endpoints, consoleURL = append(endpoints, console), console.consoleBase.String()
 	}
-	records, err := store.Open(ctx, data.Database())
+	records, err := openRecords(ctx, data, o.Database, o.Log)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"io/fs"
 	"net/url"
 	"os"
 	"strings"
@@ -17,8 +16,7 @@ const exportPageRows = "500"
 
 // Format is the version of the tables that Open leaves.
 func Format() int {
-	names, _ := fs.Glob(migrations, "migrations/*.sql") // the pattern is constant
-	return len(names)
+	return len(migrationFiles())
 }
 
 // Inventory has the IDs of the records that come with files.
@@ -35,7 +33,7 @@ func (s *Store) CopyTo(ctx context.Context, path string, fixed func(Inventory)) 
 	// A connection that is still in its transaction must not go back to the pool.
 	ctx = context.WithoutCancel(ctx)
 	begin, copyAll := `BEGIN DEFERRED`, copyPages
-	if _, isSQLite := s.db.Driver().(*sqlite.Driver); !isSQLite {
+	if s.db.postgres != nil {
 		begin, copyAll = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, export
 	}
 	if _, err := conn.ExecContext(ctx, begin); err != nil {
@@ -57,20 +55,9 @@ func (s *Store) CopyTo(ctx context.Context, path string, fixed func(Inventory)) 
 	return copyAll(ctx, conn, path)
 }
 
-func listIDs(ctx context.Context, conn *sql.Conn, statement string, ids *[]string) error {
-	rows, err := conn.QueryContext(ctx, statement)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var id string
-		if err := rows.Scan(&id); err != nil {
-			return err
-		}
-		*ids = append(*ids, id)
-	}
-	return rows.Err()
+func listIDs(ctx context.Context, conn *sql.Conn, statement string, ids *[]string) (err error) {
+	*ids, err = queryIn(ctx, conn, func(id *string) []any { return []any{id} }, statement)
+	return err
 }
 
 // copyPages uses SQLite's backup calls, which unlike VACUUM INTO work within a transaction.
@@ -127,13 +114,13 @@ func (tx transaction) importPage(from *sql.Conn, table, columns string) (found b
 	for i := range row {
 		targets[i] = &row[i]
 	}
-	insert := `INSERT INTO ` + table + ` (` + columns + `) VALUES (?` + strings.Repeat(`, ?`, len(row)-1) + `)`
+	copied := tx.inserter(table, columns)
 	for ; rows.Next(); found = true {
 		if err := rows.Scan(targets...); err != nil {
 			return found, err
-		} else if err := tx.exec(insert, row...); err != nil {
+		} else if err := copied.add(row); err != nil {
 			return found, err
 		}
 	}
-	return found, rows.Err()
+	return found, errors.Join(rows.Err(), copied.flush())
 }

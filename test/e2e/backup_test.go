@@ -105,7 +105,7 @@ func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 	second := ownHost(t, data, "--pool-mib", "0")
 	there := func(s sandbox) sandbox { return sandbox{second, s.id} }
 	for _, s := range live {
-		there(s).awaitState(t, apiv1.StateSuspended)
+		equal(t, "one that ran", there(s).describe(t).State, apiv1.StateSuspended)
 		there(s).expectCounting(t, "/log", "/data/log")
 		second.cli(t, "rm", s.id)
 		equal(t, "the original", s.describe(t).State, apiv1.StateRunning)
@@ -138,9 +138,17 @@ func TestABackupNamesWhatItLacksAndLeavesNothingPaused(t *testing.T) {
 	made := hutch(t, h.data, "backup", "-")
 	equal(t, "the exit code", made.code, 3)
 	contains(t, "the report", made.stderr, "WARNING: the backup lacks the files of "+s.id)
-	manifest, err := backup.Check(strings.NewReader(made.stdout))
-	check(t, err)
-	contains(t, "the manifest", manifest.Missing[s.id], "deleted files")
+	restored := &host{data: datadir.Dir(string(h.data) + "-restored")}
+	t.Cleanup(func() { check(t, testhost.RemoveData(restored.data)) })
+	restore := prepare(t, restored.data, testhost.Program("hutch"), "restore", "-")
+	restore.Stdin = strings.NewReader(made.stdout)
+	contains(t, "the restore's report", finish(t, restore).stderr, "WARNING: the backup lacks the files of "+s.id)
+	var lost apiv1.Sandbox
+	check(t, json.Unmarshal([]byte(restored.cli(t, "inspect", "--json", s.id)), &lost))
+	equal(t, "its state", lost.State, apiv1.StateFailed)
+	contains(t, "its description", restored.cli(t, "inspect", s.id), "deleted files")
+	restored.cli(t, "rm", s.id)
+	contains(t, "its volume", restored.cli(t, "run", "--runtime", "gvisor", "--memory", "192", "--volume", "data:/data:ro", "--", "cat", "/data/log"), "1")
 	equal(t, "the original", s.describe(t).State, apiv1.StateRunning)
 	s.expectCounting(t, "/data/log")
 

@@ -55,6 +55,7 @@ func TestMain(m *testing.M) {
 			code = 1
 		}
 	}
+	removeDatabases()
 	os.Exit(code)
 }
 
@@ -131,7 +132,11 @@ func configOf(data datadir.Dir) string { return string(data) + "/hutch.toml" }
 func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 	h := &host{data: data, log: &transcript{}, exited: make(chan error, 1)}
 	h.process = exec.Command(program, append([]string{"serve", "--data", string(data), "--listen", "127.0.0.1:0"}, args...)...)
-	h.process.Env, h.process.Stderr = environment(), h.log
+	database, err := databaseOf(data)
+	if err != nil {
+		return nil, err
+	}
+	h.process.Env, h.process.Stderr = environment(database), h.log
 	if fsutil.Exists(configOf(data)) {
 		h.process.Env = append(h.process.Env, "HUTCH_CONFIG="+configOf(data))
 	}
@@ -152,7 +157,6 @@ func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 		}
 	}
 	h.url = listening.FindStringSubmatch(h.log.String())[1]
-	var err error
 	if h.token, err = server.ReadAdminToken(data); err == nil {
 		h.api, err = client.New(h.url, h.token, client.WithHTTPClient(apiConnections))
 	}
