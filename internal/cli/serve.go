@@ -33,9 +33,8 @@ func serveCommand(g *globals) *cobra.Command {
 	flags.Var(duration{&o.Control.IdleTimeout}, "default-idle-timeout", "suspend a sandbox that names none after this; 0 is never")
 	flags.BoolVar(&o.OnDemand, "on-demand", false, "be the server that the CLI starts")
 	flags.Var(duration{&o.Linger}, "linger", "how long the server that the CLI starts stays with nothing to do")
-	flags.StringVar(&o.NetworkConfig, "network-config", "", "the gateway's settings; by default network.toml in the data folder")
 	flags.StringVar(&o.SecretsKey, "secrets-key", "", "the file of the key that encrypts secrets; by default secrets.key in the data folder")
-	asSettings(flags, "network-config", "secrets-key")
+	asSettings(flags, "secrets-key")
 	addDatabaseSetting(flags, &o.Database, "keep the records in PostgreSQL, at postgres://USER@HOST/DATABASE, and not in the data folder")
 	memoryOptions := addMemorySettings(flags)
 	setObserving := addObservingSettings(flags, &o)
@@ -57,6 +56,7 @@ func serveCommand(g *globals) *cobra.Command {
 		if err := setObserving(); err != nil {
 			return err
 		}
+		o.Egress = g.file.Network
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()
 		return server.Run(ctx, o)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,9 +28,11 @@ import (
 var looksLikeFile = regexp.MustCompile(`^[./~]|/$|\.(tar|tgz|txz|gz|xz|zst)$`)
 
 type importFlags struct {
-	startup       func() apiv1.TemplateStartup
-	image         string
-	requirePinned bool
+	// defaultRegistry is the server's, for which credentials are looked up.
+	defaultRegistry string
+	startup         func() apiv1.TemplateStartup
+	image           string
+	requirePinned   bool
 }
 
 // addStartupFlags returns what reads them.
@@ -70,6 +73,7 @@ func templateImportCommand(g *globals) *cobra.Command {
 	flags.BoolVar(&f.requirePinned, "require-pinned", false, "refuse a registry's reference that names no digest")
 	asSettings(flags, "require-pinned")
 	return reporting(g, command, func(ctx context.Context, api *client.Client, args []string) (apiv1.Template, error) {
+		f.defaultRegistry, _ = g.file.Values["default_registry"].(string)
 		return f.run(ctx, api, args[0], args[1])
 	}, printDigests)
 }
@@ -89,7 +93,7 @@ func (f importFlags) run(ctx context.Context, api *client.Client, name, source s
 	if f.image != "" {
 		return apiv1.Template{}, fmt.Errorf("--image is for an archive or a layout, and there is no file %s", source)
 	}
-	reference, credentials, err := oci.FindCredentials(ctx, source, os.Getenv("HUTCH_DEFAULT_REGISTRY"))
+	reference, credentials, err := oci.FindCredentials(ctx, source, cmp.Or(os.Getenv("HUTCH_DEFAULT_REGISTRY"), f.defaultRegistry))
 	if err != nil {
 		return apiv1.Template{}, err
 	}

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -76,6 +77,7 @@ type Control struct {
 	snapshots      snapshotState
 	volumes        volumeState
 	builds         buildState
+	backup         atomic.Pointer[backupRun]
 	deliveries     *webhook.Dispatcher
 	visits         visitSet
 	changes        changeLogs

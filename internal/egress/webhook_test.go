@@ -21,10 +21,10 @@ func TestEveryClosedRangeIsClosedToWebhooksThoughItIsOpenToSandboxes(t *testing.
 }
 
 func TestAWebhookKeepsToTheOperatorAndToItsToken(t *testing.T) {
-	operator, err := ParseOperator([]byte(`
+	operator, err := parseOperator(`
 		profiles.partners = ["partner.test"]
 		ceiling.deny = ["billing.test"]
-		webhooks.open = ["10.1.0.0/16:443", "169.254.0.0/16"]`))
+		webhooks.open = ["10.1.0.0/16:443", "169.254.0.0/16"]`)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +51,7 @@ func TestAWebhookKeepsToTheOperatorAndToItsToken(t *testing.T) {
 	if operator.Judge(Policy{}).Closed(Target{Address: netip.MustParseAddr("10.1.2.3"), Port: 443}) == "" {
 		t.Error("what is open to webhooks is open to sandboxes")
 	}
-	if _, err := ParseOperator([]byte(`webhooks.open = ["0.0.0.0/0"]`)); err == nil || !strings.HasPrefix(err.Error(), "webhooks.open[0]") {
+	if _, err := parseOperator(`webhooks.open = ["0.0.0.0/0"]`); err == nil || !strings.HasPrefix(err.Error(), "webhooks.open[0]") {
 		t.Errorf("a rule that opens nothing gave %v", err)
 	}
 }
