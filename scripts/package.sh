@@ -20,10 +20,11 @@ OWNED=(
 
 put() { install -D -m "${2:-644}" /dev/stdin "$1"; }
 
-# The licences of Go and of the modules that are linked in, which ask to go with every copy.
+# The licences of Go, of xterm.js and of the modules that are linked in, which ask to go with every copy.
 third_party() {
 	{
 		echo "Go $(go env GOROOT)"
+		echo "xterm.js internal/console/web/vendor"
 		CGO_ENABLED=0 go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/... | sort -u
 	} | while read -r module folder; do
 		for file in "$folder"/{LICENSE,LICENCE,COPYING,NOTICE}*; do
