@@ -4,7 +4,7 @@ import { FitAddon } from '/vendor/addon-fit.mjs'
 import { Terminal } from '/vendor/xterm.mjs'
 
 // It gives a cell an exact colour by this attribute. The policy does allow the same through the object model.
-HTMLSpanElement.prototype.setAttribute = function (name, value) {
+HTMLSpanElement.prototype.setAttribute = function (/** @type {string} */ name, /** @type {string} */ value) {
   if (name === 'style') this.style.cssText = value
   else HTMLElement.prototype.setAttribute.call(this, name, value)
 }
