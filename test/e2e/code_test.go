@@ -217,6 +217,11 @@ func TestCodeContexts(t *testing.T) {
 	check(t, err)
 	equal(t, "code under a restart", fmt.Sprint(cut.StateLost, " ", errorOf(cut).Value), "true the context was restarted")
 	equal(t, "the state after it", s.eval(t, made.ID, "'y' in dir()"), "False")
+	kernel := s.eval(t, made.ID, "import os; os.getpid()")
+	s.sh(t, fmt.Sprintf("rm -r 'a b'; kill -9 %s; while [ -e /proc/%[1]s ]; do sleep .05; done", kernel))
+	// If the interpreter has yet to notice, the first fails with the kernel.
+	next, later := s.runCode(t, apiv1.RunCodeRequest{Context: made.ID, Code: "1"}), s.runCode(t, apiv1.RunCodeRequest{Context: made.ID, Code: "1"})
+	equal(t, "after an ending between executions", fmt.Sprint(next.StateLost, later.StateLost, later.Error), "true false <nil>")
 	check(t, s.api.DeleteCodeContext(ctx, s.id, made.ID))
 
 	for body, field := range map[string]string{

@@ -1,6 +1,8 @@
 """A context runs one execution at a time, in a kernel that it starts when that is first needed."""
 
 import asyncio
+import os
+from contextlib import suppress
 
 from .drivers import BashKernel, JavaScriptKernel, TypeScriptKernel
 from .executions import Execution, Message, Setting
@@ -22,7 +24,7 @@ class Context:
         self.id, self.language, self.cwd = context_id, language, cwd
         self.turn = asyncio.Lock()
         self.kernel: Kernel | None = None
-        self.closed = False
+        self.closed = self.has_state = False
 
     def describe(self) -> Message:
         return {"id": self.id, "language": self.language, "cwd": self.cwd}
@@ -31,6 +33,8 @@ class Context:
         if self.closed:
             raise KernelEnded("the context was deleted")
         if self.kernel is None or self.kernel.life.done():
+            with suppress(OSError):  # the kernel's start says what is wrong
+                os.makedirs(self.cwd, exist_ok=True)
             self.kernel = KERNELS[self.language](self.cwd, setting)
         kernel = self.kernel
         await kernel.wait_for(kernel.ready)
@@ -38,11 +42,14 @@ class Context:
 
     async def run(self, execution: Execution) -> None:
         async with self.turn:
+            # An ending between two executions is the second one's to report.
+            execution.state_lost = self.has_state and self.kernel is not None and self.kernel.life.done()
             try:
                 kernel = await self.started(execution.setting)
                 await kernel.execute(execution)
+                self.has_state = True
             except KernelEnded as ending:
-                execution.state_lost = True
+                execution.state_lost, self.has_state = True, False
                 execution.fail("KernelEnded", str(ending))
 
     def interrupt(self) -> None:
@@ -58,7 +65,7 @@ class Context:
         await self.end_kernel("the context was deleted")
 
     async def end_kernel(self, why: str) -> None:
-        kernel, self.kernel = self.kernel, None
+        kernel, self.kernel, self.has_state = self.kernel, None, False
         if kernel:
             kernel.kill(why)
             await asyncio.wait([kernel.life])
