@@ -82,14 +82,16 @@ func (c *Control) Enter(ctx context.Context, token, project string) (_ context.C
 
 // identify returns as much of the caller as it has found out, also with an error.
 func (c *Control) identify(ctx context.Context, token string) (*caller, error) {
-	if token == "" {
+	switch {
+	case token == "":
 		return &caller{}, errs.New(errs.Unauthorized, "this needs a token: send `Authorization: Bearer TOKEN`")
-	} else if strings.HasPrefix(token, streamPrefix) {
+	case strings.HasPrefix(token, streamPrefix):
 		return &caller{}, errs.New(errs.Unauthorized, "that token is a stream's: this needs a management token")
-	} else if strings.HasPrefix(token, signInPrefix) {
+	case strings.HasPrefix(token, signInPrefix):
 		return c.identifySignIn(ctx, token)
+	default:
+		return c.identifySecret(ctx, hash(token))
 	}
-	return c.identifySecret(ctx, hash(token))
 }
 
 func (c *Control) identifySecret(ctx context.Context, secretHash string) (*caller, error) {

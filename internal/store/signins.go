@@ -22,7 +22,7 @@ func (s *SignIn) columns() []any {
 
 // AddSignIn leaves its token with no more than limit, by removing those that end first.
 func (s *Store) AddSignIn(ctx context.Context, signIn SignIn, limit int) error {
-	return s.write(ctx, func(tx transaction) error {
+	return s.writeLocked(ctx, signInLock, signIn.TokenID, func(tx transaction) error {
 		return errors.Join(
 			tx.exec(`DELETE FROM sign_ins WHERE token_id = $1 AND hash NOT IN
 				(SELECT hash FROM sign_ins WHERE token_id = $1 ORDER BY expires_at DESC LIMIT $2)`, signIn.TokenID, limit-1),
