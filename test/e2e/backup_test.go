@@ -19,7 +19,7 @@ import (
 )
 
 // counting keeps its number in memory alone, so its logs have a gap or a repeat unless they were saved at the same moment as that.
-const counting = `echo counting; i=0; while :; do i=$((i + 1)); echo $i >>/log; [ ! -d /data ] || echo $i >>/data/log; sleep .05; done`
+const counting = `echo counting; i=0; while :; do i=$((i + 1)); echo $i >>/log; [ ! -d /data ] || echo $i >>/data/log; sleep .2; done`
 
 // smallHost has only a small base, since all that it has is to be packed.
 func smallHost(t *testing.T) *host {
@@ -67,8 +67,8 @@ func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 	h.setSecret(t, "KEY", apiKey)
 	token := h.cli(t, "token", "create")
 
-	if modules, _ := filepath.Glob(h.data.Kernels() + "/*/modules/kernel"); runtimeName == "gvisor" {
-		check(t, os.RemoveAll(modules[0])) // only to save time
+	if runtimeName == "gvisor" { // only to save time, since no VM boots from here on
+		onHost(t, "cd '"+h.data.Kernels()+"'/*/; rm -r vmlinux modules/kernel; echo kernel >vmlinux")
 	}
 	file := filepath.Join(t.TempDir(), "backup")
 	var meddlers sync.WaitGroup
