@@ -66,7 +66,7 @@ do_uninstall() {
 	check_prefix "$2"
 	for pattern in "${OWNED[@]}"; do
 		# shellcheck disable=SC2086 # it is a pattern
-		rm -rf "$1$2"/$pattern
+		rm -rf "$1${2:?}"/$pattern
 	done
 }
 

@@ -147,8 +147,11 @@ func TestTheExampleHasEachSettingWithItsDefault(t *testing.T) {
 		t.Fatal(err)
 	}
 	text := string(shipped)
-	head, settings := text[:strings.Index(text, "\n### ")], exampleSettings(newRoot(false))
-	if want := head + settings + text[strings.Index(text, "\n### The network"):]; *updateExample {
+	const lastHeading = "\n### The network"
+	head, _, _ := strings.Cut(text, "\n### ")
+	_, network, _ := strings.Cut(text, lastHeading)
+	settings := exampleSettings(newRoot(false))
+	if want := head + settings + lastHeading + network; *updateExample {
 		if err := os.WriteFile(exampleFile, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
 		}

@@ -48,7 +48,7 @@ var malformed = map[string]string{
 	"\nlistne = ''":                         "line 2: listne: there is no such setting; the nearest is listen",
 	"data-listen = ''":                      "the nearest is data_listen",
 	"LISTEN = ''":                           "the nearest is listen",
-	"[netwrok]":                             "line 1: netwrok: there is no such setting; the nearest is network",
+	"[netvork]":                             "line 1: netvork: there is no such setting; the nearest is network",
 	"[ceiling]":                             "the nearest is network.ceiling",
 	"[network.ceiling]\n\nalow = []":        "line 3: network.ceiling.alow: there is no such setting; the nearest is network.ceiling.allow",
 	"[network]\nlisten = ''":                "line 2: network.listen: there is no such setting; the nearest is listen, which belongs above",

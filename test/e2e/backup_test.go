@@ -50,6 +50,19 @@ func (s sandbox) expectCounting(t *testing.T, logs ...string) {
 	}
 }
 
+func (h *host) restoreBeside(t *testing.T, file, stdin string) (data datadir.Dir, manifest backup.Manifest) {
+	data = h.data + "-restored"
+	t.Cleanup(func() { check(t, testhost.RemoveData(data)) })
+	restore := prepare(t, data, testhost.Program("hutch"), "restore", "--json", file)
+	restore.Stdin = strings.NewReader(stdin)
+	check(t, json.Unmarshal([]byte(testhost.Output(t, restore)), &manifest))
+	check(t, testhost.Share(h.data.Probes(), data.Probes())) // only to save time
+	if os.Getenv(envPostgreSQL) != "" {
+		(&host{data: data}).cli(t, "migrate")
+	}
+	return data, manifest
+}
+
 func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 	h := smallHost(t)
 	var live []sandbox
@@ -95,13 +108,9 @@ func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 	contains(t, "a second backup", hutch(t, h.data, "backup", file).stderr, "replaces nothing")
 	contains(t, "a restore over the server", hutch(t, h.data, "restore", file).stderr, "not empty")
 
-	data := datadir.Dir(string(h.data) + "-restored")
-	t.Cleanup(func() { check(t, testhost.RemoveData(data)) })
-	var manifest backup.Manifest
-	check(t, json.Unmarshal([]byte((&host{data: data}).cli(t, "restore", "--json", file)), &manifest))
+	data, manifest := h.restoreBeside(t, file, "")
 	equal(t, "the sandboxes that were live", len(manifest.Live), len(live)+1)
 	equal(t, "the boot cache is there", fsutil.Exists(data.BootSnapshots()), false)
-	check(t, testhost.Share(h.data.Probes(), data.Probes())) // only to save time
 	second := ownHost(t, data, "--pool-mib", "0")
 	there := func(s sandbox) sandbox { return sandbox{second, s.id} }
 	for _, s := range live {
@@ -138,11 +147,9 @@ func TestABackupNamesWhatItLacksAndLeavesNothingPaused(t *testing.T) {
 	made := hutch(t, h.data, "backup", "-")
 	equal(t, "the exit code", made.code, 3)
 	contains(t, "the report", made.stderr, "WARNING: the backup lacks the files of "+s.id)
-	restored := &host{data: datadir.Dir(string(h.data) + "-restored")}
-	t.Cleanup(func() { check(t, testhost.RemoveData(restored.data)) })
-	restore := prepare(t, restored.data, testhost.Program("hutch"), "restore", "-")
-	restore.Stdin = strings.NewReader(made.stdout)
-	contains(t, "the restore's report", finish(t, restore).stderr, "WARNING: the backup lacks the files of "+s.id)
+	data, manifest := h.restoreBeside(t, "-", made.stdout)
+	contains(t, "the manifest", manifest.Missing[s.id], "deleted files")
+	restored := &host{data: data}
 	var lost apiv1.Sandbox
 	check(t, json.Unmarshal([]byte(restored.cli(t, "inspect", "--json", s.id)), &lost))
 	equal(t, "its state", lost.State, apiv1.StateFailed)

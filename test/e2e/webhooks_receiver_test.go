@@ -67,7 +67,9 @@ func newReceiver(t testing.TB) *receiver {
 }
 
 // opening is the operator's setting that lets webhooks reach the receiver.
-func (r *receiver) opening() string { return fmt.Sprintf("network.webhooks.open = [%q]\n", r.Listener.Addr()) }
+func (r *receiver) opening() string {
+	return fmt.Sprintf("network.webhooks.open = [%q]\n", r.Listener.Addr())
+}
 
 // data is a new folder with that setting.
 func (r *receiver) data(t testing.TB) datadir.Dir {
