@@ -86,11 +86,11 @@ func (c *Control) fillStage(ctx context.Context, b *backupRun) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(b.recordStates(ctx), c.backUpJobs(b.stage), c.node.BackUpRest(b.stage))
+	return cmp.Or(b.amendRecords(ctx), c.backUpJobs(b.stage), c.node.BackUpRest(b.stage))
 }
 
-// recordStates keeps a restored server from calling a sandbox running, even until it has looked at that.
-func (b *backupRun) recordStates(ctx context.Context) error {
+// amendRecords keeps a restored server from calling a sandbox running, even until it has looked at that, and from reusing events' numbers.
+func (b *backupRun) amendRecords(ctx context.Context) error {
 	conditions := map[string]store.Condition{}
 	b.mu.Lock()
 	for _, id := range b.result.Live {
@@ -114,7 +114,7 @@ func (b *backupRun) recordStates(ctx context.Context) error {
 			err = records.SetCondition(ctx, id, condition)
 		}
 	}
-	return errors.Join(err, records.Close())
+	return errors.Join(err, records.SkipSequences(ctx), records.Close())
 }
 
 // backUpRecords also takes the snapshots, which is quick, and keeps them from being collected until then.

@@ -12,6 +12,9 @@ import (
 // maxBacklog is how many deliveries may wait for one webhook. docs/webhooks.md gives it.
 const maxBacklog = 10_000
 
+// skippedByRestore is more events than a webhook has between a backup and its restore. docs/backup.md gives it.
+const skippedByRestore = 1_000_000_000
+
 // WatchDeliveries has added called after each commit that adds one. It comes before any write, and added must not block.
 func (s *Store) WatchDeliveries(added func()) { s.deliveryAdded = added }
 
@@ -56,6 +59,13 @@ func (s *Store) AddDelivery(ctx context.Context, webhookID string, event apiv1.W
 		return err
 	})
 	return seq, err
+}
+
+// SkipSequences is for a backup's copy. The original numbers its events on, and a receiver ignores a lower number than it has had.
+func (s *Store) SkipSequences(ctx context.Context) error {
+	return s.write(ctx, func(tx transaction) error {
+		return tx.exec(`UPDATE webhooks SET last_seq = last_seq + $1`, skippedByRestore)
+	})
 }
 
 func (s *Store) announceDelivery() {

@@ -65,7 +65,7 @@ func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 	h.cli(t, "suspend", suspended.id)
 	h.cli(t, "stop", stopped.id)
 	h.setSecret(t, "KEY", apiKey)
-	token := h.cli(t, "token", "create")
+	token, unused := h.cli(t, "token", "create"), h.unusedHook(t)
 
 	if modules, _ := filepath.Glob(h.data.Kernels() + "/*/modules/kernel"); runtimeName == "gvisor" {
 		check(t, os.RemoveAll(modules[0])) // only to save time
@@ -102,6 +102,8 @@ func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 	equal(t, "the sandboxes that were live", len(manifest.Live), len(live)+1)
 	equal(t, "the boot cache is there", fsutil.Exists(data.BootSnapshots()), false)
 	check(t, testhost.Share(h.data.Probes(), data.Probes())) // only to save time
+	r := newReceiver(t)
+	check(t, os.WriteFile(configOf(data), []byte(r.opening()), 0o600))
 	second := ownHost(t, data, "--pool-mib", "0")
 	there := func(s sandbox) sandbox { return sandbox{second, s.id} }
 	for _, s := range live {
@@ -127,6 +129,10 @@ func TestABackupOfALiveServerGoesOnElsewhere(t *testing.T) {
 	equal(t, "the key is the same", string(key) == string(restoredKey), true)
 	equal(t, "something is unclaimed", fsutil.Exists(data.Unclaimed()), false)
 	second.cli(t, "audit", "verify")
+
+	second.cli(t, "webhook", "update", unused, r.URL+"/restored", "--enable")
+	second.cli(t, "webhook", "test", unused)
+	equal(t, "the number of a webhook's next event", r.await(t, "/restored", 1)[0].Sequence, 1_000_000_001)
 }
 
 func TestABackupNamesWhatItLacksAndLeavesNothingPaused(t *testing.T) {
