@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/hutch-sandbox/hutch/internal/config"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
@@ -70,6 +71,10 @@ func newRoot(hasDash bool) *cobra.Command {
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return g.applySettings(command) },
 	}
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		// A pair may be a credential, which pflag would repeat.
+		if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && invalid.GetFlag().Value.Type() == new(pairs).Type() {
+			err = fmt.Errorf("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
+		}
 		return fmt.Errorf("%w: see `%s --help`", err, command.CommandPath())
 	})
 	flags := root.PersistentFlags()

@@ -6,14 +6,17 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/hutch-sandbox/hutch/internal/config"
+	"github.com/hutch-sandbox/hutch/internal/datadir"
 )
 
 const exampleFile = "../../packaging/hutch.toml"
@@ -163,5 +166,32 @@ func TestTheExampleHasEachSettingWithItsDefault(t *testing.T) {
 				t.Errorf("%s: --%s is %q, want %q: %v", args, flag.Name, flag.Value, flag.DefValue, err)
 			}
 		})
+	}
+}
+
+func TestARefusedPairIsNotRepeated(t *testing.T) {
+	if _, err := configured(t, "", "serve --trace-header Key:private"); err == nil || !strings.HasPrefix(err.Error(), "--trace-header: it must be") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNoServerIsStartedWithAConfigurationThatItCannotReadAgain(t *testing.T) {
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	g := globals{file: config.File{Path: pipe}}
+	if _, err := g.startServer(datadir.Dir(pipe)); err == nil || !strings.Contains(err.Error(), "give --config a file") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheOnDemandServerFindsTheClientsRelativePaths(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	for _, c := range [][3]string{{"HUTCH_SECRETS_KEY", "key", dir + "/key"}, {"PGPASSFILE", "/a", "/a"}, {"PGPASSFILE", "", ""}, {"HUTCH_QEMU", "qemu", "qemu"}} {
+		if t.Setenv(c[0], c[1]); !slices.Contains(serverEnvironment(), c[0]+"="+c[2]) {
+			t.Errorf("%s=%s did not become %q", c[0], c[1], c[2])
+		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -60,18 +59,18 @@ func (g *globals) startServer(data datadir.Dir) (exited <-chan error, err error)
 	if err != nil {
 		return nil, err
 	}
+	configuration := cmp.Or(g.file.Path, os.DevNull)
+	// The server would find it empty, and run without the operator's bounds.
+	if info, err := os.Stat(configuration); err == nil && configuration != os.DevNull && (!info.Mode().IsRegular() || configuration == "/dev/stdin") {
+		return nil, fmt.Errorf("no server runs, and a new one could not read %s again: give --config a file, or start `hutch serve`", configuration)
+	}
 	log, logStart, err := openLog(data.ServerLog())
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
-	process := exec.Command(self, "serve", "--on-demand", "--data", string(data), "--firecracker", absoluteIfPath(g.firecracker),
-		"--config", cmp.Or(g.file.Path, os.DevNull))
-	// To a client, these are its own request's, and must not become the default of everyone's.
-	process.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return strings.HasPrefix(entry, "HUTCH_RUNTIME=") || strings.HasPrefix(entry, "HUTCH_REQUIRE_ISOLATION=")
-	})
-	process.Dir, process.Stdout, process.Stderr = "/", log, log
+	process := exec.Command(self, "serve", "--on-demand", "--data", string(data), "--firecracker", absoluteIfPath(g.firecracker), "--config", configuration)
+	process.Env, process.Dir, process.Stdout, process.Stderr = serverEnvironment(), "/", log, log
 	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := process.Start(); err != nil {
 		return nil, err
@@ -87,6 +86,25 @@ func (g *globals) startServer(data datadir.Dir) (exited <-chan error, err error)
 		outcome <- err
 	}()
 	return outcome, nil
+}
+
+// serverEnvironment is this program's, for a server in another working folder.
+func serverEnvironment() (env []string) {
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		switch name {
+		case "HUTCH_RUNTIME", "HUTCH_REQUIRE_ISOLATION":
+			continue // to a client, these are its own request's, and must not become the default of everyone's
+		case "HUTCH_QEMU":
+			value = absoluteIfPath(value)
+		case "HUTCH_SECRETS_KEY", "PGPASSFILE":
+			if value != "" && !filepath.IsAbs(value) {
+				value = absoluteIfPath("./" + value)
+			}
+		}
+		env = append(env, name+"="+value)
+	}
+	return env
 }
 
 // absoluteIfPath leaves a bare name for PATH to find.
