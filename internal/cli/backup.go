@@ -53,7 +53,7 @@ func backupCommand(g *globals) *cobra.Command {
 func (g *globals) writeBackup(ctx context.Context, path string) (manifest backup.Manifest, err error) {
 	switch {
 	case g.url != "":
-		return manifest, errors.New("a backup is made as root on the server's own host: leave out --url and HUTCH_URL")
+		return manifest, errors.New("a backup is made as root on the server's own host: give --url '' to overrule HUTCH_URL and the key url")
 	case path == standardStream && term.IsTerminal(int(exactStdout().Fd())):
 		return manifest, errors.New("a backup is not for a terminal: name a file, or redirect the output")
 	case path != standardStream && fsutil.Exists(path):

@@ -45,7 +45,7 @@ func migrateCommand(g *globals) *cobra.Command {
 		if err != nil {
 			return err
 		} else if url == "" {
-			return errors.New("say where to: give a URL in HUTCH_DATABASE or --database")
+			return errors.New("say where to: give a URL in the configuration file's database, HUTCH_DATABASE or --database")
 		}
 		ctx, interrupts := listenForSignals(command.Context())
 		defer interrupts.stop()

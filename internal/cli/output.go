@@ -41,7 +41,8 @@ func printableRune(r rune) rune {
 func say(format string, args ...any) {
 	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
 	for i, line := range lines {
-		if lines[i] = printable(line); i > 0 && !strings.HasPrefix(line, "  ") {
+		// Some libraries indent their errors' further lines with a tab.
+		if lines[i] = printable(strings.TrimLeft(line, "\t")); i > 0 && !strings.HasPrefix(lines[i], "  ") {
 			lines[i] = "  " + lines[i]
 		}
 	}

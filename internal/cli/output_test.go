@@ -87,6 +87,9 @@ func TestNoTextSteersTheTerminalOrAddsALine(t *testing.T) {
 			t.Errorf("%s: %q", name, got)
 		}
 	}
+	if got := printed(t, func() error { say("a:\n\tb"); return nil }); got != "hutch: a:\n  b\n" {
+		t.Errorf("an indented error: %q", got)
+	}
 	if got := printed(t, inBuild(apiv1.BuildEvent{Data: []byte("a\x1b[1m\tb\r\n10%\r20%\n")})); got != "a\ufffd[1m\tb\n10%\n20%\n" {
 		t.Errorf("a step's output: %q", got)
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 
 	"github.com/hutch-sandbox/hutch/internal/backup"
 	"github.com/hutch-sandbox/hutch/internal/control"
@@ -24,7 +25,12 @@ const (
 )
 
 // FetchBackup copies a backup of the server that a client of a data folder's socket reaches, and verifies that on its way.
-func FetchBackup(ctx context.Context, local *http.Client, token string, to io.Writer) (backup.Manifest, error) {
+func FetchBackup(ctx context.Context, local *http.Client, token string, to io.Writer) (_ backup.Manifest, err error) {
+	defer func() {
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) {
+			err = errors.New("the server ended before the backup was whole: make it again")
+		}
+	}()
 	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://local"+backupPath, nil) // all constants
 	request.Header.Set("Authorization", "Bearer "+token)
 	response, err := local.Do(request)

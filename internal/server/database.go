@@ -57,7 +57,8 @@ func openRecords(ctx context.Context, data datadir.Dir, url string, log *slog.Lo
 	case url == "" && p.Pending && fsutil.Exists(data.Database()):
 		return nil, errs.New(errs.Precondition, "a move of the records of %s to %s was cut short: run `hutch migrate` again", data, p.Database)
 	case url == "" && p.Folder != "":
-		return nil, errs.New(errs.Precondition, "the records of %s are in PostgreSQL, at %s: give its URL in HUTCH_DATABASE or --database", data, p.Database)
+		return nil, errs.New(errs.Precondition, "the records of %s are in PostgreSQL, at %s: "+
+			"give its URL as database in the configuration file, or in HUTCH_DATABASE", data, p.Database)
 	case url == "":
 		return store.Open(ctx, data.Database())
 	}
@@ -88,10 +89,10 @@ func (p pairing) mayBegin(data datadir.Dir, theirs string) error {
 	switch {
 	case p.Folder != "" && !p.Pending:
 		return errs.New(errs.Precondition, "it does not have the records of %s, which were last at %s: give the database that has", data, p.Database)
+	case fsutil.Exists(data.Database()):
+		return errs.New(errs.Precondition, "the records of %s are in SQLite: give no database, or move them to an empty one with `hutch migrate`", data)
 	case theirs != "":
 		return errs.New(errs.Precondition, "it belongs to another data folder than %s: give that one as --data, or give this one a new database", data)
-	case fsutil.Exists(data.Database()):
-		return errs.New(errs.Precondition, "the records of %s are in SQLite: move them with `hutch migrate`", data)
 	default:
 		return nil
 	}

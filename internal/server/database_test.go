@@ -60,6 +60,7 @@ func TestAFolderOpensOnlyItsOwnDatabaseInPostgreSQL(t *testing.T) {
 	second := datadir.Dir(t.TempDir())
 	expect(t, "SQLite", start(second, ""), "")
 	expect(t, "a URL with no move", start(second, empty), "hutch migrate")
+	expect(t, "a restored folder with the original's URL", start(second, its), "are in SQLite")
 	expect(t, "a move to another's database", migrate(second, its), "not empty")
 	expect(t, "SQLite after those", start(second, ""), "")
 
@@ -75,6 +76,7 @@ func TestAFolderOpensOnlyItsOwnDatabaseInPostgreSQL(t *testing.T) {
 
 	passwords := filepath.Join(t.TempDir(), "passwords")
 	expect(t, "the file of passwords", os.WriteFile(passwords, []byte("*:*:*:hutch:"+testpg.Password+"\n"), 0o600), "")
+	expect(t, "its own, with a file in the URL", start(second, strings.Replace(empty, ":"+testpg.Password, "", 1)+"&passfile="+passwords), "")
 	t.Setenv("PGPASSFILE", passwords)
 	expect(t, "its own, with the password in a file", start(second, strings.Replace(empty, ":"+testpg.Password, "", 1)), "")
 	if fsutil.Exists(first.Database()) || !fsutil.Exists(second.Database()) {
