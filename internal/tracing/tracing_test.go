@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	otlp "go.opentelemetry.io/proto/slim/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
@@ -111,7 +112,10 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 		paths = append(paths, r.URL.Path)
 		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
 	})
-	tracer.Record(tracer.Begin(Context{}))
+	// Close would give a slow machine only a moment.
+	for tracer.Record(tracer.Begin(Context{})); tracer.Dropped() == 0; {
+		time.Sleep(10 * time.Millisecond)
+	}
 	if tracer.Close(); strings.Join(paths, " ") != usualPath || tracer.Dropped() != 1 || !strings.Contains(log.String(), "status 307") {
 		t.Errorf("it asked for %q, dropped %d, and logged %s", paths, tracer.Dropped(), log)
 	}

@@ -131,6 +131,15 @@ func TestATraceReachesFromTheClientToTheStagesOfACreate(t *testing.T) {
 	s := sandbox{h, created.expect(t, http.StatusAccepted).get("sandbox_id")}
 	h.call(t, http.MethodPost, s.path()+":pause", "", "Prefer", "wait=300", "Traceparent", "00-"+trace+"-"+span+"-00").expect(t, http.StatusAccepted)
 	h.call(t, http.MethodDelete, s.path(), "", "Prefer", "wait=300", "Traceparent", "nonsense").expect(t, http.StatusAccepted)
+	// A server that stops gives the collector only a moment.
+	eventually(t, "the request's span and the last stage's", func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		has := func(name string) bool {
+			return slices.ContainsFunc(c.spans, func(s *otlp.Span) bool { return s.Name == name })
+		}
+		return has("api createSandbox") && has("agent")
+	})
 	check(t, h.stop())
 
 	c.mu.Lock()
