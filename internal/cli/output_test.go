@@ -26,7 +26,7 @@ var steering = regexp.MustCompile(`[^\PC\n]|\p{Zl}|\p{Zp}`)
 
 func TestOnlyOutputGoPrints(t *testing.T) {
 	printing := regexp.MustCompile(`^(os\.(Stdout|Stderr)|fmt\.Print\w*|log\.(Print|Fatal)\w*|\w+\.(Print(f|ln)?|PrintErr\w*|OutOrStd\w+|ErrOrStderr))$`)
-	passingThrough := []string{"passthrough.go", "code.go", "cp_copy.go", "mcp.go"}
+	passingThrough := []string{"passthrough.go", "code.go", "cp_copy.go", "mcp.go", "backup.go"}
 	paths, _ := filepath.Glob("*.go")
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "output.go" || strings.HasSuffix(path, "_test.go") }) {
 		files := token.NewFileSet()
