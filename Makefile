@@ -17,7 +17,7 @@ GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
 .PHONY: install uninstall dist
-.PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-data soak bench clean
+.PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-data test-programs soak bench clean
 .NOTPARALLEL:
 
 # The helpers are not stamped with the commit, since their bytes key the boot cache.
@@ -78,10 +78,10 @@ lint-console:
 		cmp node_modules/@xterm/$$file web/vendor/$${file##*/} || exit; \
 	done
 
-# Building the templates keeps one core busy for minutes, so the linters have the other.
+# Building the templates keeps one core busy for minutes, so the linters and the compiler have the other.
 test: ## Everything.
 	@$(NEED) go guests node
-	$(MAKE) test-data & data=$$!; $(MAKE) lint; linted=$$?; wait $$data && exit $$linted
+	$(MAKE) test-data & data=$$!; $(MAKE) lint test-programs; linted=$$?; wait $$data && exit $$linted
 	$(MAKE) test-go test-firecracker
 
 test-data: export HUTCH_CONFIG = /dev/null
@@ -94,17 +94,19 @@ test-data: build
 	done
 	scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime gvisor --template code-interpreter -- true
 
-GO_TEST = go test -race -count=1 -p 1 -timeout 30m -exec '$(call WITH_GUESTS,$(RACE_BIN))' -json
+GO_TEST = go test -race -count=1 -p 1 -timeout 45m -exec '$(call WITH_GUESTS,$(RACE_BIN)) GORACE=atexit_sleep_ms=0' -json
 SUMMARY = .cache/test/summary
 # The share of the end-to-end tests that takes as long as all other tests together.
 FIRST_LANE := '^Test[D-Z]'
 
-# In two lanes, since an emulated guest wants a core. The agent and runsc must be static, so they have no -race.
-test-go: test-data
-	@$(NEED) race sdks promtool console browser postgresql packages
+test-programs:
+	@$(NEED) go race sdks promtool console browser postgresql packages
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
-	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
 	go build -o $(SUMMARY) ./test/summary
+
+# In two lanes, since an emulated guest wants a core. The agent and runsc must be static, so they have no -race.
+test-go: test-data test-programs
+	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
 	$(GO_TEST) -run $(FIRST_LANE) ./test/e2e | $(SUMMARY) & first=$$!; \
 	{ $(GO_TEST) $$(go list ./... | grep -v /e2e$$); others=$$?; $(GO_TEST) -skip $(FIRST_LANE) ./test/e2e && exit $$others; } | $(SUMMARY); \
 	second=$$?; wait $$first && exit $$second

@@ -35,7 +35,7 @@ func clientHello(name string) []byte {
 
 func inRecordsOf(size int, hello []byte) (records []byte) {
 	for part := range slices.Chunk(hello[5:], size) {
-		records = slices.Concat(records, hello[:3], []byte{byte(len(part) >> 8), byte(len(part))}, part)
+		records = append(records, slices.Concat(hello[:3], []byte{byte(len(part) >> 8), byte(len(part))}, part)...)
 	}
 	return records
 }

@@ -211,7 +211,7 @@ func TestRun(t *testing.T) {
 	const chinese = `python -c 'print("沙盒" * 200000, end="")'`
 	equal(t, "whether collected text is exact", *run(apiv1.RunRequest{CreateCommandRequest: script(chinese)}).Stdout == strings.Repeat("沙盒", 200000), true)
 
-	flood := run(apiv1.RunRequest{CreateCommandRequest: script("head -c 17M /dev/zero"), StdinBase64: binary})
+	flood := run(apiv1.RunRequest{CreateCommandRequest: script(`head -c 17M /dev/zero | tr '\0' '\377'`), StdinBase64: binary})
 	equal(t, "a flood, with input that is never read", fmt.Sprint(len(flood.StdoutBase64), flood.OutputTruncated, flood.ExitCode), "16777216 true 0")
 
 	h.call(t, http.MethodPost, "/v1/run", `{"command":["sh","-c","echo x; sleep 600"],"timeout":"3s"}`).expect(t, http.StatusOK,

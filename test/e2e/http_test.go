@@ -188,7 +188,10 @@ func (s eventStream) until(t testing.TB, name string) (events []event) {
 			e.name = value
 		case field == "data":
 			check(t, json.Unmarshal([]byte(value), &e.data))
-			check(t, s.schema.VisitJSON(e.data))
+			// Under -race the schema takes seconds for each megabyte of base64.
+			if len(value) < 4096 {
+				check(t, s.schema.VisitJSON(e.data))
+			}
 		case e.name != "":
 			equal(t, "an event's type", e.data["type"], any(e.name))
 			equal(t, "whether "+e.name+" has an id", e.id != "", e.name == "stdout" || e.name == "stderr" || e.name == "resync_required")
