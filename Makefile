@@ -20,9 +20,12 @@ WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DAT
 .PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-data test-programs soak bench clean
 .NOTPARALLEL:
 
+# Whatever GOFLAGS says, but not where git refuses the checkout, which would fail the build.
+STAMPED = $(if $(shell git rev-parse HEAD 2>/dev/null),auto,false)
+
 # The helpers are not stamped with the commit, since their bytes key the boot cache.
 define build-into
-CGO_ENABLED=0 $(2) go build -trimpath -o $(1)/ ./cmd/hutch
+CGO_ENABLED=0 $(2) go build -trimpath -buildvcs=$(STAMPED) -o $(1)/ ./cmd/hutch
 CGO_ENABLED=0 $(2) go build -trimpath -buildvcs=false -o $(1)/ ./cmd/hutch-agent ./cmd/hutch-runsc
 endef
 

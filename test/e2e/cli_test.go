@@ -23,9 +23,9 @@ type result struct {
 
 func prepare(t testing.TB, data datadir.Dir, argv ...string) *exec.Cmd {
 	command := exec.CommandContext(bounded(t), argv[0], argv[1:]...)
-	database, err := databaseOf(data)
+	env, err := environmentFor(data, "HUTCH_DATA="+string(data), "HUTCH_LINGER=1s")
 	check(t, err)
-	command.Env = environment("HUTCH_DATA="+string(data), "HUTCH_LINGER=1s", database)
+	command.Env = env
 	return command
 }
 

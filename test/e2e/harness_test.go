@@ -129,17 +129,23 @@ var listening = regexp.MustCompile(`(?s)"the API"\W+address\W+([^\s"]+).*"local 
 // configOf is the configuration file of every server that is launched in a data folder, if the test has written it.
 func configOf(data datadir.Dir) string { return string(data) + "/hutch.toml" }
 
+// environmentFor is that of a data folder's server, and of a CLI that may start one.
+func environmentFor(data datadir.Dir, extra ...string) ([]string, error) {
+	database, err := databaseOf(data)
+	if fsutil.Exists(configOf(data)) {
+		extra = append(extra, "HUTCH_CONFIG="+configOf(data))
+	}
+	return environment(append(extra, database)...), err
+}
+
 func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 	h := &host{data: data, log: &transcript{}, exited: make(chan error, 1)}
 	h.process = exec.Command(program, append([]string{"serve", "--data", string(data), "--listen", "127.0.0.1:0"}, args...)...)
-	database, err := databaseOf(data)
+	env, err := environmentFor(data)
 	if err != nil {
 		return nil, err
 	}
-	h.process.Env, h.process.Stderr = environment(database), h.log
-	if fsutil.Exists(configOf(data)) {
-		h.process.Env = append(h.process.Env, "HUTCH_CONFIG="+configOf(data))
-	}
+	h.process.Env, h.process.Stderr = env, h.log
 	if err := h.process.Start(); err != nil {
 		return nil, err
 	}
