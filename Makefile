@@ -100,7 +100,7 @@ test-data: build
 GO_TEST = go test -race -count=1 -p 1 -timeout 45m -exec '$(call WITH_GUESTS,$(RACE_BIN)) GORACE=atexit_sleep_ms=0' -json
 SUMMARY = .cache/test/summary
 # The share of the end-to-end tests that takes as long as all other tests together.
-FIRST_LANE := '^Test[D-Z]'
+FIRST_LANE := '^Test(Con|[D-Z])'
 
 test-programs:
 	@$(NEED) go race sdks promtool console browser postgresql packages
