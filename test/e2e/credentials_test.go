@@ -204,9 +204,14 @@ type routeTrial struct {
 	method, path string
 }
 
-func (r routeTrial) try(t *testing.T, token string, names placeholders) page {
+// try waits out the limit on wrong tokens: all routes together get more of them than one address may send at once.
+func (r routeTrial) try(t *testing.T, token string, names placeholders) (got page) {
 	t.Helper()
-	return visit(t, r.method, r.url+names.fill("/v1"+r.path+"?"+r.query), names.fill(r.body), "Authorization", "Bearer "+token, "X-Request-Id", "same")
+	eventually(t, "an answer within the rate", func() bool {
+		got = visit(t, r.method, r.url+names.fill("/v1"+r.path+"?"+r.query), names.fill(r.body), "Authorization", "Bearer "+token, "X-Request-Id", "same")
+		return got.status != http.StatusTooManyRequests || !strings.Contains(got.text, `"rate_limited"`)
+	})
+	return got
 }
 
 func (r routeTrial) refuses(t *testing.T, what, token string, status int, reason string) {
