@@ -75,10 +75,7 @@ func (c *Control) ownCommand(ctx context.Context, sandbox store.Sandbox, id stri
 
 // CommandOutput returns the end of what one of the recent commands has printed.
 func (c *Control) CommandOutput(ctx context.Context, id, commandID string) (tail guest.Tail, err error) {
-	if err := firstError(c.Permit(ctx, apiv1.ScopeExec), checkSessionID("process_id", commandID)); err != nil {
-		return tail, err
-	}
-	_, sandbox, err := c.permitOn(ctx, apiv1.ScopeExec, id)
+	sandbox, err := c.permitOnProcess(ctx, id, commandID)
 	if err != nil {
 		return tail, err
 	}

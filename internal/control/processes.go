@@ -8,6 +8,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/mask"
+	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
 
@@ -76,16 +77,16 @@ func (c *Control) Kill(ctx context.Context, sandbox, id string) error {
 	})
 }
 
-func (c *Control) permitOnProcess(ctx context.Context, sandbox, id string) error {
+func (c *Control) permitOnProcess(ctx context.Context, sandbox, id string) (store.Sandbox, error) {
 	if err := firstError(c.Permit(ctx, apiv1.ScopeExec), checkSessionID("process_id", id)); err != nil {
-		return err
+		return store.Sandbox{}, err
 	}
-	_, _, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox)
-	return err
+	_, record, err := c.permitOn(ctx, apiv1.ScopeExec, sandbox)
+	return record, err
 }
 
 func (c *Control) withProcess(ctx context.Context, sandbox, id string, call func(*guest.Client) error) error {
-	if err := c.permitOnProcess(ctx, sandbox, id); err != nil {
+	if _, err := c.permitOnProcess(ctx, sandbox, id); err != nil {
 		return err
 	}
 	return c.withGuest(ctx, sandbox, call)

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -88,9 +89,7 @@ func (c *Control) SignIn(ctx context.Context, link string) (_ SignIn, err error)
 		return SignIn{}, err
 	}
 	by := authorOf(ctx)
-	if by.Actor = who.token.ID; who.admin {
-		by.Actor = audit.Admin
-	}
+	by.Actor = cmp.Or(who.token.ID, audit.Admin)
 	c.options.Audit.Add(c.compose(record.ProjectID, "", by, "console.sign_in", nil, nil))
 	return SignIn{secret, record.ProjectID, record.ExpiresAt}, nil
 }

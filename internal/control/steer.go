@@ -29,7 +29,7 @@ func (c *Control) ProcessByPID(ctx context.Context, sandbox string, pid uint32) 
 
 // Input gives a command input, and returns once the guest has it. With last, that is the end of it.
 func (c *Control) Input(ctx context.Context, sandbox, id string, data []byte, last bool) error {
-	if err := c.permitOnProcess(ctx, sandbox, id); err != nil {
+	if _, err := c.permitOnProcess(ctx, sandbox, id); err != nil {
 		return err
 	}
 	defer c.use(sandbox)()

@@ -32,7 +32,7 @@ type Operator struct {
 	CAFile string
 }
 
-// Settings are the table [network] of the configuration s. They keep rules as text, so that an error can name their key.
+// Settings are the table [network] of the configuration file. They keep rules as text, so that an error can name their key.
 type Settings struct {
 	Open     []string            `toml:"open"`
 	CAFile   string              `toml:"ca_file"`
