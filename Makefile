@@ -103,7 +103,7 @@ SUMMARY = .cache/test/summary
 FIRST_LANE := '^Test(Con|[D-Z])'
 
 test-programs:
-	@$(NEED) go race sdks promtool console browser postgresql packages
+	@$(NEED) go race sdks promtool console browser postgresql seaweedfs packages
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
 	go build -o $(SUMMARY) ./test/summary
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|packages|baselines|linters|console|browser|sdks|promtool|postgresql...
+# Usage: need.sh go|guests|race|packages|baselines|linters|console|browser|sdks|promtool|postgresql|seaweedfs...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -141,6 +141,21 @@ need_postgresql() {
 	echo 'create_main_cluster = false' | scripts/as-root.sh install -D -m 644 /dev/stdin "$setting"
 	trap 'scripts/as-root.sh rm -f "$setting"' EXIT
 	install_packages postgresql
+}
+
+# Debian has no S3 server.
+need_seaweedfs() {
+	if has weed || [ -x "$tools/bin/weed" ]; then
+		return
+	fi
+	rm -rf "$tools/seaweedfs"
+	if has micromamba && micromamba create -qy -p "$tools/seaweedfs" -c conda-forge seaweedfs >/dev/null; then
+		echo "Installed SeaweedFS into .cache/tools/seaweedfs" >&2
+		mkdir -p "$tools/bin"
+		ln -sf ../seaweedfs/bin/weed "$tools/bin"
+	else
+		echo "S3 WILL NOT BE TESTED: put SeaweedFS's weed on PATH, or micromamba, which can install it." >&2
+	fi
 }
 
 need_sdks() {
