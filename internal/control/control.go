@@ -52,6 +52,8 @@ type Options struct {
 	AuditRetention time.Duration
 	// RequestsPerSecond is for the admin token, for each session, and for each project whose quota has none. Zero is the default.
 	RequestsPerSecond uint32
+	// Roster is nil on one machine.
+	Roster Roster
 	// Warnings, if set, checks the host and the runtimes in use.
 	Warnings func(inUse []runtime.Kind) []apiv1.HostWarning
 }

@@ -34,6 +34,8 @@ type SandboxRequest struct {
 	NoNewPrivileges          bool
 	Network                  *egress.Policy `json:",omitempty"`
 	Volumes                  []VolumeMount  `json:",omitempty"`
+	// NodeSelector has the labels that its node must have, also after a move.
+	NodeSelector map[string]string `json:",omitempty"`
 	// Redact has values to mask in all that is shown or recorded of its commands.
 	Redact []string `json:",omitempty"`
 
@@ -52,6 +54,8 @@ type Sandbox struct {
 	store.Sandbox
 	// IdleAt is when the idle action falls due if the sandbox is left alone, or zero.
 	IdleAt time.Time
+	// Node is the name of the one that has its files, in a cluster.
+	Node string
 	// LeaseEndsAt is when its lease has hutch act on it as it is, or zero.
 	LeaseEndsAt time.Time
 }

@@ -32,6 +32,7 @@ const (
 	Checkpoint Action = "checkpoint" // takes a snapshot that is kept
 	Fork       Action = "fork"       // takes one for the creates in its Copies
 	Rollback   Action = "rollback"
+	Move       Action = "move" // to another node, in the state that it has
 )
 
 // OperationState is how far an operation has come.

@@ -64,6 +64,8 @@ type Settings struct {
 	Requested runtime.Size   `json:"requested"`
 	Limits    runtime.Limits `json:"limits,omitzero"`
 
+	// NodeSelector has the labels that its node must have.
+	NodeSelector map[string]string `json:"node_selector,omitempty"`
 	// ParentID is the sandbox that it is a copy of. FromSnapshot is by way of which snapshot, unless it was by a fork.
 	ParentID     string `json:"parent_id,omitempty"`
 	FromSnapshot string `json:"from_snapshot,omitempty"`
