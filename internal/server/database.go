@@ -132,7 +132,7 @@ func Migrate(ctx context.Context, data datadir.Dir, url string) (rows map[string
 	if err != nil {
 		return nil, err
 	}
-	rows, err = records.MoveTo(ctx, store.Move{
+	rows, err = records.MoveTo(ctx, store.Destination{
 		URL: url, Folder: p.Folder, Audit: audit.NewVerifier(heads), BeforeCommit: func() error { return p.write(data, name, true) },
 	})
 	if err != nil {

@@ -21,8 +21,8 @@ type AuditVerifier interface {
 	Finish() ([]apiv1.AuditHead, error)
 }
 
-// Move says where all records are to be copied.
-type Move struct {
+// Destination says where all records are to be copied.
+type Destination struct {
 	URL string
 	// Folder is the ID of the data folder that the database will belong to.
 	Folder string
@@ -33,7 +33,7 @@ type Move struct {
 
 // MoveTo copies a SQLite database that nothing else writes to an empty PostgreSQL one, in one transaction, and returns the number
 // of rows in each table. It does nothing, and returns none, if the folder has that database already.
-func (s *Store) MoveTo(ctx context.Context, m Move) (rows map[string]int64, err error) {
+func (s *Store) MoveTo(ctx context.Context, m Destination) (rows map[string]int64, err error) {
 	err = setUpAlone(ctx, m.URL, func(tx transaction, found postgres.Contents) error {
 		if found.Folder == m.Folder {
 			return nil

@@ -263,7 +263,7 @@ func testMove(t *testing.T, _ *testpg.Relay, url string) {
 	}
 	check(t, from.AppendAudit(ctx, many, func(apiv1.AuditRecord) string { return "" }))
 	move := func(folder string, records int, beforeCommit error) (map[string]int64, error) {
-		return from.MoveTo(ctx, Move{URL: url, Folder: folder, Audit: &auditCount{records}, BeforeCommit: func() error { return beforeCommit }})
+		return from.MoveTo(ctx, Destination{URL: url, Folder: folder, Audit: &auditCount{records}, BeforeCommit: func() error { return beforeCommit }})
 	}
 	_, err := move("folder", 0, nil)
 	expect(t, "a chain that does not verify", err, errs.Invalid)
