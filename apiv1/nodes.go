@@ -44,6 +44,11 @@ type NodeRuntime struct {
 	Isolation string `json:"isolation"`
 }
 
+// CreateNodeTokenRequest asks for a NodeToken.
+type CreateNodeTokenRequest struct {
+	ExpiresIn Duration `json:"expires_in,omitempty" doc:"An hour by default, and 24 hours at most."`
+}
+
 // NodeToken lets machines join a cluster as nodes.
 type NodeToken struct {
 	Token     string    `json:"token"`

@@ -14,7 +14,7 @@ type Accepted struct {
 // Operation is one change to a sandbox. Those of one sandbox run in order.
 type Operation struct {
 	ID                string           `json:"id"`
-	Kind              string           `json:"kind" doc:"The action and _sandbox, as in create_sandbox."`
+	Kind              string           `json:"kind" doc:"The action and _sandbox, as in create_sandbox. The drain of a node makes move_sandbox."`
 	State             OperationState   `json:"state"`
 	TargetType        string           `json:"target_type"`
 	TargetID          string           `json:"target_id"`

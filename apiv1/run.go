@@ -9,6 +9,8 @@ type RunRequest struct {
 
 	RequireIsolation string `json:"require_isolation,omitempty" doc:"vm or application-kernel: refuses any weaker runtime."`
 
+	NodeSelector map[string]string `json:"node_selector,omitempty" doc:"In a cluster, the labels that its node must have."`
+
 	NetworkPolicy *NetworkPolicy `json:"network_policy,omitempty" doc:"The default is no network."`
 
 	Volumes []VolumeMount `json:"volumes,omitempty" doc:"Up to four. Each needs volumes:write, or volumes:read if it is read-only."`

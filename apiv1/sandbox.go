@@ -21,6 +21,8 @@ type CreateSandboxRequest struct {
 
 	RequireIsolation string `json:"require_isolation,omitempty" doc:"vm or application-kernel: refuses any weaker runtime."`
 
+	NodeSelector map[string]string `json:"node_selector,omitempty" doc:"In a cluster, the labels that its node must have."`
+
 	NetworkPolicy *NetworkPolicy `json:"network_policy,omitempty" doc:"The default is no network."`
 
 	NoNewPrivileges bool `json:"no_new_privileges,omitempty" doc:"Turns off sudo and all other setuid programs, for every command."`
@@ -80,6 +82,9 @@ type Sandbox struct {
 	NoNewPrivileges bool `json:"no_new_privileges"`
 
 	Volumes []VolumeMount `json:"volumes,omitempty"`
+
+	Node         string            `json:"node,omitempty" doc:"In a cluster, the name of the one that it is on. Left out while it is only in the blob store."`
+	NodeSelector map[string]string `json:"node_selector,omitempty" doc:"The labels that its node must have."`
 
 	ParentID   string `json:"parent_id,omitempty" doc:"The sandbox that it was forked from, or whose snapshot it was created from."`
 	SnapshotID string `json:"snapshot_id,omitempty" doc:"That snapshot."`

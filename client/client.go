@@ -81,13 +81,14 @@ func New(address, token string, options ...Option) (*Client, error) {
 	return c, nil
 }
 
-// request is a management call. It is repeated if that is safe: for a GET, with a key, or if it was refused for its rate.
+// request is a management call. It is repeated if that is safe: for a GET, with a key, if it is idempotent by itself, or if it
+// was refused for its rate.
 type request struct {
-	method, path string
-	query        url.Values
-	body         any
-	key, accept  string
-	wait         bool
+	method, path     string
+	query            url.Values
+	body             any
+	key, accept      string
+	wait, idempotent bool
 	// expected says that the server has answered before, and so is worth waiting for.
 	expected bool
 }
@@ -114,7 +115,7 @@ func (c *Client) repeat(ctx context.Context, r request, receive func(*http.Respo
 	for {
 		err = c.exchange(ctx, r, body, receive)
 		refusal, refused := errors.AsType[*apiv1.Error](err)
-		safe := r.method == http.MethodGet || r.key != "" || refused && refusal.Code == apiv1.CodeRateLimited
+		safe := r.method == http.MethodGet || r.key != "" || r.idempotent || refused && refusal.Code == apiv1.CodeRateLimited
 		// A server that was never there is a mistake to report at once.
 		if err == nil || !safe || !r.expected && !connected.Load() && unreachable(err) || !retries.again(ctx, err) {
 			return err

@@ -88,6 +88,7 @@ type none struct{}
 var routes = slices.Concat(
 	sandboxRoutes, codeRoutes, lifecycleRoutes, sessionRoutes, fileRoutes, templateRoutes, buildRoutes, networkRoutes, secretRoutes,
 	snapshotRoutes, volumeRoutes, tokenRoutes, projectRoutes, auditRoutes, webhookRoutes, onlookerRoutes, consoleRoutes, hostRoutes,
+	nodeRoutes,
 )
 
 var sandboxRoutes = []route{

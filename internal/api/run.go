@@ -51,7 +51,7 @@ func runRequest(r apiv1.RunRequest) (request control.RunRequest, err error) {
 	request = control.RunRequest{
 		Sandbox: sandboxRequest(apiv1.CreateSandboxRequest{
 			Template: r.Template, Snapshot: r.Snapshot, Runtime: r.Runtime, RequireIsolation: r.RequireIsolation, Resources: r.Resources,
-			Volumes: r.Volumes,
+			Volumes: r.Volumes, NodeSelector: r.NodeSelector,
 		}),
 		Command: commandRequest(r.CreateCommandRequest),
 		Collect: r.Collect,

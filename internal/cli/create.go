@@ -22,6 +22,7 @@ type sandboxFlags struct {
 	vcpu, memoryMiB, diskMiB int
 	rates                    apiv1.Rates
 	env, metadata            pairs
+	nodeSelector             pairs
 	noNewPrivileges          bool
 	lifetime, idleTimeout    time.Duration
 	idleAction, isolation    string
@@ -52,6 +53,7 @@ func addSandboxFlags(flags *pflag.FlagSet) *sandboxFlags {
 	flags.Var(duration{&f.idleTimeout}, "idle-timeout", "suspend or delete it once it has been unused for this long; 0 is never")
 	flags.StringVar(&f.idleAction, "idle-action", "", "what --idle-timeout does: suspend or delete; by default suspend, but delete for run")
 	flags.StringVar(&f.isolation, "require-isolation", "", "vm or application-kernel: refuse any weaker runtime")
+	flags.Var(&f.nodeSelector, "node-selector", "in a cluster, a label that its node must have")
 	asSettings(flags, "runtime", "require-isolation")
 	return f
 }
@@ -63,7 +65,7 @@ func (f *sandboxFlags) request() (_ apiv1.CreateSandboxRequest, err error) {
 			VCPU: given(f.flags, "vcpu", &f.vcpu), MemoryMiB: given(f.flags, "memory", &f.memoryMiB), DiskMiB: given(f.flags, "disk", &f.diskMiB),
 			Rates: f.rates,
 		},
-		Snapshot: f.snapshot, DiscardMemory: f.discardMemory, NoPool: f.noPool,
+		Snapshot: f.snapshot, DiscardMemory: f.discardMemory, NoPool: f.noPool, NodeSelector: f.nodeSelector.values,
 		NoNewPrivileges: f.noNewPrivileges, Lifetime: apiv1.Duration(f.lifetime),
 		IdleTimeout: apiv1.Duration(f.idleTimeout), IdleAction: apiv1.IdleAction(f.idleAction),
 	}

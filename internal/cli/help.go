@@ -25,7 +25,7 @@ var helpGroups = []struct{ title, commands string }{
 	{"Connect other clients", "env mcp"},
 	{"Control access", "project token audit"},
 	{"See what goes on", "console status webhook"},
-	{"Run a host", "setup doctor serve backup restore migrate verify bench version"},
+	{"Run a host", "setup doctor serve node backup restore migrate verify bench version"},
 }
 
 // Commands returns the tree of commands, from which the manual is made.

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -116,8 +114,14 @@ func inspectRows(s apiv1.Sandbox) [][]string {
 	if s.ParentID != "" {
 		rows = append(rows, []string{"copy of", strings.TrimSpace(s.ParentID + " " + s.SnapshotID)})
 	}
-	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
-		rows = append(rows, []string{"metadata", fmt.Sprintf("%s=%v", key, s.Metadata[key])})
+	if s.Node != "" {
+		rows = append(rows, []string{"node", s.Node})
+	}
+	for _, label := range sortedPairs(s.NodeSelector) {
+		rows = append(rows, []string{"node selector", label})
+	}
+	for _, label := range sortedPairs(s.Metadata) {
+		rows = append(rows, []string{"metadata", label})
 	}
 	return rows
 }

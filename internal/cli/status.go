@@ -23,8 +23,7 @@ func statusRows(h apiv1.Host) [][]string {
 		{"version", h.Version},
 		{"started", localTime(&h.StartedAt)},
 		{"processors", describeLoad(h)},
-		{"memory", fmt.Sprintf("%d MiB committed of a budget of %d, %d available, %d in pools",
-			h.Memory.CommittedBytes>>20, h.Memory.BudgetBytes>>20, h.Memory.AvailableBytes>>20, h.Memory.PoolsBytes>>20)},
+		{"memory", describeMemory(h.Memory)},
 		{"disk", fmt.Sprintf("%d MiB free of %d", h.Disk.FreeBytes>>20, h.Disk.TotalBytes>>20)},
 		{"sandboxes", describeCounts(h)},
 		{"last hour", describeCreates(h.History)},
@@ -45,6 +44,11 @@ func statusRows(h apiv1.Host) [][]string {
 		}
 	}
 	return rows
+}
+
+func describeMemory(m apiv1.HostMemory) string {
+	return fmt.Sprintf("%d MiB committed of a budget of %d, %d available, %d in pools",
+		m.CommittedBytes>>20, m.BudgetBytes>>20, m.AvailableBytes>>20, m.PoolsBytes>>20)
 }
 
 func describeLoad(h apiv1.Host) string {

@@ -12,6 +12,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -105,5 +107,15 @@ func TestAPartKeepsItsPath(t *testing.T) {
 	}
 	if _, isFile := pathOf(`form-data; name="other"; filename="a"`); isFile {
 		t.Error("a part of another name is taken for a file")
+	}
+}
+
+func TestASandboxWhoseNodeIsLostClaimsToKeepNothing(t *testing.T) {
+	for reason, mode := range map[string]string{"guest_panic": "filesystem", apiv1.ReasonNodeLost: ""} {
+		var s control.Sandbox
+		s.State, s.Reason = store.Failed, reason
+		if shown := presentDetail(s); shown.State != statePaused || shown.PauseMode != mode {
+			t.Errorf("%s shows as %s, with the mode %q", reason, shown.State, shown.PauseMode)
+		}
 	}
 }

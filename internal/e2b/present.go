@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/control"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -25,6 +26,8 @@ var statesShownAs = map[string][]store.State{
 	stateRunning: {store.Running, store.Starting, store.Resuming, store.Restoring},
 	statePaused:  {store.Paused, store.Suspended, store.Stopped, store.Failed, store.Pausing, store.Suspending, store.Stopping},
 }
+
+var pauseModes = map[store.State]string{store.Paused: "full", store.Suspended: "full", store.Stopped: "filesystem", store.Failed: "filesystem"}
 
 func isPaused(s control.Sandbox) bool { return slices.Contains(statesShownAs[statePaused], s.State) }
 
@@ -121,6 +124,9 @@ func presentDetail(s control.Sandbox) detail {
 	if action := s.Lifetime.Lease.Action; action == store.Suspend || action == store.Stop {
 		shown.Lifecycle.OnTimeout = "pause"
 	}
-	shown.PauseMode = map[store.State]string{store.Paused: "full", store.Suspended: "full", store.Stopped: "filesystem", store.Failed: "filesystem"}[s.State]
+	// Neither mode holds for one whose node is lost: it has only what was last saved of it, if anything.
+	if s.State != store.Failed || s.Reason != apiv1.ReasonNodeLost {
+		shown.PauseMode = pauseModes[s.State]
+	}
 	return shown
 }

@@ -19,7 +19,7 @@ const (
 
 var actions = []store.Action{
 	store.Create, store.Pause, store.Suspend, store.Wake, store.Start, store.Resume, store.Restore, store.Stop, store.Kill, store.Update,
-	store.Delete, store.Checkpoint, store.Fork, store.Rollback,
+	store.Delete, store.Checkpoint, store.Fork, store.Rollback, store.Move,
 }
 
 func (m *Metrics) addSandboxes() {
@@ -34,7 +34,8 @@ func (m *Metrics) addSandboxes() {
 	m.stageSeconds = m.histogram("create_stage_seconds", "The parts of that time.", "stage")
 	m.poolClaims = newTally(m, "pool_claims_total", "Creates that could have taken a spare from a warm pool.", "result", "hit", "miss")
 	m.endings = newTally(m, "sandbox_endings_total", "Sandboxes whose machines ended by themselves.", "cause",
-		runtime.CausePanic, runtime.CausePowerOff, runtime.CauseCrash, runtime.CauseOutOfMemory, runtime.CauseFilesLost, "machine_lost", other)
+		runtime.CausePanic, runtime.CausePowerOff, runtime.CauseCrash, runtime.CauseOutOfMemory, runtime.CauseFilesLost, "machine_lost",
+		apiv1.ReasonNodeLost, other)
 	m.commands = newTally(m, "commands_total", "Commands that have ended.", "status", apiv1.ExitStatus("").Values()...)
 	m.limitHits = newTally(m, "limit_hits_total", "Commands that failed by a limit.", "limit",
 		apiv1.ExitReasonTimedOut, apiv1.ExitReasonOutOfMemory, apiv1.ExitReasonCPUTimeLimit, apiv1.ExitReasonProcessLimit,

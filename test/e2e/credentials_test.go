@@ -117,6 +117,13 @@ var routeCases = map[string]routeCase{
 
 	"getHost": {scope: apiv1.ScopeAdmin},
 
+	"listNodes":       {scope: apiv1.ScopeAdmin},
+	"getNode":         {scope: apiv1.ScopeAdmin},
+	"drainNode":       {scope: apiv1.ScopeAdmin},
+	"undrainNode":     {scope: apiv1.ScopeAdmin},
+	"deleteNode":      {scope: apiv1.ScopeAdmin},
+	"createNodeToken": {scope: apiv1.ScopeAdmin},
+
 	"createProject": {scope: apiv1.ScopeAdmin, body: `{"name":"new"}`},
 	"listProjects":  {scope: apiv1.ScopeAdmin},
 	"getProject":    {scope: apiv1.ScopeAdmin},
@@ -163,13 +170,13 @@ func newCredentialBench(t *testing.T) *credentialBench {
 		"{session_id}", session.get("session_id"), "{process_id}", session.get("session_id"), "{project}", "owner",
 		"{build_id}", owner.quickBuild(t, "built-here"),
 		"{snapshot_id}", b.victim.snapshot(t, "").ID, "{volume}", owner.volume(t, "", "kept-files").Name, "{context_id}", "python",
-		"{webhook_id}", owner.unusedHook(t),
+		"{webhook_id}", owner.unusedHook(t), "{node}", "some-node",
 	}
 	b.missing = placeholders{
 		"{sandbox_id}", "sbx_" + none, "{operation_id}", "op_" + none, "{token_id}", "tok_" + none, "{name}", "absent",
 		"{session_id}", "proc_" + none, "{process_id}", "proc_" + none, "{project}", "nobody", "{snapshot_id}", "snap_" + none,
 		"{build_id}", none,
-		"{volume}", "no-files", "{context_id}", "python", "{webhook_id}", "wh_" + none,
+		"{volume}", "no-files", "{context_id}", "python", "{webhook_id}", "wh_" + none, "{node}", "no-node",
 	}
 
 	expiring := owner.minted(t, apiv1.CreateTokenRequest{ExpiresIn: apiv1.Duration(time.Millisecond)})

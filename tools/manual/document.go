@@ -86,6 +86,7 @@ var topics = []struct {
 	{"Templates and builds", regexp.MustCompile(`^/(templates|builds)\b`)},
 	{"Volumes", regexp.MustCompile(`^/volumes\b`)},
 	{"Projects and tokens", regexp.MustCompile(`^/(projects|tokens|identity|console-links)\b`)},
+	{"Nodes", regexp.MustCompile(`^/(nodes|node-tokens)\b`)},
 }
 
 var firstWord = regexp.MustCompile(`[a-z]+`)

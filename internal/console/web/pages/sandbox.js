@@ -111,6 +111,7 @@ function describe(sandbox, { may, fleet }) {
     facts([
       ['Template', h('span', { title: sandbox.template_digest }, shortDigest(sandbox.template))],
       ['Isolation', `${sandbox.isolation} (${sandbox.runtime})`],
+      ['Node', sandbox.node],
       ['Size', `${machineSize(sandbox.size)} · ${mebibytes(sandbox.size.disk_mib)} disk`],
       ['Created', [when(sandbox.created_at), may('audit') && ' · ', may('audit') && h('a', { href: `#/audit?sandbox_id=${sandbox.id}` }, 'audit')]],
       ['Ends', end && when(end)],
