@@ -6,9 +6,7 @@ import (
 	"errors"
 	"net/url"
 	"os"
-	"strings"
 
-	"github.com/pressly/goose/v3"
 	"modernc.org/sqlite"
 )
 
@@ -77,50 +75,25 @@ func copyPages(_ context.Context, from *sql.Conn, path string) error {
 	})
 }
 
-// export copies PostgreSQL's rows. The tables and their columns come from the new file's own list, so a migration needs no change here.
+// export copies PostgreSQL's rows.
 func export(ctx context.Context, from *sql.Conn, path string) error {
 	to, err := Open(ctx, path)
 	if err != nil {
 		return err
 	}
-	type table struct{ name, columns string }
-	tables, err := query(ctx, to, func(t *table) []any { return []any{&t.name, &t.columns} },
-		`SELECT t.name, group_concat('"' || c.name || '"') FROM sqlite_master t, pragma_table_info(t.name) c
-		WHERE t.type = 'table' AND t.name NOT GLOB 'sqlite_*' AND t.name <> $1 GROUP BY t.name`, goose.DefaultTablename)
+	tables, err := tablesToCopy(ctx, to)
 	for i := 0; i < len(tables) && err == nil; i++ {
-		err = to.write(ctx, func(tx transaction) error { return tx.importTable(from, tables[i].name, tables[i].columns) })
+		err = to.write(ctx, func(tx transaction) error { return tx.importTable(from, tables[i]) })
 	}
 	return errors.Join(err, to.Close())
 }
 
-func (tx transaction) importTable(from *sql.Conn, table, columns string) error {
-	_, err := from.ExecContext(tx.ctx, `DECLARE all_`+table+` CURSOR FOR SELECT `+columns+` FROM `+table)
-	// A migration may have put rows there.
-	err = errors.Join(err, tx.exec(`DELETE FROM `+table))
-	for more := true; more && err == nil; {
-		more, err = tx.importPage(from, table, columns)
+func (tx transaction) importTable(from *sql.Conn, table tableToCopy) error {
+	cursor := `all_` + table.name
+	_, err := from.ExecContext(tx.ctx, `DECLARE `+cursor+` CURSOR FOR `+table.selectAll())
+	err = errors.Join(err, tx.empty(table))
+	for copied := int64(1); copied > 0 && err == nil; {
+		copied, err = tx.copyRows(table, from, `FETCH `+exportPageRows+` FROM `+cursor)
 	}
 	return err
-}
-
-func (tx transaction) importPage(from *sql.Conn, table, columns string) (found bool, _ error) {
-	rows, err := from.QueryContext(tx.ctx, `FETCH `+exportPageRows+` FROM all_`+table)
-	if err != nil {
-		return false, err
-	}
-	defer rows.Close()
-	row := make([]any, strings.Count(columns, ",")+1)
-	targets := make([]any, len(row))
-	for i := range row {
-		targets[i] = &row[i]
-	}
-	copied := tx.inserter(table, columns)
-	for ; rows.Next(); found = true {
-		if err := rows.Scan(targets...); err != nil {
-			return found, err
-		} else if err := copied.add(row); err != nil {
-			return found, err
-		}
-	}
-	return found, errors.Join(rows.Err(), copied.flush())
 }

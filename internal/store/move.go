@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/pressly/goose/v3"
 
@@ -54,54 +53,40 @@ func (s *Store) MoveTo(ctx context.Context, m Destination) (rows map[string]int6
 	return rows, err
 }
 
-// copyTables takes the tables and their columns from SQLite's own list, so a migration needs no change here.
-func (tx transaction) copyTables(from *Store) (map[string]int64, error) {
-	tables, err := query(tx.ctx, from, func(name *string) []any { return []any{name} },
-		`SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*' AND name <> $1 ORDER BY rowid`, goose.DefaultTablename)
-	if err != nil {
-		return nil, err
-	}
-	rows := map[string]int64{}
-	for _, name := range tables {
-		table := quoted(name)
-		// A migration may have put rows there, as it did in SQLite.
-		if err := errors.Join(tx.exec(`DELETE FROM `+table), tx.copyRows(from, table)); err != nil {
-			return nil, fmt.Errorf("copy %s: %w", name, err)
-		}
-		var there, here int64
-		count := `SELECT COUNT(*) FROM ` + table
-		if err := errors.Join(from.db.QueryRowContext(tx.ctx, count).Scan(&there), tx.QueryRowContext(tx.ctx, count).Scan(&here)); err != nil {
-			return nil, err
-		} else if here != there {
-			return nil, fmt.Errorf("%s has %d rows, and its copy %d", name, there, here)
-		} else if err := tx.exec(`ANALYZE ` + table); err != nil {
-			return nil, err
-		}
-		rows[name] = here
-	}
-	return rows, nil
+// tableToCopy has its name, and that and its columns as a statement takes them.
+type tableToCopy struct{ name, quoted, columns string }
+
+// tablesToCopy reads SQLite's own list, so a migration needs no change here. A table comes after those that it refers to.
+func tablesToCopy(ctx context.Context, sqlite *Store) ([]tableToCopy, error) {
+	return query(ctx, sqlite, func(t *tableToCopy) []any { return []any{&t.name, &t.quoted, &t.columns} },
+		`SELECT t.name, format('"%w"', t.name), group_concat(format('"%w"', c.name)) FROM sqlite_master t, pragma_table_info(t.name) c
+		WHERE t.type = 'table' AND t.name NOT GLOB 'sqlite_*' AND t.name <> $1 GROUP BY t.rowid ORDER BY t.rowid`, goose.DefaultTablename)
 }
 
-func quoted(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+func (t tableToCopy) selectAll() string { return `SELECT ` + t.columns + ` FROM ` + t.quoted }
 
-func (tx transaction) copyRows(from *Store, table string) error {
-	rows, err := from.db.QueryContext(tx.ctx, `SELECT * FROM `+table)
+// empty removes the rows that a migration has put there.
+func (tx transaction) empty(t tableToCopy) error { return tx.exec(`DELETE FROM ` + t.quoted) }
+
+// copyRows inserts what a statement reads from the other kind of database, and returns the number of rows.
+func (tx transaction) copyRows(t tableToCopy, from querier, statement string) (count int64, _ error) {
+	rows, err := from.QueryContext(tx.ctx, statement)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer rows.Close()
 	columns, err := rows.ColumnTypes()
 	if err != nil {
-		return err
+		return 0, err
 	}
-	names, row, targets := make([]string, len(columns)), make([]any, len(columns)), make([]any, len(columns))
-	for i, column := range columns {
-		names[i], targets[i] = quoted(column.Name()), &row[i]
+	row, targets := make([]any, len(columns)), make([]any, len(columns))
+	for i := range row {
+		targets[i] = &row[i]
 	}
-	copied := tx.inserter(table, strings.Join(names, `, `))
-	for rows.Next() {
+	copied := tx.inserter(t.quoted, t.columns)
+	for ; rows.Next(); count++ {
 		if err := rows.Scan(targets...); err != nil {
-			return err
+			return count, err
 		}
 		for i, value := range row {
 			if number, is := value.(int64); is && columns[i].DatabaseTypeName() == "BOOLEAN" {
@@ -109,10 +94,39 @@ func (tx transaction) copyRows(from *Store, table string) error {
 			}
 		}
 		if err := copied.add(row); err != nil {
-			return err
+			return count, err
 		}
 	}
-	return errors.Join(rows.Err(), copied.flush())
+	return count, errors.Join(rows.Err(), copied.flush())
+}
+
+func (tx transaction) copyTables(from *Store) (map[string]int64, error) {
+	tables, err := tablesToCopy(tx.ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	rows := map[string]int64{}
+	for _, table := range tables {
+		if rows[table.name], err = tx.copyTable(from, table); err != nil {
+			return nil, fmt.Errorf("copy %s: %w", table.name, err)
+		}
+	}
+	return rows, nil
+}
+
+func (tx transaction) copyTable(from *Store, table tableToCopy) (here int64, _ error) {
+	if err := tx.empty(table); err != nil {
+		return 0, err
+	}
+	there, err := tx.copyRows(table, from.db, table.selectAll())
+	if err != nil {
+		return 0, err
+	} else if err := tx.QueryRowContext(tx.ctx, `SELECT COUNT(*) FROM `+table.quoted).Scan(&here); err != nil {
+		return 0, err
+	} else if here != there {
+		return 0, fmt.Errorf("it has %d rows, and its copy %d", there, here)
+	}
+	return here, tx.exec(`ANALYZE ` + table.quoted)
 }
 
 func (tx transaction) verifyAudit(verifier AuditVerifier) error {
