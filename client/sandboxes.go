@@ -74,14 +74,14 @@ func (c *Client) Sandboxes(ctx context.Context) iter.Seq2[apiv1.Sandbox, error] 
 	return all[apiv1.Sandbox](ctx, c, "/sandboxes")
 }
 
-// Filter chooses the sandboxes that are in one of the states, if any are given, and have all of the metadata, as text.
-type Filter struct {
+// SandboxFilter chooses the sandboxes that are in one of the states, if any are given, and have all of the metadata, as text.
+type SandboxFilter struct {
 	States   []apiv1.SandboxState
 	Metadata map[string]string
 }
 
-// Find is Sandboxes, with a filter.
-func (c *Client) Find(ctx context.Context, filter Filter) iter.Seq2[apiv1.Sandbox, error] {
+// SandboxesWhere is Sandboxes, with a filter.
+func (c *Client) SandboxesWhere(ctx context.Context, filter SandboxFilter) iter.Seq2[apiv1.Sandbox, error] {
 	query := url.Values{}
 	for _, state := range filter.States {
 		query.Add("state", string(state))

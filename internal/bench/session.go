@@ -160,7 +160,7 @@ func (s *Session) Clear(ctx context.Context) error {
 }
 
 func (s *Session) find(ctx context.Context) (ids []string, _ error) {
-	for sandbox, err := range s.api.Find(ctx, client.Filter{Metadata: map[string]string{Label: s.name}}) {
+	for sandbox, err := range s.api.SandboxesWhere(ctx, client.SandboxFilter{Metadata: map[string]string{Label: s.name}}) {
 		if err != nil {
 			return ids, err
 		}

@@ -31,11 +31,11 @@ func lsCommand(g *globals) *cobra.Command {
 			return err
 		}
 		sandboxes := []apiv1.Sandbox{}
-		filter := client.Filter{Metadata: metadata.values}
+		filter := client.SandboxFilter{Metadata: metadata.values}
 		for _, state := range *states {
 			filter.States = append(filter.States, apiv1.SandboxState(state))
 		}
-		for sandbox, err := range api.Find(command.Context(), filter) {
+		for sandbox, err := range api.SandboxesWhere(command.Context(), filter) {
 			if err != nil {
 				return err
 			}

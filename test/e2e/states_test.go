@@ -65,17 +65,17 @@ func TestUpdatingAndFinding(t *testing.T) {
 	h.call(t, http.MethodPatch, a.path(), `{"resources":{"vcpu":2}}`).expect(t, http.StatusBadRequest, "details.0.value", "resources")
 	check(t, h.api.Pause(bounded(t), a.id))
 
-	find := func(filter client.Filter) (ids string) {
-		for s, err := range h.api.Find(bounded(t), filter) {
+	find := func(filter client.SandboxFilter) (ids string) {
+		for s, err := range h.api.SandboxesWhere(bounded(t), filter) {
 			check(t, err)
 			ids += s.ID
 		}
 		return ids
 	}
 	job := map[string]string{"job": "7"}
-	equal(t, "by metadata", find(client.Filter{Metadata: job}), b.id+a.id)
-	equal(t, "by two", find(client.Filter{Metadata: map[string]string{"job": "7", "team": "a=b&c"}}), b.id)
-	equal(t, "by state", find(client.Filter{Metadata: job, States: []apiv1.SandboxState{apiv1.StatePaused, apiv1.StateFailed}}), a.id)
+	equal(t, "by metadata", find(client.SandboxFilter{Metadata: job}), b.id+a.id)
+	equal(t, "by two", find(client.SandboxFilter{Metadata: map[string]string{"job": "7", "team": "a=b&c"}}), b.id)
+	equal(t, "by state", find(client.SandboxFilter{Metadata: job, States: []apiv1.SandboxState{apiv1.StatePaused, apiv1.StateFailed}}), a.id)
 	equal(t, "in the CLI", hutch(t, h.data, "ls", "-q", "--state", "running", "--metadata", "job=7").stdout, b.id+"\n")
 	h.call(t, http.MethodGet, "/v1/sandboxes?metadata=job=7&state=paused&limit=1", "").expect(t, http.StatusOK, "data.0.id", a.id, "next_cursor", "<nil>")
 	h.call(t, http.MethodGet, "/v1/sandboxes?state=asleep", "").expect(t, http.StatusBadRequest)
