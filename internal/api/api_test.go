@@ -97,7 +97,8 @@ func TestEveryClassOfErrorHasAWording(t *testing.T) {
 		errs.Precondition, errs.OverQuota, errs.RateLimited, errs.Exhausted, errs.Unavailable, errs.Guest, errs.Internal,
 	} {
 		shown, w := present(errs.New(class, "/a/path/of/the/host"))
-		if w.status < 400 || !slices.Contains(shown.Code.Values(), shown.Code) || strings.Contains(shown.Message, "/path") == (class == errs.Internal) {
+		if w.status < 400 || w.streamCode == "" || w.eventCode == "" ||
+			!slices.Contains(shown.Code.Values(), shown.Code) || strings.Contains(shown.Message, "/path") == (class == errs.Internal) {
 			t.Errorf("%s is shown as %d %+v", class, w.status, shown)
 		}
 	}

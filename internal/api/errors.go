@@ -15,29 +15,27 @@ const (
 	rateRetryAfterSeconds = "1"
 )
 
-// wording is how a class of error appears to a management call, to a stream that is being opened, and in an event.
+// wording is how an error appears beyond its body: as a status, to a stream that is being opened, and in an event.
 type wording struct {
 	status                int
-	code                  apiv1.ErrorCode
 	streamCode, eventCode string
-	retryable             bool
 }
 
-var wordings = map[errs.Class]wording{
-	errs.Invalid:      {http.StatusBadRequest, apiv1.CodeInvalidRequest, "invalid_request", "backend_stream_error", false},
-	errs.TooLarge:     {http.StatusRequestEntityTooLarge, apiv1.CodeInvalidRequest, "invalid_request", "backend_stream_error", false},
-	errs.Unauthorized: {http.StatusUnauthorized, apiv1.CodeUnauthorized, "unauthorized", "unauthenticated", false},
-	errs.Forbidden:    {http.StatusForbidden, apiv1.CodeForbidden, "forbidden", "forbidden", false},
-	errs.NotFound:     {http.StatusNotFound, apiv1.CodeNotFound, "not_found", "session_not_found", false},
-	errs.Conflict:     {http.StatusConflict, apiv1.CodeConflict, "conflict", "backend_stream_error", false},
-	errs.KeyReused:    {http.StatusConflict, apiv1.CodeIdempotencyConflict, "conflict", "backend_stream_error", false},
-	errs.Precondition: {http.StatusPreconditionFailed, apiv1.CodeFailedPrecondition, "stream_unavailable", "backend_stream_error", false},
-	errs.Exhausted:    {http.StatusServiceUnavailable, apiv1.CodeCapacityUnavailable, "service_unavailable", "session_not_ready", true},
-	errs.OverQuota:    {http.StatusTooManyRequests, apiv1.CodeQuotaExceeded, "rate_limited", "backend_stream_error", false},
-	errs.RateLimited:  {http.StatusTooManyRequests, apiv1.CodeRateLimited, "rate_limited", "session_not_ready", true},
-	errs.Unavailable:  {http.StatusServiceUnavailable, apiv1.CodeServiceUnavailable, "service_unavailable", "session_not_ready", true},
-	errs.Guest:        {http.StatusBadGateway, apiv1.CodeOperationFailed, "upstream_error", "backend_stream_error", false},
-	errs.Internal:     {http.StatusInternalServerError, apiv1.CodeInternal, "internal", "internal", true},
+var streamCodes = map[errs.Class]struct{ atOpening, inEvent string }{
+	errs.Invalid:      {"invalid_request", "backend_stream_error"},
+	errs.TooLarge:     {"invalid_request", "backend_stream_error"},
+	errs.Unauthorized: {"unauthorized", "unauthenticated"},
+	errs.Forbidden:    {"forbidden", "forbidden"},
+	errs.NotFound:     {"not_found", "session_not_found"},
+	errs.Conflict:     {"conflict", "backend_stream_error"},
+	errs.KeyReused:    {"conflict", "backend_stream_error"},
+	errs.Precondition: {"stream_unavailable", "backend_stream_error"},
+	errs.Exhausted:    {"service_unavailable", "session_not_ready"},
+	errs.OverQuota:    {"rate_limited", "backend_stream_error"},
+	errs.RateLimited:  {"rate_limited", "session_not_ready"},
+	errs.Unavailable:  {"service_unavailable", "session_not_ready"},
+	errs.Guest:        {"upstream_error", "backend_stream_error"},
+	errs.Internal:     {"internal", "internal"},
 }
 
 // statusError gives an error a more exact status than its class has.
@@ -61,12 +59,9 @@ func withEventCode(code string, err error) error { return eventCodeError{err, co
 func (e eventCodeError) Unwrap() error { return e.error }
 
 func present(failure *errs.Error) (*apiv1.Error, wording) {
-	w := wordings[failure.Class]
-	shown := &apiv1.Error{Code: w.code, Message: front.Message(failure), Retryable: w.retryable, Details: []apiv1.ErrorDetail{}}
-	for _, detail := range failure.Details {
-		shown.Details = append(shown.Details, apiv1.ErrorDetail(detail))
-	}
-	return shown, w
+	shown, status := front.NativeError(failure)
+	codes := streamCodes[failure.Class]
+	return shown, wording{status, codes.atOpening, codes.inEvent}
 }
 
 func (c *call) explain(err error) (*apiv1.Error, wording) {
@@ -79,7 +74,7 @@ func (c *call) fail(err error) {
 		w.status = exact.status
 	}
 	switch {
-	case w.code == apiv1.CodeRateLimited:
+	case shown.Code == apiv1.CodeRateLimited:
 		c.w.Header().Set("Retry-After", rateRetryAfterSeconds)
 	case w.status == http.StatusUnauthorized:
 		c.w.Header().Set("WWW-Authenticate", "Bearer")

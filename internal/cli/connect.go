@@ -5,13 +5,13 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"os"
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/client"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/front"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/server"
 )
@@ -48,7 +48,7 @@ func (g *globals) findServer(ctx context.Context) (endpoint, error) {
 	}
 	token := os.Getenv("HUTCH_TOKEN")
 	if g.url != "" {
-		if token == "" && isLoopback(g.url) {
+		if parsed, err := url.Parse(g.url); token == "" && err == nil && front.IsLoopback(parsed.Hostname()) {
 			token, _ = server.ReadAdminToken(data) // without one, the client says what to do
 		}
 		return endpoint{g.url, strings.TrimSpace(token), client.NewHTTPClient(nil)}, nil
@@ -65,13 +65,4 @@ func (g *globals) findServer(ctx context.Context) (endpoint, error) {
 		}
 		return conn, err
 	})}, err
-}
-
-func isLoopback(address string) bool {
-	parsed, err := url.Parse(address)
-	if err != nil {
-		return false
-	}
-	ip, _ := netip.ParseAddr(parsed.Hostname()) // the zero address is not loopback
-	return ip.IsLoopback() || parsed.Hostname() == "localhost"
 }

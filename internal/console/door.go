@@ -8,10 +8,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"regexp"
 	"strings"
@@ -90,12 +88,7 @@ func (d *Door) dispatch(w http.ResponseWriter, r *http.Request) error {
 // isOwnHost stops a page whose own name has come to lead here. Any port will do, for a tunnel.
 func (d *Door) isOwnHost(host string) bool {
 	name := strings.ToLower((&url.URL{Host: host}).Hostname())
-	return name == d.Base.Hostname() || isLoopback(name) && isLoopback(d.Base.Hostname())
-}
-
-func isLoopback(name string) bool {
-	address, _ := netip.ParseAddr(name) // the zero address is not loopback
-	return address.IsLoopback() || name == "localhost"
+	return name == d.Base.Hostname() || front.IsLoopback(name) && front.IsLoopback(d.Base.Hostname())
 }
 
 // isOwnPage takes a GET with no Origin, which is how a browser sends its own page's.
@@ -137,29 +130,9 @@ func withOrigin(r *http.Request, call string) context.Context {
 	return front.WithOrigin(r, control.Origin{Call: call, RequestID: front.RequestID(r)})
 }
 
-var wordings = map[errs.Class]struct {
-	status int
-	code   apiv1.ErrorCode
-}{
-	errs.Invalid:      {http.StatusBadRequest, apiv1.CodeInvalidRequest},
-	errs.TooLarge:     {http.StatusRequestEntityTooLarge, apiv1.CodeInvalidRequest},
-	errs.Unauthorized: {http.StatusUnauthorized, apiv1.CodeUnauthorized},
-	errs.Forbidden:    {http.StatusForbidden, apiv1.CodeForbidden},
-	errs.NotFound:     {http.StatusNotFound, apiv1.CodeNotFound},
-	errs.RateLimited:  {http.StatusTooManyRequests, apiv1.CodeRateLimited},
-	errs.Unavailable:  {http.StatusServiceUnavailable, apiv1.CodeServiceUnavailable},
-}
-
 func (d *Door) refuse(w http.ResponseWriter, r *http.Request, err error) {
-	failure := front.Explain(r.Context(), d.Log, r, front.RequestID(r), err)
-	wording, known := wordings[failure.Class]
-	if !known {
-		wording.status, wording.code = http.StatusInternalServerError, apiv1.CodeInternal
-	}
-	reply(w, wording.status, apiv1.Error{
-		Code: wording.code, Message: front.Message(failure), Details: []apiv1.ErrorDetail{},
-		Retryable: errors.Is(failure, errs.RateLimited) || errors.Is(failure, errs.Unavailable),
-	})
+	shown, status := front.NativeError(front.Explain(r.Context(), d.Log, r, front.RequestID(r), err))
+	reply(w, status, shown)
 }
 
 func reply(w http.ResponseWriter, status int, body any) {

@@ -47,6 +47,12 @@ func WithOrigin(r *http.Request, origin control.Origin) context.Context {
 	return control.WithOrigin(r.Context(), origin)
 }
 
+// IsLoopback reports whether a URL's host, without its port, is this machine's. It looks no name up.
+func IsLoopback(host string) bool {
+	address, _ := netip.ParseAddr(host) // the zero address is not loopback
+	return address.IsLoopback() || host == "localhost"
+}
+
 // Explain classifies the failure of a call that was made under ctx, and logs an internal one.
 func Explain(ctx context.Context, log *slog.Logger, r *http.Request, requestID string, err error) *errs.Error {
 	// What fails after a token has ended does so for that reason, whatever it says.
