@@ -14,12 +14,12 @@ import (
 )
 
 func TestSavingOnAFullDiskFailsAndLosesNothing(t *testing.T) {
+	data := testhost.Data(t)
+	small := filepath.Join(t.TempDir(), "small")
+	onHost(t, fmt.Sprintf("mkdir %[1]s; truncate -s 16G %[1]s.img; mkfs.ext4 -q -m 0 %[1]s.img; mount -o loop,nobarrier %[1]s.img %[1]s; "+
+		"cp -a --sparse=always %[2]s/. %[1]s", small, data))
+	t.Cleanup(func() { _, _ = testhost.RemoveData(datadir.Dir(small)), syscall.Unmount(small, syscall.MNT_DETACH) })
 	eachRuntime(t, func(t *testing.T, runtimeName string) {
-		data := testhost.Data(t)
-		small := filepath.Join(t.TempDir(), "small")
-		onHost(t, fmt.Sprintf("mkdir %[1]s; truncate -s 8G %[1]s.img; mkfs.ext4 -q -m 0 %[1]s.img; mount -o loop,nobarrier %[1]s.img %[1]s; "+
-			"cp -a --sparse=always %[2]s/. %[1]s", small, data))
-		t.Cleanup(func() { _, _ = testhost.RemoveData(datadir.Dir(small)), syscall.Unmount(small, syscall.MNT_DETACH) })
 		h := ownHost(t, datadir.Dir(small), "--pool-mib", "0")
 		s := h.on(t, runtimeName)
 		s.sh(t, "head -c 16M /dev/urandom >/dev/shm/held; cksum /dev/shm/held >sum")
@@ -56,7 +56,7 @@ func TestSavingOnAFullDiskFailsAndLosesNothing(t *testing.T) {
 		equal(t, "the state then", s.describe(t).State, apiv1.StatePaused)
 
 		leaveFree(4096)
-		h.cli(t, "snapshot", s.id)
+		s.snapshot(t, "")
 		h.cli(t, "suspend", s.id)
 		h.cli(t, "wake", s.id)
 		s.sh(t, "cksum /dev/shm/held | cmp - sum")

@@ -86,7 +86,11 @@ func TestEgress(t *testing.T) {
 				before := onHost(t, describeNetwork)
 				h := n.host(t, "")
 				s := n.guest(t, h, runtimeName, listed)
-				s.try(t, slices.Concat(underLists, withPip)...)
+				s.try(t, underLists...)
+				// A VPN is on the host's side of the gateway, which is the same for every runtime and client.
+				if name == "plain" || runtimeName == "gvisor" {
+					s.try(t, withPip...)
+				}
 
 				s.try(t, attempt{"get http://cdn.test/address", "203.0.113.20:80", ""})
 				n.locked(func() { n.zone["edge.test."], n.zone["other.test."] = "A 203.0.113.21", "A 203.0.113.21" })

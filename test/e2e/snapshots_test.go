@@ -80,7 +80,8 @@ func TestForksAreLiveAndApart(t *testing.T) {
 		})
 		parent.sh(t, "echo inherited >file; "+drawing)
 		kept := parent.keptSecret(t)
-		waiting := parent.begin(t, "echo before; until [ -e go ]; do sleep .2; done; echo after")
+		// A loop would keep a core busy in each emulated copy.
+		waiting := parent.begin(t, "mkfifo /tmp/go; echo before; read _ </tmp/go; echo after")
 
 		count := 8
 		if os.Getenv(testhost.EnvRuntime) != "" {
@@ -108,7 +109,7 @@ func TestForksAreLiveAndApart(t *testing.T) {
 		h.call(t, http.MethodGet, first.path()+"/processes/"+waiting.id, "").expect(t, http.StatusOK)
 		h.call(t, http.MethodPost, first.path()+"/sessions/"+waiting.id+":attach", "").expect(t, http.StatusNotFound)
 
-		parent.sh(t, "touch go")
+		parent.sh(t, "touch go; echo >/tmp/go")
 		_, err := waiting.wait()
 		check(t, err)
 		equal(t, "the parent's command, across the fork", waiting.output.String(), "before\nafter\n")
