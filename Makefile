@@ -62,10 +62,13 @@ quick: ## The tests that need no guest and no root.
 	go vet ./...
 	go test -short ./...
 
+# With the programs' own settings, nothing is compiled a second time.
+AS_BUILT := CGO_ENABLED=0 GOFLAGS="$$GOFLAGS -trimpath"
+
 lint: lint-console
 	@$(NEED) go linters sdks
-	go vet ./...
-	golangci-lint run ./...
+	$(AS_BUILT) go vet ./...
+	$(AS_BUILT) golangci-lint run ./...
 	shellcheck scripts/*.sh .ci/run packaging/deb/p*
 	ruff check --no-cache --line-length 120 examples test/sdk $(GUEST_PYTHON)
 	cd test/sdk && node_modules/.bin/eslint js && node_modules/.bin/eslint --stdin --stdin-filename driver.cjs <$(CURDIR)/$(GUEST_PYTHON)/driver.js
@@ -75,17 +78,20 @@ lint: lint-console
 # Its scripts are checked against the API's own types, and its copy of xterm.js against the release.
 lint-console:
 	@$(NEED) go console
-	go run ./tools/manual -openapi >.cache/openapi.json
+	$(AS_BUILT) go run ./tools/manual -openapi >.cache/openapi.json
 	cd internal/console && PATH=node_modules/.bin:$$PATH && openapi-typescript $(CURDIR)/.cache/openapi.json -o api.gen.ts && tsc && eslint .
 	cd internal/console && for file in xterm/LICENSE xterm/lib/xterm.mjs xterm/css/xterm.css addon-fit/lib/addon-fit.mjs; do \
 		cmp node_modules/@xterm/$$file web/vendor/$${file##*/} || exit; \
 	done
 
-# Building the templates keeps one core busy for minutes, so the linters and the compiler have the other.
+# Building the templates keeps one core busy for minutes, so the linters, the compiler and the tests without guests have the other.
 test: ## Everything.
 	@$(NEED) go guests node
-	$(MAKE) test-data & data=$$!; $(MAKE) lint test-programs; linted=$$?; wait $$data && exit $$linted
-	$(MAKE) test-go test-firecracker
+	$(MAKE) test-data & data=$$!; \
+	$(MAKE) lint test-programs || { wait; exit 1; }; \
+	$(MAKE) -o test-programs test-plain & plain=$$!; \
+	wait $$data && $(MAKE) -o test-data -o test-programs test-guests test-firecracker; guests=$$?; \
+	wait $$plain && exit $$guests
 
 test-data: export HUTCH_CONFIG = /dev/null
 test-data: build
@@ -97,26 +103,43 @@ test-data: build
 	done
 	scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime gvisor --template code-interpreter -- true
 
-GO_TEST = go test -race -count=1 -p 1 -timeout 45m -exec '$(call WITH_GUESTS,$(RACE_BIN)) GORACE=atexit_sleep_ms=0' -json
-SUMMARY = .cache/test/summary
-# The share of the end-to-end tests that takes as long as all other tests together.
-FIRST_LANE := '^Test(Con|[D-Z])'
+# The race detector makes these many times slower. It cannot see SQLite's memory anyway, and still watches the driver.
+UNWATCHED := modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory github.com/klauspost/compress/...
+RACE      := -race $(UNWATCHED:%=-gcflags=%=-race=false)
+WITH_RACE  = $(call WITH_GUESTS,$(RACE_BIN)) GORACE=atexit_sleep_ms=0
+GO_TEST    = go test $(RACE) -vet=off -count=1 -p 1 -timeout 45m -exec '$(WITH_RACE)' -json
+SUMMARY    = .cache/test/summary
+# Lists the packages whose tests import testhost, and so need test-data; or with -v, the others.
+PACKAGES   = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | grep $(1) '/testhost[] ]' | cut -d ' ' -f 1
+E2E_TESTS := ^(Test|Fuzz|Example)
+# One more than two cores, since a test on gVisor waits for half of its time.
+LANES     ?= 3
 
 test-programs:
 	@$(NEED) go race sdks promtool console browser postgresql seaweedfs packages
-	go build -race -o $(RACE_BIN)/ ./cmd/hutch
-	go build -o $(SUMMARY) ./test/summary
+	go build $(RACE) -o $(RACE_BIN)/ ./cmd/hutch
+	go test $(RACE) -vet=off -c -o $(RACE_BIN)/ ./test/e2e
+	$(AS_BUILT) go build -o $(SUMMARY) ./test/summary
 
-# In two lanes, since an emulated guest wants a core. The agent and runsc must be static, so they have no -race.
-test-go: test-data test-programs
+.PHONY: test-plain test-guests
+test-go: test-plain test-guests
+
+test-plain: test-programs
+	$(GO_TEST) $$($(call PACKAGES,-v)) | $(SUMMARY)
+
+# A job is a package, or six end-to-end tests. The agent and runsc must be static, so they have no -race.
+test-guests: test-data test-programs
 	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
-	$(GO_TEST) -run $(FIRST_LANE) ./test/e2e | $(SUMMARY) & first=$$!; \
-	{ $(GO_TEST) $$(go list ./... | grep -v /e2e$$); others=$$?; $(GO_TEST) -skip $(FIRST_LANE) ./test/e2e && exit $$others; } | $(SUMMARY); \
-	second=$$?; wait $$first && exit $$second
+	@{ $(call PACKAGES) | grep -v /e2e$$ | while read -r package; do echo "$(GO_TEST) $$package"; done && \
+	$(RACE_BIN)/e2e.test -test.list '$(E2E_TESTS)' | xargs -r -n 6 | tr ' ' '|' | while read -r names; do \
+		echo "go -C test/e2e tool test2json -t -p 'test/e2e, from $${names%%|*}' $(WITH_RACE) $(RACE_BIN)/e2e.test" \
+			"-test.v=test2json -test.paniconexit0 -test.timeout 45m -test.run '^($$names)\$$'"; \
+	done; } | scripts/lanes.sh $(LANES) $(SUMMARY)
 
 test-firecracker: test-data ## The conformance suite and an API lifecycle, on the real Firecracker.
-	CGO_ENABLED=0 go test -c -o .cache/test/firecracker/ ./internal/jail ./internal/runtime/gvisor ./internal/runtime/firecracker ./test/e2e
-	CGO_ENABLED=0 go build -o .cache/test/firecracker/ ./test/kvmhost
+	! command -v "$${HUTCH_FIRECRACKER:-firecracker}" >/dev/null || \
+		$(AS_BUILT) go test -c -o .cache/test/firecracker/ ./internal/jail ./internal/runtime/gvisor ./internal/runtime/firecracker ./test/e2e
+	$(AS_BUILT) go build -o .cache/test/firecracker/ ./test/kvmhost
 	$(call WITH_GUESTS,$(CURDIR)/bin) .cache/test/firecracker/kvmhost
 
 soak: test-data ## Lifecycle calls from many clients, while the server and runtimes are killed.
