@@ -37,8 +37,19 @@ func Program(name string) string { return filepath.Join(os.Getenv(EnvBin), name)
 // Data returns a new data folder, as `hutch setup` leaves it. The end of the test stops whatever still lives there.
 func Data(t testing.TB) datadir.Dir {
 	t.Helper()
+	return lasting(t, NewData)
+}
+
+// EmptyData is Data for a machine on which `hutch setup` has never run.
+func EmptyData(t testing.TB) datadir.Dir {
+	t.Helper()
+	return lasting(t, newEmptyData)
+}
+
+func lasting(t testing.TB, create func() (datadir.Dir, error)) datadir.Dir {
+	t.Helper()
 	Require(t)
-	data, err := NewData()
+	data, err := create()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,15 +61,19 @@ func Data(t testing.TB) datadir.Dir {
 	return data
 }
 
+// newEmptyData is beside the prepared folder, since hard links stay within a file system.
+func newEmptyData() (datadir.Dir, error) {
+	path, err := os.MkdirTemp(filepath.Dir(os.Getenv(EnvData)), "test-")
+	return datadir.Dir(path), err
+}
+
 // NewData is Data for a folder that several tests share.
 func NewData() (datadir.Dir, error) {
-	prepared := datadir.Dir(os.Getenv(EnvData))
-	// Beside the prepared folder, since hard links stay within a file system.
-	path, err := os.MkdirTemp(filepath.Dir(string(prepared)), "test-")
+	data, err := newEmptyData()
 	if err != nil {
 		return "", err
 	}
-	data := datadir.Dir(path)
+	prepared := datadir.Dir(os.Getenv(EnvData))
 	return data, errors.Join(
 		Share(prepared.Kernels(), data.Kernels()),
 		Share(prepared.Templates(), data.Templates()),

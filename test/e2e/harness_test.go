@@ -28,6 +28,9 @@ import (
 // patience only keeps a fault from hanging the tests. It allows for a guest within an emulated host.
 const patience = 3 * time.Minute
 
+// envBlobs, if set, makes each server a replica and a node in one process, with a folder for its bucket.
+const envBlobs = "HUTCH_TEST_BLOBS"
+
 // apiConnections are those of every host's client, so that a test can close them.
 var apiConnections = client.NewHTTPClient(nil)
 
@@ -135,24 +138,23 @@ func environmentFor(data datadir.Dir, extra ...string) ([]string, error) {
 	if fsutil.Exists(configOf(data)) {
 		extra = append(extra, "HUTCH_CONFIG="+configOf(data))
 	}
+	if os.Getenv(envBlobs) != "" {
+		extra = append(extra, "HUTCH_BLOBS=file://"+string(data)+"/bucket")
+	}
 	return environment(append(extra, database)...), err
 }
 
 func launch(program string, data datadir.Dir, args ...string) (*host, error) {
-	h := &host{data: data, log: &transcript{}, exited: make(chan error, 1)}
+	h := &host{data: data, log: &transcript{}}
 	h.process = exec.Command(program, append([]string{"serve", "--data", string(data), "--listen", "127.0.0.1:0"}, args...)...)
 	env, err := environmentFor(data)
 	if err != nil {
 		return nil, err
 	}
 	h.process.Env, h.process.Stderr = env, h.log
-	if err := h.process.Start(); err != nil {
+	if err := h.start(); err != nil {
 		return nil, err
 	}
-	go func() {
-		h.exited <- h.process.Wait()
-		close(h.exited)
-	}()
 	for deadline := time.After(patience); !listening.MatchString(h.log.String()); {
 		select {
 		case err := <-h.exited:
@@ -167,6 +169,19 @@ func launch(program string, data datadir.Dir, args ...string) (*host, error) {
 		h.api, err = client.New(h.url, h.token, client.WithHTTPClient(apiConnections))
 	}
 	return h, err
+}
+
+func (h *host) start() error {
+	process, exited := h.process, make(chan error, 1)
+	if err := process.Start(); err != nil {
+		return err
+	}
+	h.exited = exited
+	go func() {
+		exited <- process.Wait()
+		close(exited)
+	}()
+	return nil
 }
 
 // stop also fails for a race or an internal error, so that every test looks for those.

@@ -45,6 +45,9 @@ func (n *internet) serveDNS(address string) error {
 		reply, name := new(dns.Msg).SetReply(query), query.Question[0].Name
 		reply.RecursionAvailable = true
 		n.locked(func() {
+			if _, parent, _ := strings.Cut(name, "."); n.zone["*."+parent] != "" {
+				n.zone[name] = n.zone["*."+parent]
+			}
 			if n.asked = append(n.asked, name); n.zone[name] == "" {
 				reply.Rcode = dns.RcodeNameError
 			}

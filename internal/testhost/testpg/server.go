@@ -32,12 +32,13 @@ var firstStatements = []string{
 	`CREATE DATABASE hutch OWNER hutch TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US' STRATEGY file_copy`,
 }
 
-// Server listens on a Unix socket alone, and ends with the process that started it.
+// Server listens on a Unix socket, and ends with the process that started it.
 type Server struct {
 	// Dir has the socket, and all else.
 	Dir string
 
 	programs string
+	address  string
 	process  *os.Process
 	exited   chan struct{}
 }
@@ -56,10 +57,16 @@ func findPrograms() string {
 // Start returns one that the end of the test removes.
 func Start(t testing.TB) *Server {
 	t.Helper()
+	return StartOn(t, "")
+}
+
+// StartOn is Start for one that also listens on an IP address, which must be in a network namespace of the test's own.
+func StartOn(t testing.TB, address string) *Server {
+	t.Helper()
 	if testing.Short() || findPrograms() == "" {
 		t.Skip("NOT TESTED: this needs PostgreSQL, which `make test` installs")
 	}
-	s, err := New()
+	s, err := newOn(address)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,8 +79,10 @@ func Start(t testing.TB) *Server {
 }
 
 // New is Start for a server that several tests share.
-func New() (_ *Server, err error) {
-	s := &Server{programs: findPrograms()}
+func New() (*Server, error) { return newOn("") }
+
+func newOn(address string) (_ *Server, err error) {
+	s := &Server{programs: findPrograms(), address: address}
 	// Not in TMPDIR, which may be closed to nobody, or too long for a socket.
 	if s.Dir, err = os.MkdirTemp("/tmp", "hutch-postgres-"); err != nil {
 		return nil, err
@@ -93,7 +102,7 @@ func New() (_ *Server, err error) {
 		return nil, fmt.Errorf("initdb: %w: %s", err, output)
 	}
 	// initdb has made the file, so it keeps its owner.
-	rules := "local all postgres trust\nlocal all all scram-sha-256\n"
+	rules := "local all postgres trust\nlocal all all scram-sha-256\nhost hutch hutch samenet scram-sha-256\n"
 	if err := errors.Join(os.WriteFile(filepath.Join(s.Dir, "data/pg_hba.conf"), []byte(rules), 0o600), s.Resume()); err != nil {
 		return nil, err
 	}
@@ -118,7 +127,7 @@ func (s *Server) Resume() error {
 	}
 	defer log.Close()
 	// Without fsync, a commit still outlives a crash of the processes.
-	server := s.command("postgres", "-k", s.Dir, "--listen_addresses=", "--fsync=off", "--dynamic_shared_memory_type=mmap", "--max_connections=300")
+	server := s.command("postgres", "-k", s.Dir, "--listen_addresses="+s.address, "--fsync=off", "--dynamic_shared_memory_type=mmap", "--max_connections=300")
 	server.Stderr, server.SysProcAttr.Pdeathsig = log, syscall.SIGQUIT
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
@@ -168,6 +177,11 @@ func (s *Server) AdminURL() string {
 // URL is that of the database hutch. Its timeout allows for a loaded machine.
 func (s *Server) URL() string {
 	return "postgres://hutch:" + Password + "@/hutch?port=5432&host=" + s.Dir + "&connect_timeout=60"
+}
+
+// NetworkURL is URL by way of the address that StartOn was given.
+func (s *Server) NetworkURL() string {
+	return "postgres://hutch:" + Password + "@" + s.address + ":5432/hutch?sslmode=disable&connect_timeout=60"
 }
 
 // NewSchema returns a URL that is as good as a new database's.

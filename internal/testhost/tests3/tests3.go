@@ -32,6 +32,7 @@ const (
 
 const (
 	envIsolated = "HUTCH_TEST_S3_ISOLATED"
+	loopback    = "127.0.0.1"
 	patience    = 3 * time.Minute
 )
 
@@ -68,6 +69,12 @@ func Main(m *testing.M) int {
 // Start skips the test if SeaweedFS is not installed.
 func Start(t *testing.T) *Server {
 	t.Helper()
+	return StartOn(t, loopback)
+}
+
+// StartOn is Start with the relay on an IP address, which must be in a network namespace of the test's own.
+func StartOn(t *testing.T, address string) *Server {
+	t.Helper()
 	program, err := exec.LookPath("weed")
 	if testing.Short() || err != nil {
 		t.Skip("NOT TESTED: this needs SeaweedFS, which `scripts/need.sh seaweedfs` installs where there is a micromamba")
@@ -75,7 +82,7 @@ func Start(t *testing.T) *Server {
 	dir := t.TempDir()
 	s := &Server{Credentials: filepath.Join(dir, "credentials")}
 	s.Mend()
-	s.startRelay(t, s.launch(t, program, dir))
+	s.startRelay(t, listen(t, address), s.launch(t, program, dir))
 	return s
 }
 
@@ -90,7 +97,7 @@ func (s *Server) launch(t *testing.T, program, dir string) (address string) {
 		"-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock")
 	var reserved []net.Listener
 	for _, flag := range []string{"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port.grpc", "s3.port"} {
-		listener := listen(t)
+		listener := listen(t, loopback)
 		reserved, address = append(reserved, listener), listener.Addr().String()
 		weed.Args = append(weed.Args, fmt.Sprintf("-%s=%d", flag, listener.Addr().(*net.TCPAddr).Port))
 	}
@@ -140,8 +147,7 @@ func (s *Server) FailAfter(bytes int64) { s.allowance.Store(bytes) }
 // Mend undoes FailAfter.
 func (s *Server) Mend() { s.FailAfter(math.MaxInt64) }
 
-func (s *Server) startRelay(t *testing.T, address string) {
-	listener := listen(t)
+func (s *Server) startRelay(t *testing.T, listener net.Listener, address string) {
 	t.Cleanup(func() { _ = listener.Close() })
 	s.relay = listener.Addr().String()
 	go func() {
@@ -168,8 +174,8 @@ func (s *Server) pump(to io.WriteCloser, from io.Reader) {
 	}
 }
 
-func listen(t *testing.T) net.Listener {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+func listen(t *testing.T, address string) net.Listener {
+	listener, err := net.Listen("tcp", net.JoinHostPort(address, "0"))
 	must(t, err)
 	return listener
 }
