@@ -15,7 +15,7 @@ import (
 func verifyCommand(g *globals) *cobra.Command {
 	command := &cobra.Command{
 		Use: "verify", Short: "Try the server's boundary with real guests, and say what holds", Args: takes(0, 0),
-		Example: examples(`sudo hutch verify --strict`),
+		Example: examples(`sudo hutch verify --strict`, `sudo --preserve-env=HUTCH_TOKEN hutch verify --url https://hutch.example.com`),
 	}
 	flags := command.Flags()
 	runtimeName := flags.String("runtime", "", "the runtime to try; by default the server's")

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 )
 
 func malformedAttachments(t *trial) {
@@ -51,7 +52,9 @@ func wrongOrigins(t *trial) {
 	}
 	t.expect(previews[0].Host != previews[1].Host, "two previews share the origin %s", previews[0].Host)
 	if strings.HasSuffix(previews[0].Hostname(), ".localhost") {
-		s.folder()
+		if s.folder(); s.Node != "" && !fsutil.Exists(t.Data.Socket()) {
+			t.end(Skipped, "previews are on a replica's loopback, which a node cannot reach: give the replicas --preview-url")
+		}
 	}
 	browser := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: dialAsBrowser}}
 	for what, token := range map[string]string{"the API's token": reader, "another preview's token": tokens[1]} {

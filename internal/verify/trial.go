@@ -146,6 +146,7 @@ func (t *trial) create(policy *apiv1.NetworkPolicy) sandbox {
 	accepted, err := t.API.BeginCreate(t.lingering(), apiv1.CreateSandboxRequest{
 		Template: apiv1.DefaultTemplate, Runtime: t.Runtime, Name: "hutch verify: " + t.result.Check, NetworkPolicy: policy,
 		Resources: &apiv1.Resources{VCPU: new(1), MemoryMiB: new(memoryMiB), DiskMiB: new(diskMiB)}, Lifetime: apiv1.Duration(2 * checkTimeout),
+		NodeSelector: t.nodeSelector(),
 	})
 	t.check(err)
 	t.undo = append(t.undo, func(ctx context.Context) { _ = t.API.Delete(ctx, accepted.SandboxID) }) // the check may have
@@ -159,7 +160,9 @@ func (t *trial) create(policy *apiv1.NetworkPolicy) sandbox {
 // folder skips the check unless this is the server's host.
 func (s sandbox) folder() string {
 	dir := filepath.Join(s.Data.Sandboxes(), filepath.Base(s.ID))
-	if !fsutil.Exists(dir) {
+	if missing := !fsutil.Exists(dir); missing && s.Node != "" {
+		s.end(Skipped, whereInACluster)
+	} else if missing {
 		s.end(Skipped, "it has to run on the server's host, as root, with the server's --data")
 	}
 	return dir

@@ -24,11 +24,12 @@ type Target struct {
 	// URL, Token and HTTP are the client's own, for the requests that it would not make.
 	URL, Token string
 	HTTP       *http.Client
-	// Data is where the server's data folder is, if the server is on this host.
+	// Data is where the server's data folder is, if the server is on this host. In a cluster it is a node's.
 	Data    datadir.Dir
 	Runtime string
 
 	token *apiv1.Token // nil for the admin token
+	node  string
 }
 
 // Status is how a check ended.
@@ -108,6 +109,9 @@ func Run(ctx context.Context, target Target, only []string, report func(Result))
 		return err
 	}
 	target.token = identity.Token
+	if target.node, err = target.findNode(ctx); err != nil {
+		return err
+	}
 	for _, c := range checks {
 		if len(only) > 0 && !slices.Contains(only, c.name) {
 			continue
