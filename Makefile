@@ -17,7 +17,7 @@ GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
 .PHONY: install uninstall dist
-.PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-data test-programs soak bench clean
+.PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-cluster test-data test-programs soak bench clean
 .NOTPARALLEL:
 
 # Whatever GOFLAGS says, but not where git refuses the checkout, which would fail the build.
@@ -118,6 +118,14 @@ test-firecracker: test-data ## The conformance suite and an API lifecycle, on th
 	CGO_ENABLED=0 go test -c -o .cache/test/firecracker/ ./internal/jail ./internal/runtime/gvisor ./internal/runtime/firecracker ./test/e2e
 	CGO_ENABLED=0 go build -o .cache/test/firecracker/ ./test/kvmhost
 	$(call WITH_GUESTS,$(CURDIR)/bin) .cache/test/firecracker/kvmhost
+
+GO_CLUSTER = go test -count=1 -v -timeout 0 -exec '$(call WITH_GUESTS,$(CURDIR)/bin) $(1)' ./test/e2e
+E2B_TESTS  = $(shell sed -n 's/^func \(Test\w*\).*/\1/p' test/e2e/*e2b*_test.go | paste -sd '|')
+
+test-cluster: test-data ## A cluster's faults under more load, and all of E2B's tests against a cluster.
+	@$(NEED) sdks postgresql seaweedfs
+	$(call GO_CLUSTER) -run '^TestCluster' -cluster.clients 12 -cluster.pause 200ms -cluster.rounds 3 -chaos.seed $(or $(SEED),1)
+	$(call GO_CLUSTER,HUTCH_TEST_CLUSTER=1) -run '^($(E2B_TESTS))$$' -skip OnAVM -parallel 1
 
 soak: test-data ## Lifecycle calls from many clients, while the server and runtimes are killed.
 	go test -count=1 -v -timeout 0 -run '^TestChaos$$' -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e \

@@ -22,6 +22,7 @@ func TestTemplatesThroughE2BsSDKs(t *testing.T) {
 	check(t, err)
 	root := smallRootTar(t, append(bash, layerFile("etc/passwd", "root:x:0:0::/:/bin/sh\n"))...)
 	address, push := loopbackRegistry(t, "secret")
+	shareLoopback(t, h.data, address)
 	push("small:1", imageFrom(t, v1.Config{}, imageLayer(t, root)))
 	image := "HUTCH_TEST_IMAGE=" + address + "/small:1"
 	t.Run("python", func(t *testing.T) { h.pytest(t, "test_templates.py", image) })

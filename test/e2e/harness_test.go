@@ -106,6 +106,9 @@ func ownHost(t testing.TB, data datadir.Dir, args ...string) *host {
 
 func ownHostOf(t testing.TB, program string, data datadir.Dir, args ...string) *host {
 	t.Helper()
+	if os.Getenv(envCluster) != "" {
+		return relayingHost(t.(*testing.T), data, args)
+	}
 	h, err := launch(program, data, args...)
 	check(t, err)
 	t.Cleanup(func() {

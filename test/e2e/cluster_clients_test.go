@@ -1,0 +1,103 @@
+package e2e
+
+import (
+	"encoding/json"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/hutch-sandbox/hutch/client"
+	"github.com/hutch-sandbox/hutch/internal/datadir"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/testhost"
+	"github.com/hutch-sandbox/hutch/internal/verify"
+)
+
+// envCluster, if set, puts a whole cluster in the place of each server that a test has to itself.
+const envCluster = "HUTCH_TEST_CLUSTER"
+
+// clusters has each by the data folder of its first replica.
+var clusters sync.Map
+
+// relayingHost is reached at the second replica, which has to relay. Its process, its folder and its log are those of the first.
+func relayingHost(t *testing.T, data datadir.Dir, args []string) *host {
+	known, started := clusters.Load(data)
+	if !started {
+		c := newCluster(t)
+		if fsutil.Exists(configOf(data)) {
+			c.config = configOf(data)
+		}
+		c.startAll(withBaseAlone(t, data), args...)
+		c.front = c.onLoopback(t, c.replicas[1])
+		clusters.Store(data, c)
+		known = c
+	}
+	c := known.(*cluster)
+	first := c.replicas[0]
+	if started {
+		first.launch(t)
+		c.awaitWhole(t)
+	}
+	h := first.as(c.adminToken)
+	h.url, h.api = c.front.url, c.front.api
+	return h
+}
+
+// onLoopback is a replica as E2B's SDKs may be given it, since every name below localhost leads there.
+func (c *cluster) onLoopback(t *testing.T, replica *member) *host {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	forward(t, listener, func() (net.Conn, error) { return net.Dial("tcp", replica.address+":"+apiPort) })
+	h := replica.as(c.adminToken)
+	h.url = "http://" + listener.Addr().String()
+	h.api, err = client.New(h.url, h.token, client.WithHTTPClient(apiConnections))
+	check(t, err)
+	return h
+}
+
+// shareLoopback lets the replicas of a data folder's cluster, if it has one, reach a server on the tests' loopback.
+func shareLoopback(t *testing.T, data datadir.Dir, address string) {
+	known, isCluster := clusters.Load(data)
+	if !isCluster {
+		return
+	}
+	for _, replica := range known.(*cluster).replicas {
+		var listener net.Listener
+		check(t, replica.within(func() (err error) { listener, err = net.Listen("tcp", address); return err }))
+		forward(t, listener, func() (net.Conn, error) { return net.Dial("tcp", address) })
+	}
+}
+
+// verifyOn runs it on a member's machine.
+func (s *scene) verifyOn(t *testing.T, m, replica *member, args ...string) (got result) {
+	command := prepare(t, m.data, slices.Concat([]string{testhost.Program("hutch"), "verify", "--url", replica.url}, args)...)
+	command.Env = append(command.Env, "HUTCH_TOKEN="+s.adminToken)
+	check(t, m.within(func() error { got = finish(t, command); return nil }))
+	return got
+}
+
+func (s *scene) verify(t *testing.T) {
+	steward, relay := s.stewardOf(t, "default")
+	for names := range slices.Chunk(verify.Names(), 7) {
+		got := s.verifyOn(t, s.nodes[2], relay, "--strict", "--json", "--only", strings.Join(names, ","))
+		var results []verify.Result
+		if err := json.Unmarshal([]byte(got.stdout), &results); err != nil || got.code != 0 || len(results) != len(names) {
+			t.Errorf("%+v", got)
+		}
+	}
+	got := s.verifyOn(t, steward, relay)
+	equal(t, "the exit code on a replica's machine", got.code, 1)
+	contains(t, "its error", got.stderr, "has to run on a node's machine")
+}
+
+func (s *scene) relayE2B(t *testing.T) {
+	_, relay := s.stewardOf(t, "default")
+	s.onLoopback(t, relay).pytest(t, "test_inside.py", "-k", "test_files")
+}
+
+// stewardOf returns the replica that runs a project, and the one that has to relay to it.
+func (c *cluster) stewardOf(t *testing.T, project string) (steward, relay *member) {
+	return c.replicas[0], c.replicas[1]
+}
