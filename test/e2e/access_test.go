@@ -51,6 +51,7 @@ func (h *host) bound(t testing.TB, bounds apiv1.Bounds) *host {
 func (h *host) project(t testing.TB, name string) *host {
 	t.Helper()
 	h.call(t, http.MethodPost, "/v1/projects", fmt.Sprintf(`{"name":%q}`, name)).expect(t, http.StatusCreated, "name", name)
+	makeRelay(t, h.data)
 	within := h.as(h.token)
 	within.api = h.api.In(name)
 	return within.bound(t, apiv1.Bounds{})

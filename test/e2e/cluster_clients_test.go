@@ -40,9 +40,31 @@ func relayingHost(t *testing.T, data datadir.Dir, args []string) *host {
 		first.launch(t)
 		c.awaitWhole(t)
 	}
+	makeRelay(t, data)
 	h := first.as(c.adminToken)
 	h.url, h.api = c.front.url, c.front.api
 	return h
+}
+
+// makeRelay has the first replica of a data folder's cluster, if it has one, take over each project of the second's.
+func makeRelay(tb testing.TB, data datadir.Dir) {
+	known, isCluster := clusters.Load(data)
+	if !isCluster {
+		return
+	}
+	t, c := tb.(*testing.T), known.(*cluster)
+	allAtFirst := func() bool {
+		return !slices.ContainsFunc(c.query(t, "SELECT name FROM projects"), func(project string) bool {
+			steward, _ := c.stewardOf(t, project)
+			return steward != c.replicas[0]
+		})
+	}
+	if !allAtFirst() {
+		check(t, c.replicas[1].stop())
+		eventually(t, "the first replica to have every project", allAtFirst)
+		c.replicas[1].launch(t)
+		c.awaitWhole(t)
+	}
 }
 
 // onLoopback is a replica as E2B's SDKs may be given it, since every name below localhost leads there.
@@ -99,5 +121,14 @@ func (s *scene) relayE2B(t *testing.T) {
 
 // stewardOf returns the replica that runs a project, and the one that has to relay to it.
 func (c *cluster) stewardOf(t *testing.T, project string) (steward, relay *member) {
-	return c.replicas[0], c.replicas[1]
+	var addresses []string
+	eventually(t, "a steward for "+project, func() bool {
+		addresses = c.query(t, `SELECT r.address FROM projects p JOIN stewards s ON s.project_id = p.id JOIN replicas r ON r.id = s.replica_id
+			WHERE p.name = $1`, project)
+		return len(addresses) > 0
+	})
+	if addresses[0] == c.replicas[0].clusterAddress() {
+		return c.replicas[0], c.replicas[1]
+	}
+	return c.replicas[1], c.replicas[0]
 }
