@@ -62,6 +62,9 @@ func (s *scene) outlast(t *testing.T, begin, end func()) {
 }
 
 func (s *scene) crashDatabase(t *testing.T) {
+	for _, replica := range s.replicas {
+		replica.excused = "cannot write the audit record"
+	}
 	s.outlast(t, func() {
 		s.database.Crash()
 		for _, replica := range s.replicas {

@@ -239,12 +239,14 @@ func (c *cluster) objects(t *testing.T) (keys []string) {
 
 // leftovers are all that a sandbox, a snapshot or a volume could leave behind.
 func (c *cluster) leftovers(t *testing.T) (left []string) {
+	layers := c.query(t, "SELECT name FROM objects JOIN bundle_digests USING (digest) WHERE bundle LIKE 'layer/%'")
 	for _, key := range c.objects(t) {
-		if !strings.HasPrefix(key, "nodes/") && !strings.HasPrefix(key, "templates/") {
+		if !strings.HasPrefix(key, "nodes/") && !slices.Contains(layers, key) {
 			left = append(left, "the object "+key)
 		}
 	}
 	left = append(left, c.query(t, "SELECT 'the placement ' || placements::text FROM placements")...)
+	left = append(left, c.query(t, "SELECT 'the bundle ' || name FROM bundles WHERE name NOT LIKE 'layer/%'")...)
 	for _, m := range slices.Concat(c.replicas, c.nodes) {
 		for _, folder := range []string{m.data.Sandboxes(), m.data.Snapshots(), m.data.Volumes(), m.data.Unclaimed()} {
 			entries, _ := os.ReadDir(folder)
