@@ -231,7 +231,8 @@ func (s *scene) partitionNode(t *testing.T) {
 	woken := time.Now()
 	check(t, api.Wake(ctx, stays.id, apiv1.WakeRequest{}))
 	equal(t, "the memory of one that came back", stays.sh(t, "cat /dev/shm/note"), "never saved")
-	if last, next := before[len(before)-1], stays.awaitReport(t, woken); next.number <= last.number || woken.Sub(last.at) < fenceTime {
+	// Had it only lost its network, it would have counted on.
+	if last, next := before[len(before)-1], stays.awaitReport(t, woken); next.number <= last.number || next.number-last.number > int(fenceTime/tallyStep) {
 		t.Errorf("it reported %+v before it was woken at %s, and then %+v", last, woken, next)
 	}
 	moved.awaitReport(t, time.Now())

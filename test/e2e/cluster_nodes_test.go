@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -10,9 +11,19 @@ import (
 
 const shortCertificate = 6 * time.Second
 
-func (m *member) awaitLog(t *testing.T, words string, count int) {
+func (m *member) awaitLog(t *testing.T, words string) {
 	t.Helper()
-	eventually(t, m.name+" to say "+words, func() bool { return strings.Count(m.log.String(), words) >= count })
+	eventually(t, m.name+" to say "+words, func() bool { return strings.Contains(m.log.String(), words) })
+}
+
+func (m *member) awaitExit(t *testing.T) string {
+	t.Helper()
+	select {
+	case err := <-m.exited:
+		return fmt.Sprint(err)
+	case <-time.After(patience):
+		return "none"
+	}
 }
 
 // restartReplicas does so one by one, as an upgrade would.
@@ -40,10 +51,10 @@ func (s *scene) joinAndLeave(t *testing.T) {
 
 	node := s.newNode(t, "dogwood", nodeData(t), "--join", admin.clusterAddress(), "--join-token-file", s.write(t, "late-token", expired.Token))
 	node.launch(t)
-	node.awaitLog(t, "expired", 1)
+	node.awaitLog(t, "expired")
 	expectAbsent(node)
 	s.write(t, "late-token", forged(good))
-	node.awaitLog(t, "not valid", 1)
+	node.awaitLog(t, "not one of this cluster's")
 	expectAbsent(node)
 	s.write(t, "late-token", good)
 	s.awaitNode(t, node, apiv1.NodeReady)
@@ -65,7 +76,10 @@ func (s *scene) joinAndLeave(t *testing.T) {
 	check(t, s.app.api.Delete(bounded(t), y.id))
 	admin.succeeds(t, "node", "drain", node.name)
 	admin.succeeds(t, "node", "rm", node.name)
-	node.awaitLog(t, "removed", 1)
+	node.awaitLog(t, "removed from the cluster")
+	equal(t, "its end", node.awaitExit(t), "exit status 1")
+	node.launch(t)
+	equal(t, "the end of its next start", node.awaitExit(t), "exit status 1")
 	expectAbsent(node)
 }
 

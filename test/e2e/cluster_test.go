@@ -66,7 +66,7 @@ func TestCluster(t *testing.T) {
 	s.play(t, act{"a node joins and leaves", (*scene).joinAndLeave})
 	s.load.end()
 	s.load = nil
-	s.play(t, act{"verify passes", (*scene).verify}, act{"an SDK of E2B's is relayed", (*scene).relayE2B}, act{"nothing is left", (*scene).expectEmpty})
+	s.play(t, act{"verify passes", (*scene).verify}, act{"an SDK of E2B's is relayed", (*scene).relayE2B}, act{"nothing is left", (*scene).leaveNothing})
 }
 
 // play ends the test at the first failure, which may have left the cluster broken.
@@ -237,18 +237,18 @@ func (c *cluster) objects(t *testing.T) (keys []string) {
 	return keys
 }
 
-// leftovers are all that a sandbox, a snapshot or a volume could leave behind.
+// leftovers are all that a sandbox, a snapshot or a volume could leave behind, but for nodes' copies of volumes, which stay for a minute.
 func (c *cluster) leftovers(t *testing.T) (left []string) {
 	layers := c.query(t, "SELECT name FROM objects JOIN bundle_digests USING (digest) WHERE bundle LIKE 'layer/%'")
 	for _, key := range c.objects(t) {
-		if !strings.HasPrefix(key, "nodes/") && !slices.Contains(layers, key) {
+		if !strings.HasPrefix(key, "nodes/") && !strings.HasPrefix(key, "hutch-cluster-") && !slices.Contains(layers, key) {
 			left = append(left, "the object "+key)
 		}
 	}
 	left = append(left, c.query(t, "SELECT 'the placement ' || placements::text FROM placements")...)
 	left = append(left, c.query(t, "SELECT 'the bundle ' || name FROM bundles WHERE name NOT LIKE 'layer/%'")...)
 	for _, m := range slices.Concat(c.replicas, c.nodes) {
-		for _, folder := range []string{m.data.Sandboxes(), m.data.Snapshots(), m.data.Volumes(), m.data.Unclaimed()} {
+		for _, folder := range []string{m.data.Sandboxes(), m.data.Snapshots(), m.data.Unclaimed()} {
 			entries, _ := os.ReadDir(folder)
 			for _, entry := range entries {
 				left = append(left, folder+"/"+entry.Name()+" on "+m.name)
@@ -275,4 +275,14 @@ func (c *cluster) expectEmpty(t *testing.T) {
 		}
 	}
 	admin.succeeds(t, "audit", "verify")
+}
+
+func (s *scene) leaveNothing(t *testing.T) {
+	s.expectEmpty(t)
+	for _, node := range s.nodes {
+		eventually(t, "the volumes on "+node.name+" to go", func() bool {
+			left, _ := os.ReadDir(node.data.Volumes())
+			return len(left) == 0
+		})
+	}
 }

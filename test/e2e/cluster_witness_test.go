@@ -17,6 +17,7 @@ import (
 const (
 	witnessPort    = 7007
 	witnessAddress = "127.0.0.1:7007"
+	tallyStep      = 250 * time.Millisecond
 )
 
 // witness hears from guests on each node's own loopback, whatever becomes of the lan. So it knows where a sandbox runs, and when.
@@ -73,11 +74,11 @@ type tally struct {
 
 // It starts no process for a step, which would cost more than all else.
 const tallyScript = `mkfifo /never; exec bash -c 'exec 3<>/dev/udp/%s/%d 4<>/never
-	until [ -e /enough ]; do echo $((++i)); echo %s $i >&3; read -t .25 -u 4; done 2>/dev/null; exit 5'`
+	until [ -e /enough ]; do echo $((++i)); echo %s $i >&3; read -t %g -u 4; done 2>/dev/null; exit 5'`
 
 func (c *cluster) tally(t *testing.T, s sandbox) tally {
 	t.Helper()
-	counter := tally{s, s.begin(t, fmt.Sprintf(tallyScript, wire.GatewayAddress, witnessPort, s.id)), c.witness}
+	counter := tally{s, s.begin(t, fmt.Sprintf(tallyScript, wire.GatewayAddress, witnessPort, s.id, tallyStep.Seconds())), c.witness}
 	counter.awaitReport(t, time.Now())
 	return counter
 }
