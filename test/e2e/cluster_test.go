@@ -18,7 +18,6 @@ import (
 	"github.com/minio/minio-go/v7"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
-	"github.com/hutch-sandbox/hutch/client"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 	"github.com/hutch-sandbox/hutch/internal/testhost/tests3"
 )
@@ -265,7 +264,7 @@ func (c *cluster) expectEmpty(t *testing.T) {
 	admin := c.replicas[0]
 	for project, err := range admin.api.Projects(bounded(t)) {
 		check(t, err)
-		for s, err := range admin.api.In(project.ID).Find(bounded(t), client.Filter{}) {
+		for s, err := range admin.api.In(project.ID).Sandboxes(bounded(t)) {
 			t.Fatalf("a sandbox is left in %s: %+v, %v", project.Name, s, err)
 		}
 	}
