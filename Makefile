@@ -16,7 +16,7 @@ GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 # Runs a program as root, with the data that real guests need.
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
-.PHONY: install uninstall dist
+.PHONY: install uninstall dist image
 .PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-data test-programs soak bench clean
 .NOTPARALLEL:
 
@@ -49,6 +49,14 @@ dist: build ## A tarball and a .deb, in dist/. ARCH=arm64 is untested.
 	$(call build-into,$(PACKED),GOARCH=$(ARCH))
 	scripts/package.sh dist bin $(PACKED) $(ARCH) dist
 
+IMAGE_DATA ?= $(CURDIR)/.cache/image/data
+
+image: build ## A container image, in dist/, named IMAGE. It has what `hutch setup` has put into IMAGE_DATA.
+	@$(NEED) guests
+	@mkdir -p "$(dir $(IMAGE_DATA))"
+	scripts/as-root.sh HUTCH_CONFIG=/dev/null bin/hutch setup --data "$(IMAGE_DATA)"
+	scripts/package.sh image bin "$(IMAGE_DATA)" dist "$(IMAGE)" "$(IMAGE_ROOT)"
+
 demo: build ## Python in a sandbox.
 	@$(NEED) guests
 	@scripts/as-root.sh scripts/demo.sh
@@ -66,7 +74,7 @@ lint: lint-console
 	@$(NEED) go linters sdks
 	go vet ./...
 	golangci-lint run ./...
-	shellcheck scripts/*.sh .ci/run packaging/deb/p*
+	shellcheck scripts/*.sh .ci/run packaging/deb/p* packaging/image/* packaging/helm/hutch/files/*
 	ruff check --no-cache --line-length 120 examples test/sdk $(GUEST_PYTHON)
 	cd test/sdk && node_modules/.bin/eslint js && node_modules/.bin/eslint --stdin --stdin-filename driver.cjs <$(CURDIR)/$(GUEST_PYTHON)/driver.js
 	mypy --strict --cache-dir .cache/mypy examples
@@ -103,7 +111,7 @@ SUMMARY = .cache/test/summary
 FIRST_LANE := '^Test(Con|[D-Z])'
 
 test-programs:
-	@$(NEED) go race sdks promtool console browser postgresql seaweedfs packages
+	@$(NEED) go race sdks promtool console browser postgresql seaweedfs kubernetes packages
 	go build -race -o $(RACE_BIN)/ ./cmd/hutch
 	go build -o $(SUMMARY) ./test/summary
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|packages|baselines|linters|console|browser|sdks|promtool|postgresql|seaweedfs...
+# Usage: need.sh go|guests|race|packages|baselines|linters|console|browser|sdks|promtool|postgresql|seaweedfs|kubernetes...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
@@ -155,6 +155,22 @@ need_seaweedfs() {
 		ln -sf ../seaweedfs/bin/weed "$tools/bin"
 	else
 		echo "S3 WILL NOT BE TESTED: put SeaweedFS's weed on PATH, or micromamba, which can install it." >&2
+	fi
+}
+
+# Debian has neither Helm nor Kubernetes' server.
+need_kubernetes() {
+	need_programs curl:curl
+	if (PATH=$tools/bin:$PATH && has helm && has kube-apiserver && has etcd); then
+		return
+	fi
+	rm -rf "$tools/kubernetes"
+	if has micromamba && micromamba create -qy -p "$tools/kubernetes" -c conda-forge kubernetes-helm=4 kubernetes-server=1.34 etcd >/dev/null; then
+		echo "Installed Helm, kube-apiserver and etcd into .cache/tools/kubernetes" >&2
+		mkdir -p "$tools/bin"
+		ln -sf ../kubernetes/bin/helm ../kubernetes/bin/kube-apiserver ../kubernetes/bin/etcd "$tools/bin"
+	else
+		echo "THE CHART WILL NOT BE TESTED: put helm, kube-apiserver and etcd on PATH, or micromamba, which can install them." >&2
 	fi
 }
 

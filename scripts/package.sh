@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: package.sh install BIN DESTDIR PREFIX | uninstall DESTDIR PREFIX | dist BIN ARCH_BIN ARCH OUT
+# Usage: package.sh install BIN DESTDIR PREFIX | uninstall DESTDIR PREFIX | dist BIN ARCH_BIN ARCH OUT | image BIN DATA OUT [NAME [ROOT]]
 # BIN has the programs for this machine, and ARCH_BIN those to pack. Paths start at the checkout.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -14,7 +14,8 @@ trap 'rm -rf "$work"' EXIT
 
 # All that an installation has below its prefix.
 OWNED=(
-	bin/hutch libexec/hutch lib/systemd/system/hutch.service share/doc/hutch 'share/man/man1/hutch.1.gz' 'share/man/man1/hutch-*.1.gz'
+	bin/hutch libexec/hutch lib/systemd/system/hutch{,-node,-replica}.service lib/sysusers.d/hutch.conf
+	share/doc/hutch 'share/man/man1/hutch.1.gz' 'share/man/man1/hutch-*.1.gz'
 	share/bash-completion/completions/hutch share/zsh/site-functions/_hutch share/fish/vendor_completions.d/hutch.fish
 )
 
@@ -33,7 +34,7 @@ third_party() {
 	done
 }
 
-# Fills $work/prefix, with a unit that is yet to be told its prefix.
+# Fills $work/prefix, but for the units, which have to be told their prefix.
 stage() {
 	local hutch=$1/hutch programs=$2 to=$work/prefix
 	# hutch finds its helpers beside the file that the link leads to.
@@ -49,10 +50,13 @@ stage() {
 	third_party | gzip -9n >"$to/share/doc/hutch/THIRD-PARTY.gz"
 }
 
-write_unit() {
-	local unit
-	unit=$(cat packaging/hutch.service)
-	echo "${unit//@PREFIX@/"$1"}" | put "$work/prefix/lib/systemd/system/hutch.service"
+write_units() {
+	local file unit
+	for file in packaging/*.service; do
+		unit=$(cat "$file")
+		echo "${unit//@PREFIX@/"$1"}" | put "$work/prefix/lib/systemd/system/${file##*/}"
+	done
+	put "$work/prefix/lib/sysusers.d/hutch.conf" <packaging/hutch.sysusers
 }
 
 check_prefix() {
@@ -75,7 +79,7 @@ do_install() {
 	local destdir=$2 prefix=$3 file
 	check_prefix "$prefix"
 	stage "$1" "$1"
-	write_unit "$prefix"
+	write_units "$prefix"
 	# By a rename, since a running server may start a helper at any moment.
 	(cd "$work/prefix" && find . ! -type d) | while read -r file; do
 		mkdir -p "$destdir$prefix/${file%/*}"
@@ -90,14 +94,14 @@ do_install() {
 }
 
 pack_tarball() {
-	write_unit /usr/local
+	write_units /usr/local
 	tar -C "$work" --transform "s,^prefix,$1,S" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" \
 		--format=gnu -c prefix | gzip -n "-$GZIP_LEVEL" >"$work/out/$1.tar.gz"
 }
 
 pack_deb() {
 	local version=$1 arch=$2 root=$work/deb doc=$work/deb/usr/share/doc/hutch size
-	write_unit /usr
+	write_units /usr
 	mkdir "$root"
 	mv "$work/prefix" "$root/usr"
 	mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
@@ -125,10 +129,16 @@ pack_deb() {
 	dpkg-deb --root-owner-group -Zgzip "-z$GZIP_LEVEL" --build "$root" "$work/out/hutch_${version}_$arch.deb" >/dev/null
 }
 
-do_dist() {
-	local arch=$3 out=$4 version name
+version_of() {
+	local version
 	version=$("$1/hutch" version | sed -n 's/^version  *v\{0,1\}//p')
 	[[ $version = [0-9]* ]] || version=0.0.0-$version
+	echo "$version"
+}
+
+do_dist() {
+	local arch=$3 out=$4 version name
+	version=$(version_of "$1")
 	name=hutch-$version-linux-${arch/arm64/arm64-untested}
 	stage "$1" "$2"
 	mkdir -p "$work/out" "$out"
@@ -137,6 +147,20 @@ do_dist() {
 	pack_deb "${version//-/\~}" "$arch"
 	mv "$work"/out/* "$out"
 	(cd "$out" && sha256sum hutch*.tar.gz hutch*.deb | tee SHA256SUMS)
+}
+
+do_image() {
+	local data=$2 out=$3 name=${4:-} root=${5:-}
+	# A tag can have no plus sign.
+	[ -n "$name" ] || name=localhost/hutch:$(version_of "$1" | tr + -)
+	stage "$1" "$1"
+	mkdir -p "$work/files" "$out"
+	mv "$work/prefix" "$work/files/usr"
+	put "$work/files/usr/share/hutch/copy-data" 755 <packaging/image/copy-data
+	CGO_ENABLED=0 go build -trimpath -o "$work/image" ./tools/image
+	scripts/as-root.sh "$work/image" -data "$data" -files "$work/files" -name "$name" -root "$root" >"$work/image.tar"
+	mv "$work/image.tar" "$out/hutch-image.tar"
+	echo "$out/hutch-image.tar has $name"
 }
 
 "do_$1" "${@:2}"
