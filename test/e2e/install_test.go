@@ -94,7 +94,7 @@ const bootSystemd = `for group; do
 		mount -o remount,ro /sys/fs/cgroup
 		for folder in fs kernel vm; do mount --bind -o ro /proc/sys/$folder /proc/sys/$folder; done
 		for target in default sysinit basic; do printf "[Unit]\nDefaultDependencies=no\n" >/run/units/$target.target; done
-		ln -s /usr/lib/systemd/system/hutch.service /run/units
+		ln -s /usr/lib/systemd/system/hutch*.service /run/units
 		exec setpriv --bounding-set -sys_module,-sys_time,-sys_boot,-sys_rawio,-syslog,-audit_control,-sys_tty_config \
 			env -i container=test SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/run/nothing SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/run/nothing \
 			/lib/systemd/systemd --system --unit default.target --log-target null'`
@@ -128,6 +128,22 @@ func ownCgroups(t *testing.T) (groups []string) {
 	return groups
 }
 
+// startSystemd returns a function that runs a script under it, which has to succeed.
+func startSystemd(t *testing.T, system testhost.System, bootScript string) func(script string, args ...string) string {
+	groups := ownCgroups(t)
+	boot := system.Command(bootScript, groups...)
+	boot.Stderr, boot.SysProcAttr = t.Output(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	check(t, boot.Start())
+	t.Cleanup(func() { _, _ = boot.Process.Kill(), boot.Wait() })
+	inside := func(script string, args ...string) *exec.Cmd {
+		return system.Command(enterSystemd, append([]string{strconv.Itoa(boot.Process.Pid), strings.Join(groups, " "), script}, args...)...)
+	}
+	eventually(t, "systemd", func() bool {
+		return inside(`[ "$(cat /proc/1/comm)" = systemd ]; systemctl is-active default.target`).Run() == nil
+	})
+	return func(script string, args ...string) string { return testhost.Output(t, inside(script, args...)) }
+}
+
 func TestRestartingOrUpgradingTheUnitEndsNoSandbox(t *testing.T) {
 	testhost.Require(t)
 	if !*withSystemd || !fsutil.Exists("/sys/fs/cgroup/systemd/tasks") {
@@ -138,18 +154,7 @@ func TestRestartingOrUpgradingTheUnitEndsNoSandbox(t *testing.T) {
 	equal(t, "what systemd finds amiss", system.Run(t, "systemd-analyze verify /usr/lib/systemd/system/hutch.service 2>&1"), "")
 	// This /run is not the machine's, so neither may the users be.
 	system.Run(t, `printf 'data = "%s"\nruntime = "gvisor"\njail_users = "1901000000-1901000999"\n' "$1" >/etc/hutch/hutch.toml`, string(data))
-	groups := ownCgroups(t)
-	boot := system.Command(bootSystemd, groups...)
-	boot.Stderr, boot.SysProcAttr = t.Output(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	check(t, boot.Start())
-	t.Cleanup(func() { _, _ = boot.Process.Kill(), boot.Wait() })
-	inside := func(script string, args ...string) *exec.Cmd {
-		return system.Command(enterSystemd, append([]string{strconv.Itoa(boot.Process.Pid), strings.Join(groups, " "), script}, args...)...)
-	}
-	run := func(script string, args ...string) string { return testhost.Output(t, inside(script, args...)) }
-	eventually(t, "systemd", func() bool {
-		return inside(`[ "$(cat /proc/1/comm)" = systemd ]; systemctl is-active default.target`).Run() == nil
-	})
+	run := startSystemd(t, system, bootSystemd)
 
 	var sandboxes []string
 	begin := func(runtimeName string) {

@@ -53,7 +53,7 @@ metrics:
 network: {}
 # Private ranges are closed to sandboxes already. List those of your pods, Services and machines that are not private.
 clusterRanges: []
-# No sandbox may look up a name below it.
+# No sandbox may look up a name below it, unless this is "".
 clusterDomain: cluster.local
 # Whether a pod's first address is IPv6.
 ipv6: false

@@ -7,6 +7,7 @@ secrets:
   joinToken: {name: joining}
 service: {type: LoadBalancer, annotations: {a: b}}
 ipv6: true
+clusterDomain: ""
 network:
   ceiling: {allow: []}
   proxy: {url: "http://proxy.test:3128"}

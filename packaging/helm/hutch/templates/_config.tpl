@@ -22,7 +22,9 @@
 {{- $values := (first .).Values -}}
 {{- $network := deepCopy $values.network -}}
 {{- $ceiling := $network.ceiling | default dict -}}
-{{- $_ := set $ceiling "deny" (concat ($ceiling.deny | default list) $values.clusterRanges (list (print "*." $values.clusterDomain))) -}}
+{{- $deny := concat ($ceiling.deny | default list) $values.clusterRanges -}}
+{{- with $values.clusterDomain }}{{ $deny = append $deny (print "*." .) }}{{ end -}}
+{{- $_ := set $ceiling "deny" ($deny | default list) -}}
 {{- $_ = set $network "ceiling" $ceiling -}}
 {{- include "hutch.tomlKeys" (last .).settings }}
 [network]

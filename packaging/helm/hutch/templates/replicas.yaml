@@ -49,6 +49,7 @@ spec:
           command: [hutch, serve]
           args:
             - --config=/etc/hutch/replica.toml
+            - --data=/var/lib/hutch/data
             - {{ print "--blobs=" .Values.blobs | quote }}
             - --blobs-credentials=/run/secrets/hutch/blobs-credentials
             - --secrets-key=/run/secrets/hutch/secrets-key
@@ -79,8 +80,6 @@ spec:
             - --metrics-listen=:9464
             {{- end }}
           env:
-            # A variable, so that a command that is run in the pod finds the server.
-            - {name: HUTCH_DATA, value: /var/lib/hutch/data}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: HUTCH_DATABASE
