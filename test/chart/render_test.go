@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -13,6 +14,9 @@ func TestTheChartPassesLint(t *testing.T) {
 	for _, set := range valueSets {
 		testhost.Output(t, helm(t, set, "lint", "--strict"))
 	}
+	kind := exec.Command("helm", "template", release, chartFolder, "-f", "../../packaging/helm/kind.yaml")
+	kind.Env = []string{"HOME=" + t.TempDir()}
+	contains(t, "the chart for Kind", testhost.Output(t, kind), "run: s3")
 }
 
 func TestRenderingRefusesWhatIsMissingOrUnsafe(t *testing.T) {

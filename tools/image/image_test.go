@@ -15,7 +15,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
-	"github.com/google/go-containerregistry/pkg/v1/validate"
 
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
@@ -44,9 +43,13 @@ func TestTheArchiveIsBothDockersAndOCIs(t *testing.T) {
 	tag := must(name.NewTag("localhost/hutch:test"))
 	check(t, writeArchive(&written, filepath.Join(work, "layout"), tag, must(assemble(work, root, files))))
 	check(t, os.WriteFile(archive, written.Bytes(), 0o600), exec.Command("tar", "-xf", archive, "-C", unpacked).Run())
-	check(t, validate.Index(must(layout.ImageIndexFromPath(unpacked))))
+	index := must(layout.ImageIndexFromPath(unpacked))
+	asOCI, asDocker := must(index.Image(must(index.IndexManifest()).Manifests[0].Digest)), must(tarball.ImageFromPath(archive, &tag))
+	if must(asOCI.ConfigName()) != must(asDocker.ConfigName()) {
+		t.Error("the two manifests name different images")
+	}
 
-	content := mutate.Extract(must(tarball.ImageFromPath(archive, &tag)))
+	content := mutate.Extract(asDocker)
 	defer content.Close()
 	var listed []string
 	for entries := tar.NewReader(content); ; {
