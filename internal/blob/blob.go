@@ -10,6 +10,7 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 )
@@ -28,6 +29,8 @@ type Bucket interface {
 	Delete(ctx context.Context, key string) error
 	// List visits the keys that start with prefix, in any order, until visit returns false.
 	List(ctx context.Context, prefix string, visit func(key string) bool) error
+	// Link returns a URL from which anyone may get the object for that long, or "" if the bucket has no such URLs.
+	Link(ctx context.Context, key string, lifetime time.Duration) (string, error)
 	// String says where it is, and holds no credential.
 	String() string
 }

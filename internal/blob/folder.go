@@ -12,6 +12,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 )
@@ -121,3 +122,5 @@ func (folder) explain(ctx context.Context, err error) error {
 	}
 	return cmp.Or(ctx.Err(), Unavailable(err))
 }
+
+func (folder) Link(context.Context, string, time.Duration) (string, error) { return "", nil }

@@ -131,6 +131,17 @@ func (s *s3) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	return reader{body, ctx, explainS3}, nil
 }
 
+func (s *s3) Link(ctx context.Context, key string, lifetime time.Duration) (string, error) {
+	if err := checkKey(key); err != nil {
+		return "", err
+	}
+	link, err := s.core.PresignedGetObject(ctx, s.bucket, s.prefix+key, lifetime, nil)
+	if err != nil {
+		return "", explainS3(ctx, err)
+	}
+	return link.String(), nil
+}
+
 func (s *s3) Has(ctx context.Context, key string) (bool, error) {
 	if err := checkKey(key); err != nil {
 		return false, err

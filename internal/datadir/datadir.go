@@ -98,6 +98,15 @@ func (d Dir) Spares() string { return d.join("spares") }
 // Unclaimed holds the sandboxes, snapshots and volumes that the database does not know.
 func (d Dir) Unclaimed() string { return d.join("unclaimed") }
 
+// NodeIdentity has the key and the certificate of a folder that is a cluster's node.
+func (d Dir) NodeIdentity() string { return d.join("node.json") }
+
+// Cache holds what a node has fetched from the bucket.
+func (d Dir) Cache() string { return d.join("cache") }
+
+// ReplicaTemplates holds a replica's copies of its cluster's templates.
+func (d Dir) ReplicaTemplates() string { return d.join("replica-templates") }
+
 // BackupStage is a copy of the folder, laid out like it, while a backup is written.
 func (d Dir) BackupStage() Dir { return Dir(d.join("backing-up")) }
 

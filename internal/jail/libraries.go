@@ -94,3 +94,9 @@ func findLoader(program string) (string, error) {
 	}
 	return "", nil
 }
+
+// IsStatic reports whether a program, which need not be trusted, runs without a loader.
+func IsStatic(program string) bool {
+	loader, err := findLoader(program)
+	return loader == "" && err == nil
+}

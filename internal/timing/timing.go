@@ -59,6 +59,23 @@ func End(ctx context.Context, name string) {
 	w.laps = append(w.laps, lap)
 }
 
+// Append notes stages that another process has timed, and that have just ended.
+func Append(ctx context.Context, stages []Stage) {
+	w := Of(ctx)
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	at := w.began
+	if len(w.laps) > 0 {
+		at = w.laps[len(w.laps)-1].Ended
+	}
+	for _, stage := range stages {
+		w.laps, at = append(w.laps, Lap{stage.Name, at, at.Add(stage.Took)}), at.Add(stage.Took)
+	}
+}
+
 // Began is when the first stage did. The watch must not be nil.
 func (w *Watch) Began() time.Time { return w.began }
 
