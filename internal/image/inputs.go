@@ -1,13 +1,12 @@
 package image
 
 import (
-	"context"
 	"errors"
 	"io/fs"
-	"os"
+	"path/filepath"
 	"slices"
 
-	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/document"
 )
 
 const (
@@ -41,15 +40,19 @@ type inputsFile struct {
 
 // Inputs returns what a template was made from, each time that it was made.
 func (s *Store) Inputs(t Template) ([]Input, error) {
-	file := s.inputsPath(t.Digest)
-	data, err := os.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
+	data, err := s.records.Read(inputsName(t.Digest))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	return s.decodeInputs(t.Digest, data)
+}
+
+func (s *Store) decodeInputs(digest string, data []byte) ([]Input, error) {
+	if data == nil {
+		return nil, nil
+	}
 	var stored inputsFile
-	err = decodeVersioned(file, data, inputsFormat, &stored)
+	err := decodeVersioned(s.inputsPath(digest), data, inputsFormat, &stored)
 	return stored.Inputs, err
 }
 
@@ -57,24 +60,20 @@ func (s *Store) recordInputs(digest string, inputs []Input) error {
 	if len(inputs) == 0 {
 		return nil
 	}
-	unlock, err := s.lock(context.Background(), "inputs")
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	known, err := s.Inputs(Template{Digest: digest})
-	if err != nil {
-		return err
-	}
-	for _, input := range inputs {
-		if !slices.Contains(known, input) {
-			known = append(known, input)
+	return s.records.Change(inputsName(digest), func(old []byte) ([]byte, error) {
+		known, err := s.decodeInputs(digest, old)
+		if err != nil {
+			return nil, err
 		}
-	}
-	if err := makeParent(s.inputsPath(digest)); err != nil {
-		return err
-	}
-	return fsutil.WriteJSON(s.inputsPath(digest), inputsFile{inputsFormat, known[max(0, len(known)-maxInputs):]})
+		for _, input := range inputs {
+			if !slices.Contains(known, input) {
+				known = append(known, input)
+			}
+		}
+		return document.JSON(inputsFile{inputsFormat, known[max(0, len(known)-maxInputs):]})
+	})
 }
 
-func (s *Store) inputsPath(digest string) string { return s.pathOf("inputs", digest, ".json") }
+func inputsName(digest string) string { return nameOf("inputs", digest, ".json") }
+
+func (s *Store) inputsPath(digest string) string { return filepath.Join(s.dir, inputsName(digest)) }

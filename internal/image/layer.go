@@ -72,13 +72,15 @@ func (s *Store) HasLayer(digest string) bool {
 
 // KeepLayer is HasLayer for a caller that will use the layer: it makes it young again, which collection respects.
 func (s *Store) KeepLayer(digest string) bool {
-	return digestPattern.MatchString(digest) && touch(s.layerPath(digest))
+	return digestPattern.MatchString(digest) && (touch(s.layerPath(digest)) || s.cluster != nil && s.cluster.KeepLayer(context.Background(), digest))
 }
 
 // ReadLayer passes a layer's uncompressed tar to read, and then checks it against its digest.
 func (s *Store) ReadLayer(ctx context.Context, digest string, read func(tar io.Reader) error) error {
 	if !digestPattern.MatchString(digest) {
 		return missingLayer(digest)
+	} else if err := s.fetchLayer(ctx, digest); err != nil {
+		return err
 	}
 	file, err := os.Open(s.layerPath(digest))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -110,7 +112,10 @@ func (s *Store) ReadLayer(ctx context.Context, digest string, read func(tar io.R
 	return readErr
 }
 
-func (s *Store) layerPath(digest string) string { return s.pathOf("layers", digest, ".tar.zst") }
+// LayerFile is the name of a layer's file in its folder.
+func LayerFile(digest string) string { return nameOf("", digest, ".tar.zst") }
+
+func (s *Store) layerPath(digest string) string { return filepath.Join(s.layerDir, LayerFile(digest)) }
 
 func digestFrom(sum hash.Hash) string { return fmt.Sprintf("%s%x", digestPrefix, sum.Sum(nil)) }
 

@@ -81,6 +81,9 @@ func (h history) tagsOf(digest string) (tags []string) {
 
 // StoredAt is when a template was last imported or built, or zero.
 func (s *Store) StoredAt(digest string) time.Time {
+	if s.cluster != nil {
+		return s.cluster.Records().WrittenAt(manifestName(digest))
+	}
 	info, err := os.Stat(s.manifestPath(digest))
 	if err != nil {
 		return time.Time{}
@@ -91,7 +94,9 @@ func (s *Store) StoredAt(digest string) time.Time {
 // LayerBytes is the space that a layer takes, or 0 if it is missing.
 func (s *Store) LayerBytes(digest string) int64 {
 	info, err := os.Stat(s.layerPath(digest))
-	if err != nil {
+	if err != nil && s.cluster != nil {
+		return s.cluster.LayerBytes(digest)
+	} else if err != nil {
 		return 0
 	}
 	return info.Size()

@@ -22,6 +22,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/document"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 )
@@ -38,13 +39,31 @@ type Store struct {
 	dir   string
 	now   func() time.Time
 	owner string
+	// records has the names and the inputs. layerDir is dir's own, unless the store is a view.
+	records  document.Set
+	layerDir string
+	// cluster is nil unless the folder is only a cache of what that has.
+	cluster Cluster
 }
 
 // NewStore returns the store in dir, without touching the folder.
-func NewStore(dir string) *Store { return &Store{dir: dir, now: time.Now} }
+func NewStore(dir string) *Store {
+	return &Store{dir: dir, now: time.Now, records: document.Folder(dir), layerDir: filepath.Join(dir, "layers")}
+}
+
+func (s *Store) view(change func(*Store)) *Store {
+	changed := *s
+	change(&changed)
+	return &changed
+}
+
+// nameOf gives a digest's file its name within the store.
+func nameOf(folder, digest, suffix string) string {
+	return filepath.Join(folder, strings.TrimPrefix(digest, digestPrefix)+suffix)
+}
 
 func (s *Store) pathOf(folder, digest, suffix string) string {
-	return filepath.Join(s.dir, folder, strings.TrimPrefix(digest, digestPrefix)+suffix)
+	return filepath.Join(s.dir, nameOf(folder, digest, suffix))
 }
 
 // lock waits for the lock of that name. It polls, because flock cannot be cancelled.

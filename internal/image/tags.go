@@ -1,19 +1,17 @@
 package image
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/document"
 	"github.com/hutch-sandbox/hutch/internal/errs"
-	"github.com/hutch-sandbox/hutch/internal/fsutil"
 )
 
 const (
@@ -85,23 +83,17 @@ func (s *Store) Tag(reference, digest string, moreTags ...string) error {
 	})
 }
 
+// changeIndex may call change again.
 func (s *Store) changeIndex(change func(index) (changed bool, err error)) error {
-	unlock, err := s.lock(context.Background(), "tags")
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	known, err := s.readIndex()
-	if err != nil {
-		return err
-	}
-	if changed, err := change(known); err != nil || !changed {
-		return err
-	}
-	if err := makeParent(s.indexPath()); err != nil {
-		return err
-	}
-	return fsutil.WriteJSON(s.indexPath(), known)
+	return s.records.Change(s.indexName(), func(old []byte) ([]byte, error) {
+		known, err := s.decodeIndex(old)
+		if err != nil {
+			return nil, err
+		} else if changed, err := change(known); err != nil || !changed {
+			return nil, err
+		}
+		return document.JSON(known)
+	})
 }
 
 // Resolve finds the template that "name", "name:tag" or "name@sha256:<12 to 64 hex>" refers to. A bare name means
@@ -151,13 +143,20 @@ func (x index) find(r ref) (string, error) {
 }
 
 func (s *Store) readIndex() (index, error) {
-	known := index{Format: tagsFormat, owner: s.owner}
-	data, err := os.ReadFile(s.indexPath())
-	if err == nil {
-		err = decodeVersioned(s.indexPath(), data, tagsFormat, &known)
-	}
+	data, err := s.records.Read(s.indexName())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return index{}, err
+	}
+	return s.decodeIndex(data)
+}
+
+// decodeIndex takes nil for one that has never been written.
+func (s *Store) decodeIndex(data []byte) (index, error) {
+	known := index{Format: tagsFormat, owner: s.owner}
+	if data != nil {
+		if err := decodeVersioned(s.indexPath(), data, tagsFormat, &known); err != nil {
+			return index{}, err
+		}
 	}
 	if known.Names == nil {
 		known.Names = map[string]history{}
@@ -165,12 +164,14 @@ func (s *Store) readIndex() (index, error) {
 	return known, nil
 }
 
-func (s *Store) indexPath() string {
+func (s *Store) indexName() string {
 	if s.owner != "" {
-		return s.ownersIndexPath(s.owner)
+		return filepath.Join(ownersFolder, s.owner+".json")
 	}
-	return filepath.Join(s.dir, "tags.json")
+	return "tags.json"
 }
+
+func (s *Store) indexPath() string { return filepath.Join(s.dir, s.indexName()) }
 
 func someKeys[V any](m map[string]V) string {
 	keys := slices.Sorted(maps.Keys(m))

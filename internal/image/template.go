@@ -1,12 +1,14 @@
 package image
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -64,24 +66,46 @@ func (s *Store) Add(layers []string, config Config, inputs ...Input) (Template, 
 
 // Get returns the template that has that whole digest.
 func (s *Store) Get(digest string) (Template, error) {
-	if !digestPattern.MatchString(digest) {
-		return Template{}, errs.Field("template", "a digest is sha256: and 64 lower-case hexadecimal digits")
-	}
 	file := s.manifestPath(digest)
-	data, err := os.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Template{}, notFound("no template has the digest %s: run `hutch setup`, or import it again", digest)
-	} else if err != nil {
+	data, err := s.Manifest(digest)
+	if err != nil {
 		return Template{}, err
-	}
-	if digestOf(data) != digest {
-		return Template{}, errs.New(errs.Precondition, "%s is damaged: run `hutch setup`, or import it again", file)
 	}
 	var stored manifest
 	if err := decodeVersioned(file, data, templateFormat, &stored); err != nil {
 		return Template{}, err
 	}
 	return Template{Digest: digest, Layers: stored.Layers, Config: stored.Config, Owner: stored.Owner}, nil
+}
+
+// Manifest returns a template as it is stored.
+func (s *Store) Manifest(digest string) ([]byte, error) {
+	if !digestPattern.MatchString(digest) {
+		return nil, errs.Field("template", "a digest is sha256: and 64 lower-case hexadecimal digits")
+	}
+	data, err := os.ReadFile(s.manifestPath(digest))
+	if errors.Is(err, fs.ErrNotExist) && s.cluster != nil {
+		if data, err = s.records.Read(manifestName(digest)); err == nil {
+			err = s.KeepManifest(data)
+		}
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, notFound("no template has the digest %s: run `hutch setup`, or import it again", digest)
+	case err == nil && digestOf(data) != digest:
+		return nil, errs.New(errs.Precondition, "%s is damaged: run `hutch setup`, or import it again", s.manifestPath(digest))
+	default:
+		return data, err
+	}
+}
+
+// KeepManifest stores what another store's Manifest gave, or makes it young again. The template may then lack its layers.
+func (s *Store) KeepManifest(data []byte) error {
+	file := s.manifestPath(digestOf(data))
+	if touch(file) {
+		return nil
+	}
+	return cmp.Or(makeParent(file), fsutil.WriteFile(file, data, 0o600))
 }
 
 // decodeVersioned reads the format first, since a newer one may have another shape.
@@ -102,7 +126,9 @@ func decodeVersioned(file string, data []byte, known int, value any) error {
 	return nil
 }
 
-func (s *Store) manifestPath(digest string) string { return s.pathOf("manifests", digest, ".json") }
+func manifestName(digest string) string { return nameOf("manifests", digest, ".json") }
+
+func (s *Store) manifestPath(digest string) string { return filepath.Join(s.dir, manifestName(digest)) }
 
 func digestOf(data []byte) string { return fmt.Sprintf("%s%x", digestPrefix, sha256.Sum256(data)) }
 

@@ -22,7 +22,7 @@ type AuditHash func(apiv1.AuditRecord) string
 
 // AppendAudit gives records their places at the ends of their chains.
 func (s *Store) AppendAudit(ctx context.Context, records []apiv1.AuditRecord, hash AuditHash) error {
-	return s.write(ctx, func(tx transaction) error { return tx.appendAudit(records, hash) })
+	return s.writeUnfenced(ctx, func(tx transaction) error { return tx.appendAudit(records, hash) })
 }
 
 func (tx transaction) appendAudit(records []apiv1.AuditRecord, hash AuditHash) error {

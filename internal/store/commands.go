@@ -99,11 +99,6 @@ func (s *Store) Commands(ctx context.Context, sandboxID, afterID string, limit i
 		`SELECT `+commandColumns+` FROM commands WHERE sandbox_id = $1 AND id > $2 ORDER BY id LIMIT $3`, sandboxID, afterID, limit)
 }
 
-// OpenCommands returns all that may still run.
-func (s *Store) OpenCommands(ctx context.Context) ([]Command, error) {
-	return query(ctx, s, (*Command).columns, `SELECT `+commandColumns+` FROM commands WHERE state = $1`, CommandOpen)
-}
-
 // CommandMarks returns the Marked of those of a sandbox's commands that have one: the open ones, and then those that changed last.
 func (s *Store) CommandMarks(ctx context.Context, sandboxID string, limit int) ([]string, error) {
 	return query(ctx, s, func(marked *string) []any { return []any{marked} },

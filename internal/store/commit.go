@@ -20,6 +20,11 @@ type queuedWrite struct {
 // so change may run on another goroutine, and after an outage it may run again. It does not heed cancellation, which could leave
 // a caller unsure whether its change was made.
 func (s *Store) write(ctx context.Context, change func(transaction) error) error {
+	return s.writeUnfenced(ctx, s.fenced(change))
+}
+
+// writeUnfenced is for a change that does no harm when a replica makes it after its eviction.
+func (s *Store) writeUnfenced(ctx context.Context, change func(transaction) error) error {
 	if s.db.postgres != nil {
 		return s.writeToPostgres(ctx, change)
 	}

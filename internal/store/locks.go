@@ -19,6 +19,10 @@ const (
 	webhookLock  lockKind = "webhook"  // that it exists, and its deliveries
 	signInLock   lockKind = "sign-in"  // how many a token has
 	chainLock    lockKind = "chain"    // where it ends
+	documentLock lockKind = "document" // what it holds
+	nodeLock     lockKind = "node"     // its standing
+	bundleLock   lockKind = "bundle"   // its files
+	digestLock   lockKind = "digest"   // whether any bundle has it
 )
 
 // share is for a change that needs what the lock guards to stay as it is.

@@ -56,6 +56,23 @@ func Claim(ctx context.Context, url string, log *slog.Logger, pair func(folder s
 	return connect(ctx, url, postgres.Options{Server: server, Log: log})
 }
 
+// Share opens a PostgreSQL database for any number of replicas, and for no other server.
+func Share(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
+	if err := setUp(ctx, url, func(tx transaction) error {
+		found, err := tx.db.postgres.Prepare(ctx, tx.Tx)
+		if err == nil {
+			err = tx.db.postgres.ClaimForReplicas(ctx, tx.Tx, found)
+		}
+		if err != nil {
+			return err
+		}
+		return tx.migrate(found, migrationFiles())
+	}); err != nil {
+		return nil, err
+	}
+	return connect(ctx, url, postgres.Options{Server: postgres.Replicas, Log: log})
+}
+
 // openShared is for a database that other Store values may use too.
 func openShared(ctx context.Context, url string) (*Store, error) {
 	if err := setUp(ctx, url, func(tx transaction) error {

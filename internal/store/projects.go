@@ -81,6 +81,7 @@ func (s *Store) RemoveProject(ctx context.Context, p Project) error {
 			tx.exec(`DELETE FROM project_tokens WHERE project_id = $1`, p.ID),
 			tx.exec(`DELETE FROM secrets WHERE project_id = $1`, p.ID),
 			tx.removeWebhooksOf(p.ID),
+			tx.exec(`DELETE FROM stewards WHERE project_id = $1`, p.ID),
 			tx.exec(`DELETE FROM projects WHERE id = $1`, p.ID),
 		)
 	})

@@ -100,15 +100,11 @@ func (s *Store) Snapshots(ctx context.Context, projectID string, filter Snapshot
 	return query(ctx, s, (*Snapshot).columns, statement+` ORDER BY id DESC LIMIT $1`, args...)
 }
 
-// AllSnapshots returns those whose IDs sort after one, kept or not.
-func (s *Store) AllSnapshots(ctx context.Context, afterID string, limit int) ([]Snapshot, error) {
-	return query(ctx, s, (*Snapshot).columns, `SELECT `+snapshotColumns+` FROM snapshots WHERE id > $1 ORDER BY id LIMIT $2`, afterID, limit)
-}
-
 // UnusedSnapshots returns the IDs of those that are not kept, and that no operation is waiting to use. None of them can come to be either.
+// A replica gets only its own projects'.
 func (s *Store) UnusedSnapshots(ctx context.Context) ([]string, error) {
-	return query(ctx, s, func(id *string) []any { return []any{id} },
-		`SELECT id FROM snapshots WHERE kept = FALSE AND id NOT IN (SELECT snapshot_id FROM operations WHERE completed_at = 0)`)
+	return query(ctx, s, oneText, `SELECT id FROM snapshots WHERE kept = FALSE AND id NOT IN (SELECT snapshot_id FROM operations WHERE completed_at = 0)
+		AND ($1 = '' OR project_id NOT IN (SELECT project_id FROM stewards WHERE replica_id <> $1))`, s.replica)
 }
 
 // requireSnapshot lets "" pass.

@@ -33,6 +33,9 @@ type Store struct {
 	db *database
 	// writing holds a value while a commit is under way. SQLite's writers would otherwise poll for its one lock.
 	writing chan struct{}
+	// replica is this process's ID, once it has enlisted as one.
+	replica string
+
 	// deliveryAdded may be nil.
 	deliveryAdded func()
 

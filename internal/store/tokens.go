@@ -129,3 +129,9 @@ func (s *Store) RevokeToken(ctx context.Context, t Token) error {
 			t.ProjectID, t.Lineage, moment{new(Now())})
 	})
 }
+
+// HasAdminToken reports whether one has ever been set.
+func (s *Store) HasAdminToken(ctx context.Context) (has bool, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM tokens)`).Scan(&has)
+	return has, err
+}

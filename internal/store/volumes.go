@@ -73,8 +73,3 @@ func (s *Store) Volumes(ctx context.Context, projectID, afterName string, limit 
 	return query(ctx, s, (*Volume).columns,
 		`SELECT `+volumeColumns+` FROM volumes WHERE project_id = $1 AND name > $2 AND kept ORDER BY name LIMIT $3`, projectID, afterName, limit)
 }
-
-// AllVolumes returns those whose IDs sort after one, kept or not.
-func (s *Store) AllVolumes(ctx context.Context, afterID string, limit int) ([]Volume, error) {
-	return query(ctx, s, (*Volume).columns, `SELECT `+volumeColumns+` FROM volumes WHERE id > $1 ORDER BY id LIMIT $2`, afterID, limit)
-}

@@ -46,6 +46,7 @@ type Contents struct {
 	Empty bool
 	// Folder is the ID of the data folder that last claimed it, if any has.
 	Folder string
+	server string
 }
 
 // Prepare makes this package's tables in a schema that has none, and refuses one that has only others.
@@ -61,7 +62,7 @@ func (d *DB) Prepare(ctx context.Context, tx *sql.Tx) (found Contents, err error
 	case found.Empty:
 		_, err = tx.ExecContext(ctx, ownTables)
 	case ours:
-		err = tx.QueryRowContext(ctx, `SELECT COALESCE(MIN(folder), '') FROM hutch_claim`).Scan(&found.Folder)
+		err = tx.QueryRowContext(ctx, `SELECT COALESCE(MIN(folder), ''), COALESCE(MIN(server), '') FROM hutch_claim`).Scan(&found.Folder, &found.server)
 	default:
 		err = errs.New(errs.Precondition, "it has tables that are not hutch's: give hutch a database or a schema of its own")
 	}
@@ -70,12 +71,29 @@ func (d *DB) Prepare(ctx context.Context, tx *sql.Tx) (found Contents, err error
 
 // Claim gives the database to a data folder and to one run of its server, whose ID it returns. It needs Exclude and Prepare.
 func Claim(ctx context.Context, tx *sql.Tx, folder string) (server string, err error) {
-	if _, err := tx.ExecContext(ctx, `DELETE FROM hutch_claim; DELETE FROM hutch_receipts`); err != nil {
-		return "", err
-	}
 	server = rand.Text()
-	_, err = tx.ExecContext(ctx, `INSERT INTO hutch_claim (folder, server) VALUES ($1, $2)`, folder, server)
-	return server, err
+	return server, claimAs(ctx, tx, folder, server)
+}
+
+// Replicas is the Options.Server that those of a cluster share.
+const Replicas = "replicas"
+
+// ClaimForReplicas fails while another kind of server uses the database. It needs Prepare.
+func (d *DB) ClaimForReplicas(ctx context.Context, tx *sql.Tx, found Contents) error {
+	if found.server == Replicas {
+		return nil
+	} else if err := d.Exclude(ctx, tx); err != nil {
+		return err
+	}
+	return claimAs(ctx, tx, found.Folder, Replicas)
+}
+
+func claimAs(ctx context.Context, tx *sql.Tx, folder, server string) error {
+	if _, err := tx.ExecContext(ctx, `DELETE FROM hutch_claim; DELETE FROM hutch_receipts`); err != nil {
+		return err
+	}
+	_, err := tx.ExecContext(ctx, `INSERT INTO hutch_claim (folder, server) VALUES ($1, $2)`, folder, server)
+	return err
 }
 
 // holdClaim looks once it has the lock. So a session shows that there has been no other claim, and keeps there from being one.
