@@ -46,12 +46,24 @@ func Connect(ctx context.Context, machine runtime.Machine) (*Client, error) {
 		case <-ctx.Done():
 		}
 	}()
+	return ConnectBy(ctx, machine.Dial)
+}
+
+// Refusal is a dial's failure that no further try would mend.
+type Refusal struct{ Cause error }
+
+func (r Refusal) Error() string { return r.Cause.Error() }
+
+// ConnectBy is Connect, over what dial opens.
+func ConnectBy(ctx context.Context, dial func(context.Context) (net.Conn, error)) (*Client, error) {
 	patience, pause := firstGreetingWait, time.Millisecond
 	for {
-		client, err := greet(ctx, machine, patience)
-		switch {
+		client, err := greet(ctx, dial, patience)
+		switch refusal, refused := errors.AsType[Refusal](err); {
 		case err == nil:
 			return client, nil
+		case refused:
+			return nil, refusal.Cause
 		case errors.Is(err, wire.ErrVersion):
 			return nil, errs.New(errs.Precondition, "%w", err)
 		case errors.Is(err, context.DeadlineExceeded):
@@ -66,10 +78,10 @@ func Connect(ctx context.Context, machine runtime.Machine) (*Client, error) {
 	}
 }
 
-func greet(ctx context.Context, machine runtime.Machine, patience time.Duration) (*Client, error) {
+func greet(ctx context.Context, dial func(context.Context) (net.Conn, error), patience time.Duration) (*Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	conn, err := machine.Dial(ctx)
+	conn, err := dial(ctx)
 	if err != nil {
 		return nil, errors.Join(err, ctx.Err())
 	}

@@ -69,7 +69,7 @@ func (c *bootCache) path(rt runtime.Runtime, spec Spec) (string, error) {
 	parts, err := rt.Inspect()
 	spec.Limits = runtime.Limits{} // which are no part of a snapshot
 	spec.Volumes = spec.Volumes.Blanks(spec.Runtime)
-	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%d.%.6x-%s", shortDigest(spec.TemplateDigest), spec.Size.VCPU, spec.Size.MemoryMiB,
+	return filepath.Join(c.dir, fmt.Sprintf("%s.%d.%d.%.6x-%s", ShortDigest(spec.TemplateDigest), spec.Size.VCPU, spec.Size.MemoryMiB,
 		sha256.Sum256(fmt.Append(nil, spec)), parts.Fingerprint())), err
 }
 

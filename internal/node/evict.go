@@ -34,7 +34,7 @@ func (n *Node) SetCacheBudget(bytes int64) { n.boots.budgetBytes.Store(bytes) }
 func (n *Node) TrimCache(templateDigests map[string]bool) (err error) {
 	kept := map[string]bool{}
 	for digest := range templateDigests {
-		kept[shortDigest(digest)] = true
+		kept[ShortDigest(digest)] = true
 	}
 	n.pools.drain(func(spec Spec) bool { return !templateDigests[spec.TemplateDigest] })
 	for _, name := range n.boots.names() {
@@ -52,10 +52,11 @@ func (n *Node) BootSnapshots() func(templateDigest string) []BootSnapshot {
 		snapshot := parseSnapshotName(name)
 		byTemplate[snapshot.template] = append(byTemplate[snapshot.template], snapshot)
 	}
-	return func(digest string) []BootSnapshot { return byTemplate[shortDigest(digest)] }
+	return func(digest string) []BootSnapshot { return byTemplate[ShortDigest(digest)] }
 }
 
-func shortDigest(digest string) string {
+// ShortDigest is how the cache knows a template.
+func ShortDigest(digest string) string {
 	return fmt.Sprintf("%.*s", shortDigestDigits, strings.TrimPrefix(digest, "sha256:"))
 }
 

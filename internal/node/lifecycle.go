@@ -21,8 +21,8 @@ var ErrNotResident = errors.New("the sandbox is not in memory")
 // CreateOptions qualify Create.
 type CreateOptions struct {
 	// Template is the name that its pool is listed by.
-	Template string
-	NoPool   bool
+	Template string `json:"template"`
+	NoPool   bool   `json:"no_pool,omitempty"`
 }
 
 // Create starts a new sandbox: from a warm pool if it may and that has a spare, or else from its template's boot snapshot. If it
@@ -83,7 +83,7 @@ func (n *Node) Pause(ctx context.Context, id string) error {
 }
 
 // Suspend saves a sandbox to disk and ends its process. If it fails, the sandbox is as it was, but for its connections.
-func (n *Node) Suspend(ctx context.Context, id string) error {
+func (n *Node) Suspend(ctx context.Context, id string, _ Spec) error {
 	r := n.resident(id)
 	if r == nil {
 		if runtime.Suspended(n.dir(id)) {
@@ -107,10 +107,10 @@ func (n *Node) Suspend(ctx context.Context, id string) error {
 }
 
 // Stop ends a sandbox's processes, and keeps its files. Only if it is graceful does the guest write its caches out first.
-func (n *Node) Stop(ctx context.Context, id string, kind runtime.Kind, graceful bool) error {
+func (n *Node) Stop(ctx context.Context, id string, spec Spec, graceful bool) error {
 	r := n.resident(id)
 	if r == nil {
-		rt, err := n.runtimes.Of(kind)
+		rt, err := n.runtimes.Of(spec.Runtime)
 		if err != nil {
 			return err
 		}
@@ -127,9 +127,9 @@ func (n *Node) Stop(ctx context.Context, id string, kind runtime.Kind, graceful 
 
 // WakeOptions qualify Wake.
 type WakeOptions struct {
-	DiscardMemory bool
+	DiscardMemory bool `json:"discard_memory,omitempty"`
 	// Booting says that a machine which lives may be one whose boot an earlier server began.
-	Booting bool
+	Booting bool `json:"booting,omitempty"`
 }
 
 // Wake makes a sandbox run: from where it was, or from its disk alone if it has no memory or that is to be discarded.

@@ -21,18 +21,46 @@ type footprint struct {
 }
 
 // Origin is a snapshot that a machine is to start from, or else a sandbox that is not in memory, or else a template.
-type Origin struct{ SandboxID, SnapshotID string }
+type Origin struct {
+	SandboxID  string `json:"sandbox_id,omitempty"`
+	SnapshotID string `json:"snapshot_id,omitempty"`
+	// DiscardMemory says that it will boot, whatever the origin has saved.
+	DiscardMemory bool `json:"discard_memory,omitempty"`
+}
 
-// AwaitRoom returns once the host has memory for one more sandbox. Parties take turns. Call started once the sandbox runs, or
-// never will.
-func (n *Node) AwaitRoom(ctx context.Context, party string, size runtime.Size, from Origin) (started func(), err error) {
+// Demand asks for the room to start a machine.
+type Demand struct {
+	// Projects take turns.
+	Project string `json:"project"`
+	// SandboxID is empty until the sandbox is recorded.
+	SandboxID string `json:"sandbox_id,omitempty"`
+	Spec      Spec   `json:"spec"`
+	From      Origin `json:"from"`
+	// Selector has the labels that the node must have.
+	Selector map[string]string `json:"selector,omitempty"`
+}
+
+// Room is one machine's.
+type Room struct {
+	// Take gives it to a recorded sandbox, before that is started.
+	Take func(ctx context.Context, id string) error
+	// Started is to be called once the sandbox runs, or never will.
+	Started func()
+}
+
+// AwaitRoom returns once the host has memory for one more sandbox.
+func (n *Node) AwaitRoom(ctx context.Context, d Demand) (*Room, error) {
 	defer n.pools.reviewIfShort()
-	return n.queue.Enter(ctx, party, int64(size.MemoryMiB)<<20, n.restoredBytes(from))
+	started, err := n.queue.Enter(ctx, d.Project, int64(d.Spec.Size.MemoryMiB)<<20, n.restoredBytes(d.From))
+	if err != nil {
+		return nil, err
+	}
+	return &Room{Take: func(context.Context, string) error { return nil }, Started: started}, nil
 }
 
 // restoredBytes is what a runtime reads in at once. One that maps saved memory, as a VMM does, lists no files.
 func (n *Node) restoredBytes(from Origin) (bytes int64) {
-	if from == (Origin{}) {
+	if from.DiscardMemory || from == (Origin{}) {
 		return 0
 	}
 	dir := n.dir(from.SandboxID)

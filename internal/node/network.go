@@ -74,7 +74,8 @@ func (n *Node) SetPolicy(ctx context.Context, id string, policy egress.Policy) e
 	if w == nil {
 		return nil
 	}
-	if w.SetPolicy(policy); !policy.Intercepts() {
+	// Whoever has borrowed the channel sees to the trust.
+	if w.SetPolicy(policy); !policy.Intercepts() || n.isLent(id) {
 		return nil
 	}
 	agent, err := n.Guest(ctx, id)

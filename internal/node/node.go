@@ -39,18 +39,18 @@ const (
 
 // Status is a sandbox as the node sees it.
 type Status struct {
-	State State
+	State State `json:"state"`
 	// Ending says why a Stopped machine ended, if the node saw that.
-	Ending *runtime.Ending
+	Ending *runtime.Ending `json:"ending,omitempty"`
 }
 
 // Spec is what a sandbox's machine is made from.
 type Spec struct {
-	TemplateDigest string
-	Runtime        runtime.Kind
-	Size           runtime.Size
-	Limits         runtime.Limits
-	Volumes        runtime.Volumes
+	TemplateDigest string          `json:"template_digest"`
+	Runtime        runtime.Kind    `json:"runtime"`
+	Size           runtime.Size    `json:"size"`
+	Limits         runtime.Limits  `json:"limits,omitzero"`
+	Volumes        runtime.Volumes `json:"volumes,omitzero"`
 }
 
 // Memory is the operator's settings for it.
@@ -133,11 +133,6 @@ func (n *Node) Endings() <-chan string { return n.endings }
 // Templates is the node's store of them.
 func (n *Node) Templates() *image.Store { return n.templates }
 
-// ResolveTemplate finds the template that a reference names.
-func (n *Node) ResolveTemplate(reference string) (image.Template, error) {
-	return n.templates.Resolve(reference)
-}
-
 // ChooseRuntime finds the runtime that serves a name, or the default one for "".
 func (n *Node) ChooseRuntime(ctx context.Context, name, isolation string) (runtime.Kind, error) {
 	chosen, err := n.runtimes.ChooseAtLeast(ctx, name, isolation)
@@ -147,8 +142,10 @@ func (n *Node) ChooseRuntime(ctx context.Context, name, isolation string) (runti
 	return chosen.Kind(), nil
 }
 
-// Status describes a sandbox that no call is changing.
-func (n *Node) Status(id string) Status {
+// Status describes a sandbox that no call is changing. It never fails.
+func (n *Node) Status(_ context.Context, id string) (Status, error) { return n.status(id), nil }
+
+func (n *Node) status(id string) Status {
 	r := n.resident(id)
 	n.mu.Lock()
 	ending, ended := n.ended[id]

@@ -21,9 +21,9 @@ const (
 
 // Record is what the node has to be told again of a sandbox.
 type Record struct {
-	Runtime runtime.Kind
-	Size    runtime.Size
-	Policy  egress.Policy
+	Runtime runtime.Kind  `json:"runtime"`
+	Size    runtime.Size  `json:"size"`
+	Policy  egress.Policy `json:"policy"`
 }
 
 // Recover takes over the recorded sandboxes that live. It stops any other, and sets its files aside rather than delete

@@ -36,6 +36,8 @@ type resident struct {
 	gate   chan struct{}
 	paused atomic.Bool
 	agent  atomic.Pointer[guest.Client]
+	// loan stands in place of agent, until the next disconnect.
+	loan atomic.Pointer[Loan]
 }
 
 // newResident returns one also if the machine cannot be given its network.
@@ -61,6 +63,11 @@ func (r *resident) guest(ctx context.Context) (*guest.Client, error) {
 		return nil, err
 	}
 	defer leave()
+	return r.connectIfRunning(ctx)
+}
+
+// connectIfRunning needs the gate.
+func (r *resident) connectIfRunning(ctx context.Context) (*guest.Client, error) {
 	if r.paused.Load() {
 		return nil, guest.ErrDisconnected
 	}
@@ -121,6 +128,9 @@ func (r *resident) disconnect() {
 	if agent := r.agent.Swap(nil); agent != nil {
 		agent.Close()
 	}
+	if loan := r.loan.Swap(nil); loan != nil {
+		loan.end()
+	}
 }
 
 // resume returns once the guest runs and is ready for commands.
@@ -136,6 +146,8 @@ func (r *resident) resume(ctx context.Context, timeout time.Duration) error {
 		}
 		r.paused.Store(false)
 		r.network.ResetStale()
+	} else if r.loan.Load() != nil {
+		return nil
 	}
 	_, err = r.connect(ctx, timeout)
 	return err

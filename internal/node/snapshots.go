@@ -19,9 +19,9 @@ import (
 // SnapshotOptions qualify Snapshot.
 type SnapshotOptions struct {
 	// Brief is for a fork's, which is only cloned and then removed.
-	Brief bool
+	Brief bool `json:"brief,omitempty"`
 	// RunOn is for a sandbox that is meant to run, even if a crash in the midst of this call has left it paused.
-	RunOn bool
+	RunOn bool `json:"run_on,omitempty"`
 }
 
 // Snapshot saves a sandbox as it is, in any state, under a new ID. A sandbox runs on whether or not that fails.
@@ -168,4 +168,4 @@ func (n *Node) CompressSnapshot(ctx context.Context, id string) error {
 }
 
 // RemoveSnapshot waits for those who are reading it.
-func (n *Node) RemoveSnapshot(id string) error { return n.snapshots.remove(id) }
+func (n *Node) RemoveSnapshot(_ context.Context, id string) error { return n.snapshots.remove(id) }

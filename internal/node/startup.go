@@ -34,26 +34,14 @@ const (
 
 // StartTemplate does for a sandbox that has booted from its disk what a template's own boot does: it runs the start
 // command, and waits until that is ready. It may be repeated. If it fails, the sandbox runs on.
-func (n *Node) StartTemplate(ctx context.Context, id, templateDigest string) error {
-	template, err := n.templates.Get(templateDigest)
-	if err != nil {
-		return err
-	}
-	agent, err := n.Guest(ctx, id)
-	if err != nil {
-		return err
-	}
-	return classify(startTemplate(ctx, agent, template.Config))
+func StartTemplate(ctx context.Context, agent *guest.Client, config image.Config) error {
+	return classify(startTemplate(ctx, agent, config))
 }
 
 // KillStart ends the template's start command, if that is argv, and returns once it has ended.
-func (n *Node) KillStart(ctx context.Context, id string, argv []string) error {
+func KillStart(ctx context.Context, agent *guest.Client, argv []string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startMargin, errSilent)
 	defer cancel()
-	agent, err := n.Guest(ctx, id)
-	if err != nil {
-		return err
-	}
 	process, err := agent.Process(ctx, startProcessID)
 	if errors.Is(err, errs.NotFound) || err == nil && (process.Exit != nil || !slices.Equal(process.Argv, argv)) {
 		return nil

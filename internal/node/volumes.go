@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
@@ -32,9 +33,16 @@ func imageName(volumeID string, kind runtime.Kind) string {
 }
 
 // VolumeImage is for the runtime.Volume of a sandbox of that kind.
-func (n *Node) VolumeImage(volumeID string, kind runtime.Kind) string {
-	relative, _ := filepath.Rel(n.dir("any"), n.imagePath(volumeID, kind)) // both are absolute
+func VolumeImage(volumeID string, kind runtime.Kind) string {
+	const anywhere = datadir.Dir("/")
+	relative, _ := filepath.Rel(filepath.Join(anywhere.Sandboxes(), "any"), filepath.Join(anywhere.Volumes(), imageName(volumeID, kind))) // both are absolute
 	return relative
+}
+
+// VolumeID undoes VolumeImage.
+func VolumeID(v runtime.Volume) string {
+	id, _, _ := strings.Cut(filepath.Base(v.Image), ".")
+	return id
 }
 
 func (n *Node) imagePath(volumeID string, kind runtime.Kind) string {
@@ -47,7 +55,7 @@ func (n *Node) CreateVolume(ctx context.Context, id string, kind runtime.Kind, s
 }
 
 // RemoveVolume deletes one that no sandbox has.
-func (n *Node) RemoveVolume(id string, kind runtime.Kind) error {
+func (n *Node) RemoveVolume(_ context.Context, id string, kind runtime.Kind) error {
 	if err := os.Remove(n.imagePath(id, kind)); !errors.Is(err, os.ErrNotExist) {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// limitsFile is missing from the folder of a machine that has none.
-	limitsFile = "limits.json"
+	// LimitsFile is missing from the folder of a machine that has none.
+	LimitsFile = "limits.json"
 
 	// OverheadMiB is for a runtime's own memory. On gVisor it is also for what a command takes before the agent ends it.
 	OverheadMiB = 192
@@ -60,12 +60,12 @@ func WriteLimits(dir string, kind Kind, l Limits) error {
 	if err := l.Check(kind); err != nil || l == (Limits{}) {
 		return err
 	}
-	return fsutil.WriteJSON(filepath.Join(dir, limitsFile), l)
+	return fsutil.WriteJSON(filepath.Join(dir, LimitsFile), l)
 }
 
 // ReadLimits returns those of the machine in dir.
 func ReadLimits(dir string) (l Limits, err error) {
-	if err := fsutil.ReadJSON(filepath.Join(dir, limitsFile), &l); !errors.Is(err, fs.ErrNotExist) {
+	if err := fsutil.ReadJSON(filepath.Join(dir, LimitsFile), &l); !errors.Is(err, fs.ErrNotExist) {
 		return l, err
 	}
 	return l, nil

@@ -19,6 +19,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/hutch-sandbox/hutch/apiv1"
 )
 
 // stopTimeout is how long a machine that nobody owns may hold up its own end.
@@ -167,13 +169,15 @@ const (
 	CauseKilled      Cause = "killed" // by Kill, Stop or Suspend
 	// CauseFilesLost is for a machine that ended unseen, on a runtime whose files end with it.
 	CauseFilesLost Cause = "files_lost"
+	// CauseNodeLost is for a machine whose host has fallen silent.
+	CauseNodeLost Cause = apiv1.ReasonNodeLost
 )
 
 // Ending is how a machine ended.
 type Ending struct {
-	Cause Cause
+	Cause Cause `json:"cause"`
 	// Detail is a short line of printable text, perhaps the guest's own.
-	Detail string
+	Detail string `json:"detail,omitempty"`
 }
 
 func (e Ending) Error() string {
@@ -184,6 +188,7 @@ func (e Ending) Error() string {
 		CauseOutOfMemory: "the sandbox outgrew its memory",
 		CauseKilled:      "the guest was stopped",
 		CauseFilesLost:   "its machine ended, as it does when the host restarts, and its files went with it",
+		CauseNodeLost:    "its node was lost",
 	}[e.Cause]
 	if e.Detail == "" {
 		return summary

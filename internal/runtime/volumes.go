@@ -19,8 +19,8 @@ const (
 	// MaxVolumes is the number of a VM's spare drives.
 	MaxVolumes = 4
 
-	// volumesFile is missing from the folder of a machine that has none.
-	volumesFile = "volumes.json"
+	// VolumesFile is missing from the folder of a machine that has none.
+	VolumesFile = "volumes.json"
 
 	// unmountTimeout is for the host's kernel to write out what a sandbox that has ended left in its cache.
 	unmountTimeout = 2 * time.Minute
@@ -64,12 +64,12 @@ func WriteVolumes(dir string, v Volumes) error {
 	if v == (Volumes{}) {
 		return nil
 	}
-	return fsutil.WriteJSON(filepath.Join(dir, volumesFile), v.All())
+	return fsutil.WriteJSON(filepath.Join(dir, VolumesFile), v.All())
 }
 
 // ReadVolumes returns those of the machine in dir.
 func ReadVolumes(dir string) (v []Volume, err error) {
-	if err := fsutil.ReadJSON(filepath.Join(dir, volumesFile), &v); !errors.Is(err, fs.ErrNotExist) {
+	if err := fsutil.ReadJSON(filepath.Join(dir, VolumesFile), &v); !errors.Is(err, fs.ErrNotExist) {
 		return v, err
 	}
 	return nil, nil

@@ -160,22 +160,9 @@ func (c *Catalog) ChooseAtLeast(ctx context.Context, name, isolation string) (ru
 
 // Explain is ChooseAtLeast, and also says in one line what it chose and why.
 func (c *Catalog) Explain(ctx context.Context, name, isolation string) (_ runtime.Runtime, why string, _ error) {
-	name, err := canonical("runtime", cmp.Or(name, c.options.Default))
-	if err = cmp.Or(err, checkIsolation("require_isolation", isolation)); err != nil {
+	candidates, name, err := c.eligible(name, isolation)
+	if err != nil {
 		return nil, "", err
-	}
-	required := runtime.Isolation(isolation)
-	if operators := runtime.Isolation(c.options.RequireIsolation); operators.AtLeast(required) {
-		required = operators
-	}
-	named := c.candidates(name)
-	candidates := slices.DeleteFunc(slices.Clone(named), func(r runtime.Runtime) bool { return !r.Kind().Isolation.AtLeast(required) })
-	if len(candidates) < len(named) {
-		name += " with the isolation " + string(required)
-	}
-	if len(candidates) == 0 && len(named) > 0 {
-		return nil, "", errs.New(errs.Precondition, "the isolation %s is required, and %s has less: choose another runtime",
-			required, named[0].Kind()).With("reason", "runtime_unavailable")
 	}
 	verdicts, settled := c.recall(candidates)
 	if !settled {
@@ -197,6 +184,28 @@ func (c *Catalog) Explain(ctx context.Context, name, isolation string) (_ runtim
 		}
 	}
 	return chosen, why, nil
+}
+
+// eligible returns the runtimes that may serve a request, best first, and what to call the request.
+func (c *Catalog) eligible(name, isolation string) (candidates []runtime.Runtime, asked string, _ error) {
+	name, err := canonical("runtime", cmp.Or(name, c.options.Default))
+	if err = cmp.Or(err, checkIsolation("require_isolation", isolation)); err != nil {
+		return nil, "", err
+	}
+	required := runtime.Isolation(isolation)
+	if operators := runtime.Isolation(c.options.RequireIsolation); operators.AtLeast(required) {
+		required = operators
+	}
+	named := c.candidates(name)
+	candidates = slices.DeleteFunc(slices.Clone(named), func(r runtime.Runtime) bool { return !r.Kind().Isolation.AtLeast(required) })
+	if len(candidates) < len(named) {
+		name += " with the isolation " + string(required)
+	}
+	if len(candidates) == 0 && len(named) > 0 {
+		return nil, "", errs.New(errs.Precondition, "the isolation %s is required, and %s has less: choose another runtime",
+			required, named[0].Kind()).With("reason", "runtime_unavailable")
+	}
+	return candidates, name, nil
 }
 
 // explain takes the verdicts up to the first that works. It leaves out the fixes, which come after each problem's last colon.

@@ -128,12 +128,20 @@ func DiscardSnapshot(dir string) error {
 }
 
 // DropCaches removes from a suspended machine what its next use can make again. Nobody may be using it.
-func DropCaches(dir string) error {
+func DropCaches(dir string) error { return removeAll("", Caches(dir)...) }
+
+// Caches returns the paths of those files, whether or not they exist.
+func Caches(dir string) []string {
 	folder := filepath.Join(dir, runtime.SnapshotFolder)
 	if manifest, err := runtime.ReadManifest(folder); err != nil || !manifest.Diff {
-		return nil //nolint:nilerr // only a diff has any
+		return nil // only a diff has any
 	}
-	return removeAll(folder, wholeMarker, MemoryFile)
+	return []string{filepath.Join(folder, wholeMarker), filepath.Join(folder, MemoryFile), filepath.Join(folder, wholeLock)}
+}
+
+// IsShared reports whether a file of a machine's folder is one that many machines have, and that none changes.
+func IsShared(name string) bool {
+	return name == rootFile || filepath.Dir(name) == VMMFolder || name == filepath.Join(runtime.SnapshotFolder, baseFile)
 }
 
 // makeWhole gives a diff the MemoryFile that a VMM maps, and that all of its clones then share.

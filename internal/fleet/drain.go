@@ -1,0 +1,85 @@
+package fleet
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/store"
+	"github.com/hutch-sandbox/hutch/internal/uplink"
+)
+
+const (
+	// maxLeaving is for each node and replica. The others run on meanwhile.
+	maxLeaving = 4
+	// leaveCandidates are asked at each review, since some may have nowhere to go.
+	leaveCandidates = 32
+	// moveTimeout frees the turn of a move that never began.
+	moveTimeout = 10 * time.Minute
+)
+
+// nextToLeave needs the lock.
+func (m *member) nextToLeave() (ids []string) {
+	maps.DeleteFunc(m.leaving, func(_ string, until time.Time) bool { return time.Now().After(until) })
+	for id := range m.spots {
+		if _, leaving := m.leaving[id]; len(m.leaving) >= maxLeaving || len(ids) == leaveCandidates {
+			break
+		} else if !leaving {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// TakeTurnToLeave reports whether a sandbox is to be moved now: its node is draining, and if it runs, another has room for it.
+func (f *Fleet) TakeTurnToLeave(d node.Demand, running bool) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s := f.spots[d.SandboxID]
+	if s == nil {
+		return false
+	}
+	m := f.members[s.NodeID]
+	if m == nil || m.Drain == store.NoDrain || !m.usable() || len(m.leaving) >= maxLeaving || !m.leaving[s.ID].IsZero() {
+		return false
+	}
+	if n := (need{Demand: d, cpu: m.CPU}); running {
+		if to, _, _ := f.best(n); to == nil || n.score(to, "") < scoreForFull/2 {
+			return false
+		}
+	}
+	m.leaving[s.ID] = time.Now().Add(moveTimeout)
+	return true
+}
+
+// Vacate leaves a sandbox in the bucket alone, suspended if it was in memory.
+func (f *Fleet) Vacate(ctx context.Context, id string, spec node.Spec) error {
+	status, err := f.Status(ctx, id)
+	w := f.locate(id)
+	switch {
+	case err != nil, !w.onlyThere():
+	case status.State == node.Stopped:
+		err = f.save(ctx, w.Placement, spec)
+	default:
+		err = f.Suspend(ctx, id, spec)
+	}
+	if err == nil {
+		return f.unplace(ctx, f.locate(id))
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if m := f.members[w.NodeID]; m != nil {
+		m.leaving[id] = time.Now().Add(f.reportInterval()) // and then it is tried again
+	}
+	return err
+}
+
+// unplace is for a sandbox that the bucket has.
+func (f *Fleet) unplace(ctx context.Context, w whereabouts) error {
+	err := f.place(ctx, store.Placement{ID: w.ID, ProjectID: w.ProjectID, Holds: store.HoldsNothing})
+	if err == nil {
+		f.clear(w, uplink.Order{Sandbox: w.ID})
+	}
+	return err
+}
