@@ -97,7 +97,7 @@ func newRoot(hasDash bool) *cobra.Command {
 	root.AddCommand(webhookCommand(&g))
 	root.AddCommand(statusCommand(&g))
 	root.AddCommand(slices.Concat(snapshotCommands(&g), fileCommands(&g), templateCommands(&g))...)
-	root.AddCommand(migrateCommand(&g), nodeCommand(&g))
+	root.AddCommand(migrateCommand(&g), runsAsNode(&g, nodeCommand(&g)))
 	arrangeHelp(root)
 	return root
 }

@@ -20,11 +20,11 @@ const configFlag = "config"
 
 var (
 	// serverCommands take the server's settings from the file. In any other, a flag of the same name is one client's request.
-	serverCommands = []string{"serve", "doctor", "migrate"}
+	serverCommands = []string{"serve", "doctor", "migrate", "node"}
 	// helpCommands work whatever the file holds.
 	helpCommands = []string{"help", "version", "completion", cobra.ShellCompRequestCmd}
 
-	pathSettings = []string{"data", "tls-cert", "tls-key", "secrets-key", "kernel", "modules", "rootfs"}
+	pathSettings = []string{"data", "tls-cert", "tls-key", "secrets-key", "admin-token-file", "blobs-credentials", "blobs-key", "join-token-file", "kernel", "modules", "rootfs"}
 	// programSettings may also be a bare name, for PATH to find.
 	programSettings = []string{"firecracker", "qemu"}
 )

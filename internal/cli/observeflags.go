@@ -14,19 +14,25 @@ var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.Lev
 
 // addObservingSettings returns what puts them into o, after the runtimes' options.
 func addObservingSettings(flags *pflag.FlagSet, o *server.Options) func() error {
-	format := flags.String("log-format", "text", "text or json")
-	level := flags.String("log-level", "info", "debug, info, warn or error")
+	makeLog := addLogSettings(flags)
 	flags.StringVar(&o.Network.MetricsListen, "metrics-listen", "", "also serve /metrics on this address, in plain HTTP and with no token")
 	flags.StringVar(&o.Tracing.Endpoint, "trace-endpoint", "", "send traces to this OpenTelemetry collector, by OTLP over HTTP")
 	var headers pairs
 	flags.Var(&headers, "trace-header", "a header for the collector, such as its credential")
 	flags.Float64Var(&o.Tracing.Sample, "trace-sample", 1, "the share of requests to trace, of those that bring no traceparent")
-	asSettings(flags, "log-format", "log-level", "metrics-listen", "trace-endpoint", "trace-header", "trace-sample")
+	asSettings(flags, "metrics-listen", "trace-endpoint", "trace-header", "trace-sample")
 	return func() (err error) {
-		o.Log, err = newLog(stderrLog(), *format, *level)
+		o.Log, err = makeLog()
 		o.Runtimes.Log, o.Tracing.Headers = o.Log, headers.values
 		return err
 	}
+}
+
+func addLogSettings(flags *pflag.FlagSet) func() (*slog.Logger, error) {
+	format := flags.String("log-format", "text", "text or json")
+	level := flags.String("log-level", "info", "debug, info, warn or error")
+	asSettings(flags, "log-format", "log-level")
+	return func() (*slog.Logger, error) { return newLog(stderrLog(), *format, *level) }
 }
 
 func newLog(to io.Writer, format, levelName string) (*slog.Logger, error) {

@@ -97,7 +97,7 @@ func serverEnvironment() (env []string) {
 			continue // to a client, these are its own request's, and must not become the default of everyone's
 		case "HUTCH_QEMU":
 			value = absoluteIfPath(value)
-		case "HUTCH_SECRETS_KEY", "PGPASSFILE":
+		case "HUTCH_SECRETS_KEY", "HUTCH_ADMIN_TOKEN_FILE", "HUTCH_BLOBS_CREDENTIALS", "HUTCH_BLOBS_KEY", "PGPASSFILE":
 			if value != "" && !filepath.IsAbs(value) {
 				value = absoluteIfPath("./" + value)
 			}

@@ -34,8 +34,13 @@ func addTemplateSettings(flags *pflag.FlagSet, o *control.TemplateOptions) {
 	flags.BoolVar(&o.RequirePinned, "require-pinned", false, "refuse to pull an image, or build on a base, that names no digest")
 	flags.StringVar(&o.DefaultRegistry, "default-registry", "", "the registry of an image that names none; by default Docker's")
 	flags.StringSliceVar(&o.InsecureRegistries, "insecure-registry", nil, "a HOST[:PORT] to pull from over plain HTTP")
-	flags.Uint32Var(&o.CacheMiB, "template-cache-mib", node.DefaultCacheMiB, "the disk space for root images and boot snapshots")
-	asSettings(flags, "require-pinned", "default-registry", "insecure-registry", "template-cache-mib")
+	asSettings(flags, "require-pinned", "default-registry", "insecure-registry")
+	addTemplateCacheSetting(flags, &o.CacheMiB)
+}
+
+func addTemplateCacheSetting(flags *pflag.FlagSet, mib *uint32) {
+	flags.Uint32Var(mib, "template-cache-mib", node.DefaultCacheMiB, "the disk space for root images and boot snapshots")
+	asSettings(flags, "template-cache-mib")
 }
 
 func templateLsCommand(g *globals) *cobra.Command {

@@ -9,7 +9,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
-	"github.com/hutch-sandbox/hutch/internal/timing"
 )
 
 // reasonLost is for a machine that ended unseen.
@@ -27,82 +26,107 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op *store.Oper
 	case store.Pause:
 		err = c.node.Pause(ctx, sandbox.ID)
 	case store.Suspend:
-		err = c.node.Suspend(ctx, sandbox.ID)
+		err = c.node.Suspend(ctx, sandbox.ID, specOf(sandbox))
+	case store.Move:
+		return c.move(ctx, sandbox)
 	case store.Stop, store.Kill:
-		return c.node.Stop(ctx, sandbox.ID, sandbox.Runtime, op.Action == store.Stop)
+		return c.node.Stop(ctx, sandbox.ID, specOf(sandbox), op.Action == store.Stop)
 	case store.Update:
 		return c.apply(ctx, sandbox, *op.Options.Changes)
 	case store.Resume, store.Restore:
 		// Both promise the processes back, which a start from the disk would break unseen.
-		if err = node.ErrNotResident; c.node.Status(sandbox.ID).State != node.Stopped {
+		var status node.Status
+		if status, err = c.node.Status(ctx, sandbox.ID); err == nil && status.State != node.Stopped {
 			return c.wake(ctx, sandbox, false, false)
 		}
+		err = firstError(err, node.ErrNotResident)
 	case store.Wake, store.Start:
 		// A server that died in the midst of this has left the state as Starting.
 		return c.wake(ctx, sandbox, op.Options.DiscardMemory, during(*op, sandbox.Condition).State == store.Starting)
 	case store.Delete:
-		return errors.Join(c.node.Delete(ctx, sandbox.ID, c.specOf(sandbox)), c.dropSnapshotsWith(ctx, sandbox))
+		return errors.Join(c.node.Delete(ctx, sandbox.ID, specOf(sandbox)), c.dropSnapshotsWith(ctx, sandbox))
 	default:
 		return errs.New(errs.Precondition, "a newer hutch asked to %s the sandbox: upgrade hutch", op.Action)
 	}
 	if errors.Is(err, node.ErrNotResident) {
-		return notRunning(sandbox.ID, observe(sandbox.Condition, c.node.Status(sandbox.ID)))
+		condition, err := c.observed(ctx, sandbox.ID, sandbox.Condition)
+		return firstError(err, notRunning(sandbox.ID, condition))
 	}
 	return err
 }
 
-func (c *Control) specOf(s store.Sandbox) node.Spec {
-	return node.Spec{TemplateDigest: s.TemplateDigest, Runtime: s.Runtime, Size: s.Size, Limits: s.Limits, Volumes: c.volumesOf(s)}
+func specOf(s store.Sandbox) node.Spec {
+	return node.Spec{TemplateDigest: s.TemplateDigest, Runtime: s.Runtime, Size: s.Size, Limits: s.Limits, Volumes: volumesOf(s)}
 }
 
+// makeSandbox leaves nothing if it fails, unless the next server is to try again.
 func (c *Control) makeSandbox(ctx context.Context, sandbox store.Sandbox, op *store.Operation) error {
+	err := c.startNew(ctx, sandbox, op)
+	if err != nil && !isInterruption(ctx, err) {
+		return errors.Join(err, c.node.Remove(ctx, sandbox.ID, sandbox.Runtime))
+	}
+	return err
+}
+
+func (c *Control) startNew(ctx context.Context, sandbox store.Sandbox, op *store.Operation) (err error) {
+	from := node.Origin{SnapshotID: op.SnapshotID}
 	if err := c.awaitSnapshot(ctx, sandbox, *op); err != nil {
 		return err
+	} else if op.SnapshotID != "" {
+		source, err := c.store.SnapshotSettings(ctx, op.SnapshotID)
+		if from.DiscardMemory = op.Options.DiscardMemory || source.OnlyFiles; err != nil {
+			return err
+		}
 	}
-	started, err := c.roomToCreate(ctx, sandbox, op.SnapshotID)
+	started, err := c.takeRoom(ctx, sandbox, from)
 	if err != nil {
 		return err
 	}
 	defer started()
-	timing.End(ctx, "queue")
 	if op.SnapshotID == "" {
-		op.Outcome.FromPool, err = c.node.Create(ctx, sandbox.ID, c.specOf(sandbox), sandbox.Policy(), node.CreateOptions{Template: sandbox.Template, NoPool: op.Options.NoPool})
+		op.Outcome.FromPool, err = c.node.Create(ctx, sandbox.ID, specOf(sandbox), sandbox.Policy(), node.CreateOptions{Template: sandbox.Template, NoPool: op.Options.NoPool})
 		return err
 	}
-	source, err := c.store.SnapshotSettings(ctx, op.SnapshotID)
-	if err != nil {
-		return err
-	}
-	booted, err := c.node.CreateFrom(ctx, sandbox.ID, op.SnapshotID, c.specOf(sandbox), sandbox.Policy(), op.Options.DiscardMemory || source.OnlyFiles)
+	booted, err := c.node.CreateFrom(ctx, sandbox.ID, op.SnapshotID, specOf(sandbox), sandbox.Policy(), from.DiscardMemory)
 	if err != nil || !booted || op.Options.Idle {
 		return err
 	}
-	if err := c.node.StartTemplate(ctx, sandbox.ID, sandbox.TemplateDigest); err != nil {
-		return errors.Join(err, c.node.Remove(context.WithoutCancel(ctx), sandbox.ID, sandbox.Runtime))
+	return c.startTemplate(ctx, sandbox)
+}
+
+func (c *Control) startTemplate(ctx context.Context, sandbox store.Sandbox) error {
+	template, err := c.node.Templates().Get(sandbox.TemplateDigest)
+	if err != nil {
+		return err
 	}
-	return nil
+	agent, err := c.node.Guest(ctx, sandbox.ID)
+	if err != nil {
+		return err
+	}
+	return node.StartTemplate(ctx, agent, template.Config)
 }
 
 // wake also runs the template's start command, if the sandbox boots or has just booted.
 func (c *Control) wake(ctx context.Context, sandbox store.Sandbox, discardMemory, boots bool) error {
-	state := c.node.Status(sandbox.ID).State
-	if state == node.Stopped || state == node.Suspended {
-		started, err := c.roomFor(ctx, sandbox, node.Origin{SandboxID: sandbox.ID})
+	status, err := c.node.Status(ctx, sandbox.ID)
+	if err != nil {
+		return err
+	} else if status.State == node.Stopped || status.State == node.Suspended {
+		started, err := c.takeRoom(ctx, sandbox, node.Origin{SandboxID: sandbox.ID, DiscardMemory: discardMemory})
 		if err != nil {
 			return err
 		}
 		defer started()
-		timing.End(ctx, "queue")
 	}
-	if boots = boots || state == node.Stopped; boots {
+	if boots = boots || status.State == node.Stopped; boots {
 		c.withEntry(sandbox.ID, func(e *entry) { e.boots++ })
 	}
-	if err := c.node.Wake(ctx, sandbox.ID, c.specOf(sandbox), node.WakeOptions{DiscardMemory: discardMemory, Booting: boots}); err != nil {
+	if err := c.node.Wake(ctx, sandbox.ID, specOf(sandbox), node.WakeOptions{DiscardMemory: discardMemory, Booting: boots}); err != nil {
 		return err
 	} else if err := c.renewLease(ctx, sandbox); err != nil || !boots {
 		return err
 	}
-	return c.node.StartTemplate(ctx, sandbox.ID, sandbox.TemplateDigest)
+	return c.startTemplate(ctx, sandbox)
 }
 
 func wakes(action store.Action) bool {
@@ -135,9 +159,9 @@ func during(op store.Operation, c store.Condition) store.Condition {
 	return c
 }
 
-func (c *Control) after(op store.Operation, before store.Condition, failure error) store.Condition {
+func (c *Control) after(ctx context.Context, op store.Operation, before store.Condition, failure error) (store.Condition, error) {
 	if op.Action == store.Delete || op.Action == store.Create && failure != nil {
-		return store.Condition{State: store.Deleted}
+		return store.Condition{State: store.Deleted}, nil
 	}
 	if op.Action == store.Rollback && failure == nil {
 		before = store.Condition{State: store.Stopped}
@@ -146,13 +170,19 @@ func (c *Control) after(op store.Operation, before store.Condition, failure erro
 		store.Pause: store.Paused, store.Suspend: store.Suspended, store.Stop: store.Stopped, store.Kill: store.Stopped,
 	}[op.Action]
 	if !rests || failure != nil {
-		return observe(before, c.node.Status(op.SandboxID))
+		return c.observed(ctx, op.SandboxID, before)
 	}
 	// What the application put to sleep, only the application wakes.
 	if byApplication := asleep(store.Sandbox{Condition: before}) && before.Reason != causeIdle; op.Options.Cause == causeIdle && !byApplication {
-		return store.Condition{State: state, Reason: causeIdle, Message: "it was idle"}
+		return store.Condition{State: state, Reason: causeIdle, Message: "it was idle"}, nil
 	}
-	return store.Condition{State: state}
+	return store.Condition{State: state}, nil
+}
+
+// observed waits for a node that is away.
+func (c *Control) observed(ctx context.Context, id string, recorded store.Condition) (store.Condition, error) {
+	status, err := c.node.Status(ctx, id)
+	return observe(recorded, status), err
 }
 
 // observe is the condition of a sandbox whose machine has that status.

@@ -14,10 +14,14 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/keyed"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
+
+// ErrNoBackup is a cluster's answer.
+var ErrNoBackup = errs.New(errs.Precondition, "a server with a bucket makes no backups: copy the database, the bucket and the keys, as docs/cluster.md says")
 
 // Backup says what a stage holds.
 type Backup struct {
@@ -41,7 +45,7 @@ type backupRun struct {
 	// open is locked until the moment has passed, and again to end the run. It is read-locked by whoever adds to the stage.
 	open sync.RWMutex
 	// copying is locked by a volume's ID.
-	copying keyedMutex
+	copying keyed.Mutex
 	volumes map[string]store.Volume
 
 	mu     sync.Mutex
@@ -53,6 +57,8 @@ type backupRun struct {
 func (c *Control) BackUp(ctx context.Context, stage datadir.Dir) (_ Backup, err error) {
 	if _, err := permit(ctx, apiv1.ScopeAdmin); err != nil {
 		return Backup{}, err
+	} else if c.local == nil {
+		return Backup{}, ErrNoBackup
 	}
 	defer func() { c.record(ctx, "", "backup.create", err, nil) }()
 	serving, release := endingWith(ctx, c.serving)
@@ -86,7 +92,7 @@ func (c *Control) fillStage(ctx context.Context, b *backupRun) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(b.amendRecords(ctx), c.backUpJobs(b.stage), c.node.BackUpRest(b.stage))
+	return cmp.Or(b.amendRecords(ctx), c.backUpJobs(b.stage), c.local.BackUpRest(b.stage))
 }
 
 // amendRecords keeps a restored server from calling a sandbox running, even until it has looked at that, and from reusing events' numbers.
@@ -142,7 +148,7 @@ func (c *Control) backUpRecords(ctx context.Context, b *backupRun) (inventory st
 	})
 	for _, id := range inventory.Snapshots {
 		if err == nil {
-			err = c.node.BackUpSnapshot(id, b.stage)
+			err = c.local.BackUpSnapshot(id, b.stage)
 		}
 	}
 	return inventory, err
@@ -201,7 +207,7 @@ func (c *Control) copyOwedSandbox(ctx context.Context, b *backupRun, sandbox sto
 	var copied node.SandboxCopy
 	// A server deletes an ephemeral one as it starts.
 	if !sandbox.Lifetime.Ephemeral || len(sandbox.Volumes) > 0 {
-		copied, err = c.node.BackUpSandbox(ctx, sandbox.ID, c.specOf(sandbox), b.stage)
+		copied, err = c.local.BackUpSandbox(ctx, sandbox.ID, specOf(sandbox), b.stage)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -224,12 +230,12 @@ func (c *Control) backUpVolume(ctx context.Context, b *backupRun, id string) err
 	if !recorded {
 		return nil
 	}
-	unlock, err := b.copying.lock(ctx, id)
+	unlock, err := b.copying.Lock(ctx, id)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	return c.node.BackUpVolume(ctx, id, volume.Runtime, b.stage)
+	return c.local.BackUpVolume(ctx, id, volume.Runtime, b.stage)
 }
 
 // backUpJobs takes the records and logs of builds, and not their cache.
@@ -244,8 +250,7 @@ func (c *Control) backUpJobs(stage datadir.Dir) error {
 		}
 	}
 	for _, project := range projects {
-		jobs := c.jobFolder(project)
-		if err := fsutil.ShareTree(jobs, filepath.Join(stage.Builds(), jobs[len(c.node.BuildFolder()):])); err != nil {
+		if err := fsutil.ShareTree(filepath.Join(c.node.BuildFolder(), jobFolder(project)), filepath.Join(stage.Builds(), jobFolder(project))); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/build"
+	"github.com/hutch-sandbox/hutch/internal/document"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
@@ -34,6 +35,8 @@ type buildState struct {
 	once  sync.Once
 	turns chan struct{}
 
+	// records has the jobs' and their logs.
+	records document.Set
 	jobs    jobSet
 	uploads uploadState
 }
@@ -191,6 +194,9 @@ func (b *Build) run(ctx context.Context, report func(build.Event)) (made image.T
 			sandbox.Discard()
 		}
 	}
+	if err == nil {
+		err = c.node.Templates().Publish(ctx, t)
+	}
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return image.Template{}, masks{hide}.failure(err)
 	}
@@ -262,9 +268,9 @@ func (b *Build) recordSandbox(ctx context.Context, t image.Template) (store.Oper
 	}
 	settings.Metadata, settings.Lifetime.Ephemeral = map[string]any{"hutch.build": b.request.Name}, true
 	settings.Template, settings.TemplateDigest = t.Digest, t.Digest
-	started, err := b.control.roomForNew(ctx, b.who, settings)
+	room, err := b.control.roomForNew(ctx, b.who, settings, false)
 	if err != nil {
 		return store.Operation{}, err
 	}
-	return b.control.addSandbox(ctx, b.who, settings, store.OperationOptions{NoPool: true}, b.request.Sandbox.Redact, nil, started)
+	return b.control.addSandbox(ctx, b.who, settings, store.OperationOptions{NoPool: true}, b.request.Sandbox.Redact, nil, room)
 }

@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -12,8 +13,9 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/hutch-sandbox/hutch/internal/document"
 	"github.com/hutch-sandbox/hutch/internal/errs"
-	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/fleet"
 	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -59,12 +61,25 @@ type BuildJob struct {
 // Ended reports whether it is built or has failed.
 func (j BuildJob) Ended() bool { return j.State == JobBuilt || j.State == JobFailed }
 
-func (c *Control) jobFolder(project string) string {
-	return filepath.Join(c.buildFolder(project), "jobs")
+// jobFolder is among the builds' records.
+func jobFolder(project string) string { return filepath.Join(ownerOf(project), fleet.JobsFolder) }
+
+func jobFile(project, id, suffix string) string { return filepath.Join(jobFolder(project), id+suffix) }
+
+func (c *Control) readBuildRecord(name string, value any) error {
+	data, err := c.builds.records.Read(name)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, value)
 }
 
-func (c *Control) jobFile(project, id, suffix string) string {
-	return filepath.Join(c.jobFolder(project), id+suffix)
+func (c *Control) writeBuildRecord(name string, value any) error {
+	data, err := document.JSON(value)
+	if err != nil {
+		return err
+	}
+	return document.Write(c.builds.records, name, data)
 }
 
 func missingJob(id string) error {
@@ -90,7 +105,7 @@ func (c *Control) findJob(who *caller, name, id string) (BuildJob, *startedJob, 
 
 // readJob needs jobSet.mu, as does all that reads or writes a job's record. It gives a job that nothing will finish as failed.
 func (c *Control) readJob(project, id string) (job BuildJob, err error) {
-	if err := fsutil.ReadJSON(c.jobFile(project, id, jobSuffix), &job); errors.Is(err, fs.ErrNotExist) {
+	if err := c.readBuildRecord(jobFile(project, id, jobSuffix), &job); errors.Is(err, fs.ErrNotExist) {
 		return job, missingJob(id)
 	} else if err != nil {
 		return job, err
@@ -108,9 +123,9 @@ func (c *Control) readJob(project, id string) (job BuildJob, err error) {
 
 // jobIDs lists a project's, newest first.
 func (c *Control) jobIDs(project string) (ids []string) {
-	entries, _ := os.ReadDir(c.jobFolder(project)) // there is none before the first job
-	for _, entry := range slices.Backward(entries) {
-		if id, isJob := strings.CutSuffix(entry.Name(), jobSuffix); isJob {
+	names, _ := c.builds.records.List(jobFolder(project)) // a list that cannot be read is empty
+	for _, name := range slices.Backward(names) {
+		if id, isJob := strings.CutSuffix(name, jobSuffix); isJob {
 			ids = append(ids, id)
 		}
 	}
@@ -127,17 +142,13 @@ func (c *Control) readJobs(project string) (jobs []BuildJob) {
 	return jobs
 }
 
-// writeJob makes no folder, so that a job which its project's deletion has ended leaves nothing.
 func (c *Control) writeJob(project string, job BuildJob) error {
-	return fsutil.WriteJSON(c.jobFile(project, job.ID, jobSuffix), job)
+	return c.writeBuildRecord(jobFile(project, job.ID, jobSuffix), job)
 }
 
 func (c *Control) addJob(project string, job BuildJob) error {
 	c.builds.jobs.mu.Lock()
 	defer c.builds.jobs.mu.Unlock()
-	if err := os.MkdirAll(c.jobFolder(project), 0o700); err != nil {
-		return err
-	}
 	ids := c.jobIDs(project)
 	for _, id := range ids[min(maxKeptJobs-1, len(ids)):] {
 		c.removeJob(project, id)
@@ -164,8 +175,8 @@ func (c *Control) beginJob(who *caller, r BuildRequest) (BuildJob, *buildLog, er
 // removeJob spares one that is under way. What it cannot remove is tried again with the next job.
 func (c *Control) removeJob(project, id string) {
 	if c.builds.jobs.started[id] == nil {
-		_ = os.Remove(c.jobFile(project, id, logSuffix))
-		_ = os.Remove(c.jobFile(project, id, jobSuffix))
+		_ = c.builds.records.Remove(jobFile(project, id, logSuffix))
+		_ = c.builds.records.Remove(jobFile(project, id, jobSuffix))
 	}
 }
 
@@ -198,7 +209,11 @@ func (c *Control) finishJob(who *caller, job BuildJob, made image.Template, fail
 		log.add(LogError, job.Failure.Message)
 	}
 	// The log comes first, since a client stops reading it once the job has ended.
-	err := errors.Join(fsutil.WriteJSON(c.jobFile(project, job.ID, logSuffix), log.soFar()), c.writeJob(project, job))
+	// A job that its project's deletion has ended has no record, and leaves nothing.
+	_, err := c.builds.records.Read(jobFile(project, job.ID, jobSuffix))
+	if err == nil {
+		err = errors.Join(c.writeBuildRecord(jobFile(project, job.ID, logSuffix), log.soFar()), c.writeJob(project, job))
+	}
 	if delete(jobs.started, job.ID); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		c.log.Error("cannot store the outcome of a build", "build", job.ID, "error", err)
 	}
@@ -206,8 +221,19 @@ func (c *Control) finishJob(who *caller, job BuildJob, made image.Template, fail
 
 // readJobLog gives none for a job that has not started, or that died with its server.
 func (c *Control) readJobLog(project, id string) (lines []BuildLogLine, err error) {
-	if err = fsutil.ReadJSON(c.jobFile(project, id, logSuffix), &lines); errors.Is(err, fs.ErrNotExist) {
+	if err = c.readBuildRecord(jobFile(project, id, logSuffix), &lines); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	return lines, err
+}
+
+// dropBuilds is for a project that has been deleted.
+func (c *Control) dropBuilds(project string) error {
+	c.builds.jobs.mu.Lock()
+	defer c.builds.jobs.mu.Unlock()
+	names, err := c.builds.records.List(jobFolder(project))
+	for _, name := range names {
+		err = errors.Join(err, c.builds.records.Remove(filepath.Join(jobFolder(project), name)))
+	}
+	return errors.Join(err, os.RemoveAll(c.buildFolder(project)))
 }

@@ -106,6 +106,9 @@ func (s *uploadState) redeem(secret string) (uploadTicket, error) {
 // ReceiveUpload takes a ticket in place of a token. It stores all of the body, which has the announced size, or nothing.
 func (c *Control) ReceiveUpload(ctx context.Context, secret string, sizeBytes int64, body io.Reader) error {
 	ticket, err := c.builds.uploads.redeem(secret)
+	if err != nil && c.fleet != nil {
+		err = firstError(c.fleet.Replica.AskNext(ctx), err)
+	}
 	defer func() { c.recordRefusal(ctx, ticket.project, ticket.tokenID, err) }()
 	if err = c.limitGuesses(ctx, err); err != nil {
 		return err

@@ -68,7 +68,11 @@ func (c *Control) Enter(ctx context.Context, token, project string) (_ context.C
 	if err != nil {
 		return nil, nil, c.limitGuesses(ctx, err)
 	}
-	who.project, err = c.projectFor(ctx, who, project)
+	if who.project, err = c.projectFor(ctx, who, project); err == nil {
+		if err = c.attend(ctx, who.project.ID); err != nil {
+			return nil, nil, err
+		}
+	}
 	if err = firstError(c.limitRate(who), err); err != nil {
 		return nil, nil, err
 	}
@@ -173,6 +177,9 @@ func ownerOf(project string) string {
 func (c *Control) AuthorizeSession(ctx context.Context, id, token string) (store.Command, error) {
 	session, err := c.identifySession(ctx, id, token)
 	if err = c.limitGuesses(ctx, err); err == nil {
+		err = c.attend(ctx, session.ProjectID)
+	}
+	if err == nil {
 		err = c.rates.take(session.ID, c.requestsPerSecond())
 	}
 	if c.recordRefusal(ctx, session.ProjectID, session.IssuerID, err); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -128,10 +129,14 @@ func (c *Control) markMeanwhile(id string, hide *mask.Mask) (release func()) {
 // first call starts another, within the sandbox's bounds.
 func (c *Control) confineInterpreter(ctx context.Context, sandbox store.Sandbox, action store.Action) {
 	mayHaveBooted := action == store.Create || action == store.Rollback || wakes(action)
-	if !sandbox.NoNewPrivileges || !mayHaveBooted || c.node.Status(sandbox.ID).State != node.Running {
+	if !sandbox.NoNewPrivileges || !mayHaveBooted {
 		return
 	}
-	if err := c.node.KillStart(ctx, sandbox.ID, interpreter.StartCommand); err != nil {
+	agent, err := c.node.Guest(ctx, sandbox.ID)
+	if err == nil {
+		err = node.KillStart(ctx, agent, interpreter.StartCommand)
+	}
+	if err != nil && !errors.Is(err, guest.ErrDisconnected) {
 		c.log.Warn("cannot end the template's interpreter", "sandbox", sandbox.ID, "error", err)
 	}
 }

@@ -114,7 +114,7 @@ func (c *Control) createCommand(
 				return command, err
 			}
 			// One commit then records both the command and its start. Nobody else has the ID yet, so the lock is free.
-			unlock, _ = c.starting.lock(ctx, command.ID)
+			unlock, _ = c.starting.Lock(ctx, command.ID)
 			command.ProjectID, command.SandboxID = s.ProjectID, s.ID
 			opened, err = c.open(ctx, &command, by)
 			return command, err

@@ -10,8 +10,8 @@
 package control
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -19,6 +19,9 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/audit"
+	"github.com/hutch-sandbox/hutch/internal/document"
+	"github.com/hutch-sandbox/hutch/internal/fleet"
+	"github.com/hutch-sandbox/hutch/internal/keyed"
 	"github.com/hutch-sandbox/hutch/internal/metrics"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
@@ -52,8 +55,6 @@ type Options struct {
 	AuditRetention time.Duration
 	// RequestsPerSecond is for the admin token, for each session, and for each project whose quota has none. Zero is the default.
 	RequestsPerSecond uint32
-	// Roster is nil on one machine.
-	Roster Roster
 	// Warnings, if set, checks the host and the runtimes in use.
 	Warnings func(inUse []runtime.Kind) []apiv1.HostWarning
 }
@@ -61,9 +62,12 @@ type Options struct {
 // Control is safe for concurrent use.
 type Control struct {
 	store   *store.Store
-	node    *node.Node
+	node    Hosts
 	options Options
 	log     *slog.Logger
+	// One of these two is node, and the other nil.
+	local *node.Node
+	fleet *fleet.Fleet
 
 	// lifetime ends the workers' calls. They outlive the requests that caused them, and any outage of the database.
 	lifetime context.Context
@@ -74,7 +78,7 @@ type Control struct {
 	serving     context.Context
 	stopServing context.CancelCauseFunc
 
-	starting       keyedMutex
+	starting       keyed.Mutex
 	templates      templateState
 	snapshots      snapshotState
 	volumes        volumeState
@@ -92,50 +96,57 @@ type Control struct {
 	closing bool
 	entries map[string]*entry
 	census  census
-	holders map[string][]*holder // by session
+	// sandboxUsage is by project, and follows the census.
+	sandboxUsage map[string]ProjectUsage
+	holders      map[string][]*holder // by session
 }
 
-// Open takes over the recorded sandboxes, and resumes their operations.
+// Open takes over the recorded sandboxes of one machine, and resumes their operations.
 func Open(ctx context.Context, records *store.Store, host *node.Node, options Options, log *slog.Logger) (*Control, error) {
-	c := &Control{
-		store: records, node: host, options: options, log: log,
-		entries: map[string]*entry{}, holders: map[string][]*holder{},
-		startedAt: store.Now(), history: history{began: levelsOf(apiv1.Host{})},
-	}
-	c.deliveries = webhook.NewDispatcher(records, options.Webhooks.Server, c.attemptDelivery, log)
-	recorded := map[string]node.Record{}
-	for before, more := "", true; more; {
-		page, err := records.Sandboxes(ctx, store.AllProjects, before, loadBatch)
-		if err != nil {
-			return nil, err
-		}
-		for _, sandbox := range page {
-			before, recorded[sandbox.ID] = sandbox.ID, node.Record{Runtime: sandbox.Runtime, Size: sandbox.Size, Policy: sandbox.Policy()}
-			e := c.track(sandbox)
-			e.orphaned, e.mask = sandbox.Lifetime.Ephemeral, c.recoverMask(sandbox.ProjectID, sandbox.ID, sandbox.Marked)
-		}
-		more = len(page) == loadBatch
-	}
-	host.ServeGateways(c.secretValue, c.recordDecision)
-	if err := errors.Join(host.Recover(ctx, recorded), c.openSnapshots(ctx), c.openVolumes(ctx)); err != nil {
-		return nil, err
-	}
-	c.lifetime, c.end = context.WithCancel(context.Background())
-	c.lifetime = store.Patient(c.lifetime)
-	c.serving, c.stopServing = context.WithCancelCause(context.Background())
-	if err := errors.Join(c.openTemplates(ctx), c.resumeWatching(ctx)); err != nil {
+	c := newControl(records, host, options, log)
+	c.local, c.builds.records = host, document.Folder(host.BuildFolder())
+	host.SetCacheBudget(int64(cmp.Or(options.Templates.CacheMiB, node.DefaultCacheMiB)) << 20)
+	if err := c.adopt(ctx, store.AllProjects); err != nil {
 		c.end()
 		return nil, err
 	}
-	for id := range recorded {
-		c.kick(id)
-	}
-	options.Metrics.WatchHost(c.survey)
-	c.chores.Go(c.keepHistory)
-	c.chores.Go(c.doChores)
-	c.chores.Go(c.collectSnapshotsInTime)
-	c.chores.Go(func() { c.deliveries.Run(c.lifetime) })
+	c.startChores()
 	return c, nil
+}
+
+// OpenReplica is Open for a cluster, which does so for each project when that falls to this replica.
+func OpenReplica(records *store.Store, nodes *fleet.Fleet, options Options, log *slog.Logger) *Control {
+	c := newControl(records, nodes, options, log)
+	c.fleet, c.builds.records = nodes, records.Documents(fleet.BuildsFolder)
+	c.startChores()
+	nodes.Start()
+	nodes.Replica.Start(c.adopt)
+	return c
+}
+
+func newControl(records *store.Store, hosts Hosts, options Options, log *slog.Logger) *Control {
+	c := &Control{
+		store: records, node: hosts, options: options, log: log,
+		entries: map[string]*entry{}, holders: map[string][]*holder{},
+		snapshots: snapshotState{shares: map[string]snapshotShare{}, due: make(chan struct{}, 1)},
+		volumes:   volumeState{shares: map[string]store.Volume{}},
+		templates: templateState{imports: make(chan struct{}, maxImports), overdue: make(chan struct{}, 1)},
+		startedAt: store.Now(), history: history{began: levelsOf(apiv1.Host{})},
+	}
+	c.deliveries = webhook.NewDispatcher(records, options.Webhooks.Server, c.attemptDelivery, log)
+	c.lifetime, c.end = context.WithCancel(context.Background())
+	c.lifetime = store.Patient(c.lifetime)
+	c.serving, c.stopServing = context.WithCancelCause(context.Background())
+	c.builds.jobs.openedAt = c.startedAt
+	hosts.ServeGateways(c.secretValue, c.recordDecision)
+	return c
+}
+
+func (c *Control) startChores() {
+	c.options.Metrics.WatchHost(c.survey)
+	for _, chore := range []func(){c.keepHistory, c.doChores, c.collectInTime, c.collectSnapshotsInTime, func() { c.deliveries.Run(c.lifetime) }} {
+		c.chores.Go(chore)
+	}
 }
 
 func (c *Control) doChores() {
@@ -148,15 +159,21 @@ func (c *Control) doChores() {
 		case id := <-c.node.Endings():
 			c.kick(id)
 		case <-prune.C:
-			if err := c.store.Prune(c.lifetime, time.Now().Add(-Retention)); err != nil {
-				c.log.Error("cannot prune old records", "error", err)
+			// One replica does it for all, and goes on hearing of endings meanwhile.
+			if prune.Reset(pruneInterval); c.actsFor(store.DefaultProject) {
+				c.startChore(c.prune)
 			}
-			if keep := c.options.AuditRetention; keep > 0 {
-				if err := c.options.Audit.Prune(c.lifetime, time.Now().Add(-keep)); err != nil && c.lifetime.Err() == nil {
-					c.log.Error("cannot prune the audit record", "error", err)
-				}
-			}
-			prune.Reset(pruneInterval)
+		}
+	}
+}
+
+func (c *Control) prune() {
+	if err := c.store.Prune(c.lifetime, time.Now().Add(-Retention)); err != nil && c.lifetime.Err() == nil {
+		c.log.Error("cannot prune old records", "error", err)
+	}
+	if keep := c.options.AuditRetention; keep > 0 {
+		if err := c.options.Audit.Prune(c.lifetime, time.Now().Add(-keep)); err != nil && c.lifetime.Err() == nil {
+			c.log.Error("cannot prune the audit record", "error", err)
 		}
 	}
 }

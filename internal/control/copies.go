@@ -129,7 +129,6 @@ func (c *Control) settingsFromSnapshot(ctx context.Context, who *caller, r Sandb
 		return s, nil, err
 	}
 	s = snapshot.Settings
-	s.OnlyFiles = false
 	asked := r.size()
 	for _, d := range dimensions {
 		if has := *d.of(&s.Size); cmp.Or(*d.of(&asked), has) != has {

@@ -100,6 +100,9 @@ func (c *Control) Stats(ctx context.Context, id string) (Sandbox, Stats, error) 
 
 func (c *Control) describe(record store.Sandbox) Sandbox {
 	sandbox := Sandbox{Sandbox: record}
+	if c.fleet != nil {
+		sandbox.Node = c.fleet.NodeOf(record.ID)
+	}
 	c.withEntry(record.ID, func(e *entry) {
 		_, at := e.nextIdle(time.Now())
 		sandbox.IdleAt = at.UTC().Truncate(time.Microsecond)

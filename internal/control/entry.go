@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/mask"
+	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/timing"
@@ -20,6 +21,7 @@ const (
 	causeOrphaned = "orphaned"
 	causeUse      = "use"
 	causeLease    = "lease"
+	causeDrain    = "drain"
 )
 
 // entry is what this server knows of a sandbox beyond its record.
@@ -41,9 +43,9 @@ type entry struct {
 	carrier, dismissed bool
 	// boots counts the agents that have begun afresh, knowing nothing of what the last was told.
 	boots int
-	// started and watch are what a request hands to its create: its place in the node's queue, and its stages so far.
-	started func()
-	watch   *timing.Watch
+	// room and watch are what a request hands to its create: its place in the node's queue, and its stages so far.
+	room  *node.Room
+	watch *timing.Watch
 	// wanted ends once a delete is queued, which must not wait behind a wake that has no room.
 	wanted context.Context
 	unwant context.CancelCauseFunc
@@ -85,8 +87,8 @@ func (c *Control) withEntry(id string, f func(*entry)) {
 
 // forget needs the lock.
 func (c *Control) forget(e *entry) {
-	if e.started != nil {
-		go e.started() // its create never ran
+	if e.room != nil {
+		go e.room.Started() // its create never ran
 	}
 	e.disarm()
 	e.notify()

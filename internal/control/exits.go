@@ -14,7 +14,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/mask"
-	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/wire"
 )
@@ -37,16 +36,15 @@ type started struct {
 }
 
 // resumeWatching takes over the commands of an earlier server.
-func (c *Control) resumeWatching(ctx context.Context) error {
-	commands, err := c.store.OpenCommands(ctx)
-	for _, command := range commands {
+func (c *Control) resumeWatching(ctx context.Context, project string) error {
+	return c.store.EachOpenCommand(ctx, project, func(command store.Command) error {
 		c.finishStart(command)
 		c.watchExit(&started{
 			id: command.ID, sandbox: command.SandboxID, actor: cmp.Or(command.IssuerID, audit.Admin),
 			mask: c.recoverMask(command.ProjectID, command.ID, command.Marked),
 		})
-	}
-	return err
+		return nil
+	})
 }
 
 // watchExit sees to it that a command's exit is recorded, even if no stream follows it.
@@ -95,7 +93,7 @@ func (c *Control) startedIn(sandbox string) (commands []*started) {
 func (c *Control) lookBefore(ctx context.Context, op store.Operation) {
 	commands := c.startedIn(op.SandboxID)
 	hides := slices.Contains([]store.Action{store.Pause, store.Suspend, store.Stop, store.Kill, store.Rollback, store.Delete}, op.Action)
-	if len(commands) == 0 || !hides || c.node.Status(op.SandboxID).State != node.Running {
+	if len(commands) == 0 || !hides {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, lastLookTimeout)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/keyed"
 )
 
 // fileKeyWindow is also how long an agent remembers a change.
@@ -21,7 +22,7 @@ var fileKeys recentKeys
 // recentKeys notices a key that comes with a second request. Making a change only once is left to the agent, which alone
 // knows what became of a call that was cut off. The zero value is ready.
 type recentKeys struct {
-	inUse        keyedMutex
+	inUse        keyed.Mutex
 	fingerprints sync.Map
 }
 
@@ -39,7 +40,7 @@ func (k *recentKeys) with(ctx context.Context, scope, key string, request any, c
 		return err
 	}
 	fingerprint := hex.EncodeToString(digest.Sum(nil))
-	unlock, err := k.inUse.lock(ctx, key)
+	unlock, err := k.inUse.Lock(ctx, key)
 	if err != nil {
 		return err
 	}

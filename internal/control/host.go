@@ -25,7 +25,17 @@ type censusKey struct {
 // recount needs the lock. Unlike entry.state, the count follows the states within an operation too.
 func (c *Control) recount(e *entry, state store.State) {
 	if c.census == nil {
-		c.census = census{}
+		c.census, c.sandboxUsage = census{}, map[string]ProjectUsage{}
+	}
+	used := c.sandboxUsage[e.project]
+	if was := e.counted.state; was != "" && was != store.Deleted {
+		used.addSandboxes(-1, e.size)
+	}
+	if state != store.Deleted {
+		used.addSandboxes(+1, e.size)
+	}
+	if c.sandboxUsage[e.project] = used; used.Sandboxes == 0 {
+		delete(c.sandboxUsage, e.project)
 	}
 	if c.census[e.counted]--; c.census[e.counted] <= 0 {
 		delete(c.census, e.counted)
@@ -52,13 +62,15 @@ func (c *Control) counts() (byState map[string]int, byRuntime map[runtime.Kind]i
 }
 
 // Host describes the server and its machine, over all projects.
-func (c *Control) Host(ctx context.Context) (apiv1.Host, error) {
+func (c *Control) Host(ctx context.Context) (_ apiv1.Host, err error) {
 	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil {
 		return apiv1.Host{}, err
 	}
 	host := c.survey()
-	host.History = c.history.list(levelsOf(host))
-	return host, nil
+	if host.History = c.history.list(levelsOf(host)); c.fleet != nil {
+		host.Sandboxes, err = c.store.CountStates(ctx)
+	}
+	return host, err
 }
 
 // survey gives all but the history.

@@ -15,17 +15,8 @@ const (
 	maxNodeTokenLifetime     = 24 * time.Hour
 )
 
-// Roster is a cluster's list of nodes. A node is given by its ID or its name.
-type Roster interface {
-	Nodes(ctx context.Context, afterID string, limit int) ([]apiv1.Node, error)
-	Node(ctx context.Context, node string) (apiv1.Node, error)
-	SetDraining(ctx context.Context, id string, draining bool) error
-	RemoveNode(ctx context.Context, id string) error
-	JoinToken(expiresAt time.Time) (string, error)
-}
-
 func (c *Control) permitOnNodes(ctx context.Context) error {
-	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil || c.options.Roster != nil {
+	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil || c.fleet != nil {
 		return err
 	}
 	return errs.New(errs.Conflict, "this server is one machine, and has no nodes: docs/cluster.md says how to make a cluster").With("reason", "no_cluster")
@@ -33,10 +24,10 @@ func (c *Control) permitOnNodes(ctx context.Context) error {
 
 // Nodes lists those whose IDs sort after one, which is in the order of their joining.
 func (c *Control) Nodes(ctx context.Context, afterID string, limit int) (page []apiv1.Node, more bool, err error) {
-	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil || c.options.Roster == nil {
+	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil || c.fleet == nil {
 		return nil, false, err
 	}
-	page, err = c.options.Roster.Nodes(ctx, afterID, limit+1)
+	page, err = c.fleet.Nodes(ctx, afterID, limit+1)
 	return firstOf(page, limit, err)
 }
 
@@ -45,7 +36,7 @@ func (c *Control) Node(ctx context.Context, node string) (apiv1.Node, error) {
 	if err := firstError(c.permitOnNodes(ctx), checkText("node", node, maxNameBytes)); err != nil {
 		return apiv1.Node{}, err
 	}
-	return c.options.Roster.Node(ctx, node)
+	return c.fleet.Node(ctx, node)
 }
 
 // DrainNode has a node's sandboxes moved to others, and keeps new ones away. With false it takes sandboxes again.
@@ -54,11 +45,11 @@ func (c *Control) DrainNode(ctx context.Context, node string, draining bool) (ap
 	if err != nil {
 		return found, err
 	}
-	err = c.options.Roster.SetDraining(ctx, found.ID, draining)
+	err = c.fleet.SetDraining(ctx, found.ID, draining)
 	if c.recordNode(ctx, map[bool]string{true: "node.drain", false: "node.undrain"}[draining], found, err); err != nil {
 		return found, err
 	}
-	return c.options.Roster.Node(accepted(ctx), found.ID)
+	return c.fleet.Node(accepted(ctx), found.ID)
 }
 
 // RemoveNode ends the certificate of one that is lost, or that has no sandbox.
@@ -67,7 +58,7 @@ func (c *Control) RemoveNode(ctx context.Context, node string) (apiv1.Node, erro
 	if err != nil {
 		return found, err
 	}
-	err = c.options.Roster.RemoveNode(ctx, found.ID)
+	err = c.fleet.RemoveNode(ctx, found.ID)
 	c.recordNode(ctx, "node.remove", found, err)
 	return found, err
 }
@@ -80,7 +71,7 @@ func (c *Control) CreateNodeToken(ctx context.Context, lifetime time.Duration) (
 		return apiv1.NodeToken{}, errs.Field("expires_in", "must be 24 hours at most")
 	}
 	expiresAt := time.Now().UTC().Add(cmp.Or(lifetime, defaultNodeTokenLifetime)).Truncate(time.Millisecond)
-	token, err := c.options.Roster.JoinToken(expiresAt)
+	token, err := c.fleet.JoinToken(expiresAt)
 	c.options.Audit.Add(c.compose(apiv1.ServerChain, "", authorOf(ctx), "node.token", err, details{"expires_at": expiresAt.Format(time.RFC3339)}))
 	return apiv1.NodeToken{Token: token, ExpiresAt: expiresAt}, err
 }

@@ -23,7 +23,7 @@ func (c *Control) Change(
 	who, err := permit(ctx, apiv1.ScopeManage)
 	if err != nil {
 		return store.Operation{}, err
-	} else if slices.Contains([]store.Action{store.Create, store.Update, store.Checkpoint, store.Fork, store.Rollback}, action) {
+	} else if slices.Contains([]store.Action{store.Create, store.Update, store.Checkpoint, store.Fork, store.Rollback, store.Move}, action) {
 		return store.Operation{}, errs.Field("action", "%s has a call of its own, which checks its settings", action)
 	}
 	return c.enqueue(ctx, who, key, id, options, action, options)

@@ -131,7 +131,9 @@ func (c *Control) findPass(ctx context.Context, id string, kind PassKind, accept
 	var public bool
 	add := func(e *entry) { sites, public = append(sites, passSite{e.id, e.project, e.passHolders}), e.public }
 	if id != "" {
-		if c.withEntry(id, add); sites == nil {
+		if err := c.attendSandbox(ctx, id); err != nil {
+			return passSite{}, err
+		} else if c.withEntry(id, add); sites == nil {
 			return passSite{}, store.Missing("sandbox", id)
 		} else if kind == PublicPass && public {
 			return sites[0], nil
@@ -153,7 +155,25 @@ func (c *Control) findPass(ctx context.Context, id string, kind PassKind, accept
 			}
 		}
 	}
+	if err == nil && id == "" && c.fleet != nil {
+		err = c.fleet.Replica.AskNext(ctx)
+	}
 	return passSite{}, firstError(err, errWrongPass)
+}
+
+// attendSandbox is attend, for a sandbox's project.
+func (c *Control) attendSandbox(ctx context.Context, id string) error {
+	if c.fleet == nil {
+		return nil
+	}
+	var project string
+	if c.withEntry(id, func(e *entry) { project = e.project }); project == "" {
+		sandbox, err := c.store.Sandbox(ctx, id)
+		if project = sandbox.ProjectID; err != nil {
+			return err
+		}
+	}
+	return c.attend(ctx, project)
 }
 
 // identifyHolder fills in as much of who as it has found out, also with an error.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"os"
 	"regexp"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -71,7 +70,10 @@ func (c *Control) Project(ctx context.Context, nameOrID string) (Project, error)
 		return Project{}, err
 	}
 	record, err := c.store.Project(ctx, nameOrID)
-	return c.describeProject(record), err
+	if err != nil {
+		return Project{}, err
+	}
+	return c.describeProject(ctx, record)
 }
 
 // Projects lists those whose names sort after one.
@@ -80,8 +82,9 @@ func (c *Control) Projects(ctx context.Context, afterName string, limit int) (pa
 		return nil, false, err
 	}
 	records, err := c.store.Projects(ctx, afterName, limit+1)
-	for _, record := range records {
-		page = append(page, c.describeProject(record))
+	page = make([]Project, len(records))
+	for i := 0; i < len(records) && err == nil; i++ {
+		page[i], err = c.describeProject(ctx, records[i])
 	}
 	return firstOf(page, limit, err)
 }
@@ -117,28 +120,51 @@ func (c *Control) RemoveProject(ctx context.Context, nameOrID string) (Project, 
 			v.end(errs.New(errs.Unauthorized, "the project was deleted").With("reason", apiv1.ReasonTokenRevoked))
 		}
 	}
-	return project, errors.Join(c.node.Templates().DropOwner(project.ID), os.RemoveAll(c.buildFolder(project.ID)))
+	return project, errors.Join(c.node.Templates().DropOwner(project.ID), c.dropBuilds(project.ID))
 }
 
-func (c *Control) describeProject(record store.Project) Project {
+func (c *Control) describeProject(ctx context.Context, record store.Project) (p Project, err error) {
+	if p.Project = record; !c.actsFor(record.ID) {
+		p.Usage, err = c.recordedUsage(ctx, record.ID)
+		return p, err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Project{record, c.usageOf(record.ID)}
+	return Project{record, c.usageOf(record.ID)}, nil
+}
+
+func (u *ProjectUsage) addSandboxes(count int, each runtime.Size) {
+	u.Sandboxes += count
+	for _, d := range dimensions {
+		*d.of(&u.Size) += count * *d.of(&each)
+	}
+}
+
+func (u *ProjectUsage) addSnapshot(diskMiB int) {
+	u.Snapshots, u.Size.DiskMiB = u.Snapshots+1, u.Size.DiskMiB+diskMiB
+}
+
+// recordedUsage is usageOf, for another replica's project.
+func (c *Control) recordedUsage(ctx context.Context, project string) (used ProjectUsage, _ error) {
+	err := errors.Join(
+		c.store.EachSandbox(ctx, project, func(s store.Sandbox) error { used.addSandboxes(1, s.Size); return nil }),
+		c.store.EachVolume(ctx, project, func(v store.Volume) error { used.Size.DiskMiB += v.SizeMiB; return nil }),
+		c.store.EachSnapshot(ctx, project, func(s store.Snapshot) error {
+			if s.Kept {
+				used.addSnapshot(s.Size.DiskMiB)
+			}
+			return nil
+		}),
+	)
+	return used, err
 }
 
 // usageOf needs the lock.
-func (c *Control) usageOf(project string) (used ProjectUsage) {
-	for _, e := range c.entries {
-		if e.project == project && e.state != store.Deleted {
-			used.Sandboxes++
-			for _, d := range dimensions {
-				*d.of(&used.Size) += *d.of(&e.size)
-			}
-		}
-	}
+func (c *Control) usageOf(project string) ProjectUsage {
+	used := c.sandboxUsage[project]
 	for _, share := range c.snapshots.shares {
 		if share.project == project {
-			used.Snapshots, used.Size.DiskMiB = used.Snapshots+1, used.Size.DiskMiB+share.diskMiB
+			used.addSnapshot(share.diskMiB)
 		}
 	}
 	for _, volume := range c.volumes.shares {
@@ -149,11 +175,9 @@ func (c *Control) usageOf(project string) (used ProjectUsage) {
 	return used
 }
 
-func usageOfSandboxes(count int, each runtime.Size) ProjectUsage {
-	for _, d := range dimensions {
-		*d.of(&each) *= count
-	}
-	return ProjectUsage{Sandboxes: count, Size: each}
+func usageOfSandboxes(count int, each runtime.Size) (u ProjectUsage) {
+	u.addSandboxes(count, each)
+	return u
 }
 
 // trackWithin counts and tracks under one lock, so that two creates cannot both take the last place, or one volume.

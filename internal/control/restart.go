@@ -17,7 +17,7 @@ func (c *Control) finishStart(command store.Command) {
 	if !command.Progress.HasLaunch() || time.Since(command.Progress.StartedAt) > maxStartAge {
 		return
 	}
-	unlock, err := c.starting.lock(c.lifetime, command.ID)
+	unlock, err := c.starting.Lock(c.lifetime, command.ID)
 	if err != nil {
 		return
 	}
@@ -56,7 +56,7 @@ func (c *Control) startIfUnknown(ctx context.Context, command store.Command) err
 
 // dropLaunch keeps a command's environment in the database for no longer than finishStart may need it.
 func (c *Control) dropLaunch(ctx context.Context, id string) {
-	unlock, err := c.starting.lock(ctx, id)
+	unlock, err := c.starting.Lock(ctx, id)
 	if err != nil {
 		return
 	}

@@ -61,7 +61,7 @@ func (c *Control) rollBack(ctx context.Context, sandbox store.Sandbox, op store.
 	if err := c.markAgain(ctx, sandbox, op.SnapshotID); err != nil {
 		return err
 	}
-	if err := c.node.Rollback(ctx, sandbox.ID, op.SnapshotID, c.specOf(sandbox), sandbox.Policy(), func() {
+	if err := c.node.Rollback(ctx, sandbox.ID, op.SnapshotID, specOf(sandbox), sandbox.Policy(), func() {
 		c.withEntry(sandbox.ID, func(e *entry) { e.boots++ })
 		for _, s := range c.startedIn(sandbox.ID) {
 			c.endHolders(s.id, nil, errRolledBack)

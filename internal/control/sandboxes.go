@@ -10,6 +10,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
+	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/timing"
@@ -77,6 +78,7 @@ func (r SandboxRequest) check() error {
 		checkMetadata(r.Metadata),
 		checkMarked(r.Redact),
 		checkMounts(r.Volumes),
+		node.CheckLabels("node_selector", r.NodeSelector),
 		checkRange("resources.vcpu", r.VCPU, minSize.VCPU, maxSize.VCPU),
 		checkRange("resources.memory_mib", r.MemoryMiB, minSize.MemoryMiB, maxSize.MemoryMiB),
 		checkRange("resources.disk_mib", r.DiskMiB, minSize.DiskMiB, maxSize.DiskMiB),
@@ -115,7 +117,7 @@ func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, eph
 	if err := c.makeWay(ctx, who, settings.Volumes); err != nil {
 		return "", err
 	}
-	started, err := c.roomForNew(ctx, who, settings)
+	room, err := c.roomForNew(ctx, who, settings, r.DiscardMemory || settings.OnlyFiles)
 	if err != nil {
 		return "", err
 	}
@@ -123,13 +125,13 @@ func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, eph
 	defer c.holdTemplates()()
 	if c.templates.collections.Load() != collections {
 		if settings, redact, err = c.settingsFor(ctx, who, r); err != nil {
-			started()
+			room.Started()
 			return "", err
 		}
 	}
 	settings.Lifetime = store.Lifetime{Deadline: deadlineAfter(r.Lifetime), Idle: c.resolveIdle(r.Idle), Lease: r.Lease.granted(), Ephemeral: ephemeral}
-	settings.PassHolders, settings.Ingress = who.firstHolders(r.Passes), r.Ingress
-	op, err := c.addSandbox(ctx, who, settings, store.OperationOptions{NoPool: r.NoPool, DiscardMemory: r.DiscardMemory}, redact, claim, started)
+	settings.PassHolders, settings.Ingress, settings.OnlyFiles = who.firstHolders(r.Passes), r.Ingress, false
+	op, err := c.addSandbox(ctx, who, settings, store.OperationOptions{NoPool: r.NoPool, DiscardMemory: r.DiscardMemory}, redact, claim, room)
 	return op.ID, err
 }
 
@@ -137,6 +139,8 @@ func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, eph
 func (c *Control) settingsFor(ctx context.Context, who *caller, r SandboxRequest) (s store.Settings, redact []string, err error) {
 	if err := c.admitPolicy(ctx, who, r.Network, "network_policy"); err != nil {
 		return s, nil, err
+	} else if len(r.NodeSelector) > 0 && c.fleet == nil {
+		return s, nil, errs.Field("node_selector", "needs a cluster, and this server is one machine")
 	}
 	if redact = r.Redact; r.Snapshot != "" {
 		s, redact, err = c.settingsFromSnapshot(ctx, who, r)
@@ -144,6 +148,7 @@ func (c *Control) settingsFor(ctx context.Context, who *caller, r SandboxRequest
 		s, err = c.settingsFromTemplate(ctx, who, r)
 	}
 	s.Name, s.Metadata, s.Network, s.NoNewPrivileges = r.Name, r.Metadata, r.Network, s.NoNewPrivileges || r.NoNewPrivileges
+	s.NodeSelector = r.NodeSelector
 	return s, redact, err
 }
 
@@ -175,13 +180,13 @@ func (r SandboxRequest) size() runtime.Size {
 	return runtime.Size{VCPU: orZero(r.VCPU), MemoryMiB: orZero(r.MemoryMiB), DiskMiB: orZero(r.DiskMiB)}
 }
 
-// addSandbox records one, and returns the operation that makes it. started is roomForNew's; with nil, that operation waits for room.
+// addSandbox records one, and returns the operation that makes it. room is roomForNew's; with nil, that operation waits for room.
 func (c *Control) addSandbox(
-	ctx context.Context, who *caller, settings store.Settings, options store.OperationOptions, redact []string, claim *store.Key, started func(),
+	ctx context.Context, who *caller, settings store.Settings, options store.OperationOptions, redact []string, claim *store.Key, room *node.Room,
 ) (_ store.Operation, err error) {
 	defer func() {
-		if err != nil && started != nil {
-			started()
+		if err != nil && room != nil {
+			room.Started()
 		}
 	}()
 	if err := c.markSandbox(who.project.ID, &settings, redact); err != nil {
@@ -189,7 +194,7 @@ func (c *Control) addSandbox(
 	}
 	options.By = authorOf(ctx)
 	s := newSandbox(who.project.ID, settings, options)
-	prepare := func(e *entry) { e.started, e.watch = started, timing.Of(ctx) }
+	prepare := func(e *entry) { e.room, e.watch = room, timing.Of(ctx) }
 	return s.Create, c.addSandboxes(who, []store.NewSandbox{s}, redact, prepare, func() error {
 		defer timing.End(ctx, "record")
 		return c.store.AddSandbox(ctx, s.Sandbox, s.Create, claim)

@@ -35,7 +35,13 @@ func isSecretID(text string) bool { return len(text) == uuidLength && uuid.Valid
 // secretValue is the only way to one. It is for a sandbox's gateway.
 func (c *Control) secretValue(ctx context.Context, sandbox, name string) (string, error) {
 	var project string
-	c.withEntry(sandbox, func(e *entry) { project = e.project })
+	// A node asks any replica.
+	if c.withEntry(sandbox, func(e *entry) { project = e.project }); project == "" {
+		holder, err := c.store.Sandbox(ctx, sandbox)
+		if project = holder.ProjectID; err != nil {
+			return "", err
+		}
+	}
 	record, err := c.store.Secret(ctx, project, name)
 	if err != nil {
 		return "", err

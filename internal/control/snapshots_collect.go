@@ -26,20 +26,13 @@ func shareOf(s store.Snapshot) snapshotShare {
 	return snapshotShare{s.ProjectID, s.TemplateDigest, s.Size.DiskMiB}
 }
 
-func (c *Control) openSnapshots(ctx context.Context) error {
-	c.snapshots.shares, c.snapshots.due = map[string]snapshotShare{}, make(chan struct{}, 1)
-	for after, more := "", true; more; {
-		page, err := c.store.AllSnapshots(ctx, after, loadBatch)
-		if err != nil {
-			return err
-		}
-		for _, snapshot := range page {
-			after, c.snapshots.shares[snapshot.ID] = snapshot.ID, shareOf(snapshot)
-		}
-		more = len(page) == loadBatch
-	}
-	c.collectSnapshotsSoon()
-	return c.node.RecoverSnapshots(func(id string) bool { return c.snapshots.shares[id].project != "" })
+func (c *Control) adoptSnapshots(ctx context.Context, project string) error {
+	return c.store.EachSnapshot(ctx, project, func(snapshot store.Snapshot) error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.snapshots.shares[snapshot.ID] = shareOf(snapshot)
+		return nil
+	})
 }
 
 // shareWithin counts and adds under one lock, as trackWithin does.
@@ -94,7 +87,7 @@ func (c *Control) collectSnapshots() {
 	ctx := context.WithoutCancel(c.lifetime)
 	unused, err := c.store.UnusedSnapshots(ctx)
 	for i := 0; i < len(unused) && err == nil; i++ {
-		if err = c.node.RemoveSnapshot(unused[i]); err == nil {
+		if err = c.node.RemoveSnapshot(ctx, unused[i]); err == nil {
 			c.unshare(unused[i])
 			err = c.store.RemoveSnapshot(ctx, unused[i])
 		}

@@ -30,7 +30,7 @@ func (s *starter) close() {
 
 // startOnce records a start before it makes it, so that no crash or race runs a command twice.
 func (c *Control) startOnce(ctx context.Context, id string, by *starter) (store.Command, error) {
-	unlock, err := c.starting.lock(ctx, id)
+	unlock, err := c.starting.Lock(ctx, id)
 	if err != nil {
 		return store.Command{}, err
 	}

@@ -160,7 +160,10 @@ func (c *Control) AddTags(ctx context.Context, source string, tags []string) err
 
 // tag describes that one tag, even if another request has moved it since.
 func (c *Control) tag(ctx context.Context, who *caller, action, target, source string, t image.Template) (NamedTemplate, error) {
-	err := c.templatesOf(who).Tag(target, t.Digest)
+	err := c.node.Templates().Publish(ctx, t)
+	if err == nil {
+		err = c.templatesOf(who).Tag(target, t.Digest)
+	}
 	if c.record(ctx, "", action, err, details{"template": target, "template_digest": t.Digest, "source": source}); err != nil {
 		return NamedTemplate{}, err
 	}
@@ -212,7 +215,7 @@ func (c *Control) Templates(ctx context.Context, after string, limit int) (page 
 // describeName shows a damaged template by its digest alone, so that the others can be listed and that one removed.
 func (c *Control) describeName(who *caller, name image.Name, snapshots func(string) []node.BootSnapshot) NamedTemplate {
 	templates := c.node.Templates()
-	named := NamedTemplate{Name: name.Name, CreatedAt: name.CreatedAt, UpdatedAt: name.UpdatedAt, Shared: isShared(name.Name)}
+	named := NamedTemplate{Name: name.Name, CreatedAt: name.CreatedAt, UpdatedAt: name.UpdatedAt, Shared: IsSharedTemplate(name.Name)}
 	for _, version := range name.Versions {
 		t, err := templates.Get(version.Digest)
 		t.Digest = version.Digest
@@ -225,7 +228,7 @@ func (c *Control) describeName(who *caller, name image.Name, snapshots func(stri
 			DefaultSize: usualSize(t.Config.Size),
 		}
 		// Those of a shared template tell what other projects have run.
-		if who.admin || t.Owner == ownerOf(who.project.ID) && !isShared(name.Name) {
+		if who.admin || t.Owner == ownerOf(who.project.ID) && !IsSharedTemplate(name.Name) {
 			v.Snapshots = snapshots(t.Digest)
 		}
 		for _, layer := range t.Layers {

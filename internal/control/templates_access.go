@@ -15,8 +15,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
-// isShared reports whether a name means the default project's template in every project. They are those of `hutch setup`.
-func isShared(name string) bool {
+// IsSharedTemplate reports whether a name means the default project's template in every project. They are those of `hutch setup`.
+func IsSharedTemplate(name string) bool {
 	return slices.Contains([]string{apiv1.DefaultTemplate, "seed", apiv1.InterpreterTemplate, interpreter.TemplateAlias}, name)
 }
 
@@ -26,7 +26,7 @@ func (c *Control) templatesOf(who *caller) *image.Store {
 
 // templatesWith returns the store in which the caller finds a reference.
 func (c *Control) templatesWith(who *caller, reference string) *image.Store {
-	if isShared(image.NameOf(reference)) {
+	if IsSharedTemplate(image.NameOf(reference)) {
 		return c.node.Templates()
 	}
 	return c.templatesOf(who)
@@ -50,7 +50,7 @@ func (c *Control) templateNames(who *caller) ([]image.Name, error) {
 	if who.project.ID != store.DefaultProject && err == nil {
 		var defaults []image.Name
 		defaults, err = c.node.Templates().Names()
-		names = append(names, slices.DeleteFunc(defaults, func(n image.Name) bool { return !isShared(n.Name) })...)
+		names = append(names, slices.DeleteFunc(defaults, func(n image.Name) bool { return !IsSharedTemplate(n.Name) })...)
 		slices.SortFunc(names, func(a, b image.Name) int { return strings.Compare(a.Name, b.Name) })
 	}
 	return slices.DeleteFunc(names, func(n image.Name) bool { return !within(who.token.Grant.Templates, n.Name) }), err
@@ -64,7 +64,7 @@ func (who *caller) mayUseTemplate(field, reference string) error {
 }
 
 func (who *caller) mayChangeTemplate(reference string) error {
-	if name := image.NameOf(reference); isShared(name) && (!who.admin || who.project.ID != store.DefaultProject) {
+	if name := image.NameOf(reference); IsSharedTemplate(name) && (!who.admin || who.project.ID != store.DefaultProject) {
 		return beyond("name", "all projects share %s, so only the admin token may change it, in the default project", name)
 	}
 	return who.mayUseTemplate("name", reference)
@@ -73,7 +73,7 @@ func (who *caller) mayChangeTemplate(reference string) error {
 // withoutOtherNames drops the list of what there is from an error, unless the caller could ask for all of that.
 func (who *caller) withoutOtherNames(reference string, err error) error {
 	mayList := who.require(apiv1.ScopeTemplatesRead) == nil && who.token.Grant.Templates == nil &&
-		(who.project.ID == store.DefaultProject || !isShared(image.NameOf(reference)))
+		(who.project.ID == store.DefaultProject || !IsSharedTemplate(image.NameOf(reference)))
 	if errors.Is(err, errs.NotFound) && !mayList {
 		return errs.New(errs.NotFound, "template %q not found", reference).With("resource", "template")
 	}

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/image"
-	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -50,15 +48,6 @@ type Cleanup struct {
 	FreedBytes        int64
 	// Deferred says that it is yet to run, after the imports and builds under way.
 	Deferred bool
-}
-
-// openTemplates is called once the sandboxes are recovered.
-func (c *Control) openTemplates(context.Context) error { //nolint:unparam // Open treats all its parts alike
-	c.templates.imports, c.templates.overdue = make(chan struct{}, maxImports), make(chan struct{}, 1)
-	c.node.SetCacheBudget(int64(cmp.Or(c.options.Templates.CacheMiB, node.DefaultCacheMiB)) << 20)
-	c.builds.jobs.openedAt = store.Now()
-	c.chores.Go(c.collectInTime)
-	return nil
 }
 
 // holdTemplates keeps the data of all templates from being collected, as from resolving one until its sandbox is recorded.
@@ -120,8 +109,9 @@ func (c *Control) PruneTemplates(ctx context.Context) (Cleanup, error) {
 // collectFor keeps a collection's figures, which cover all projects, from all but the admin token.
 func (c *Control) collectFor(who *caller, lost []string, noGrace bool) (Cleanup, error) {
 	cleanup, err := c.collectTemplates(lost, noGrace)
-	if !who.admin {
-		cleanup = Cleanup{Templates: len(lost)}
+	// In a cluster the figures are only of this replica's copies, and the bucket's go later.
+	if !who.admin || c.fleet != nil {
+		cleanup = Cleanup{Templates: len(lost), Deferred: c.fleet != nil}
 	}
 	return cleanup, err
 }
@@ -131,7 +121,7 @@ func (c *Control) vetoInUse(ctx context.Context, who *caller) (image.Veto, error
 	users, err := c.templateUsers(ctx)
 	return func(name, digest string, last bool) error {
 		blocking := slices.DeleteFunc(slices.Clone(users[digest]), func(u templateUser) bool {
-			return !last && u.name != name || u.project != who.project.ID && (!isShared(name) || u.name != name)
+			return !last && u.name != name || u.project != who.project.ID && (!IsSharedTemplate(name) || u.name != name)
 		})
 		if len(blocking) == 0 {
 			return nil
@@ -146,14 +136,10 @@ type templateUser struct{ project, sandbox, name string }
 
 func (c *Control) templateUsers(ctx context.Context) (byDigest map[string][]templateUser, err error) {
 	byDigest = map[string][]templateUser{}
-	for before, more := "", true; more && err == nil; {
-		var page []store.Sandbox
-		page, err = c.store.Sandboxes(ctx, store.AllProjects, before, loadBatch)
-		for _, s := range page {
-			before, byDigest[s.TemplateDigest] = s.ID, append(byDigest[s.TemplateDigest], templateUser{s.ProjectID, s.ID, image.NameOf(s.Template)})
-		}
-		more = len(page) == loadBatch
-	}
+	err = c.store.EachSandbox(ctx, store.AllProjects, func(s store.Sandbox) error {
+		byDigest[s.TemplateDigest] = append(byDigest[s.TemplateDigest], templateUser{s.ProjectID, s.ID, image.NameOf(s.Template)})
+		return nil
+	})
 	return byDigest, err
 }
 

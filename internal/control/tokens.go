@@ -176,8 +176,10 @@ func (c *Control) Identity(ctx context.Context) (Project, *store.Token, error) {
 	who, err := permit(ctx, apiv1.ScopeSelf)
 	if err != nil {
 		return Project{}, nil, err
-	} else if who.admin {
-		return c.describeProject(who.project), nil, nil
 	}
-	return c.describeProject(who.project), &who.token, nil
+	project, err := c.describeProject(ctx, who.project)
+	if who.admin {
+		return project, nil, err
+	}
+	return project, &who.token, err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/keyed"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
 
@@ -24,7 +25,7 @@ type volumeState struct {
 	// shares, by ID, are guarded by Control.mu. They count against their projects' quotas, and only those that are Kept can be mounted.
 	shares map[string]store.Volume
 	// carrying is locked, by ID, to find or make the sandbox for a call on a volume's files.
-	carrying keyedMutex
+	carrying keyed.Mutex
 }
 
 // VolumeRequest asks for an empty volume. Only Name is required.
@@ -143,29 +144,21 @@ func (c *Control) destroyVolume(ctx context.Context, record store.Volume) error 
 	c.mu.Lock()
 	delete(c.volumes.shares, record.ID)
 	c.mu.Unlock()
-	if err := c.node.RemoveVolume(record.ID, record.Runtime); err != nil {
+	if err := c.node.RemoveVolume(ctx, record.ID, record.Runtime); err != nil {
 		return err
 	}
 	return c.store.RemoveVolume(ctx, record.ID)
 }
 
-func (c *Control) openVolumes(ctx context.Context) error {
-	c.volumes.shares = map[string]store.Volume{}
-	for after, more := "", true; more; {
-		page, err := c.store.AllVolumes(ctx, after, loadBatch)
-		if err != nil {
-			return err
+func (c *Control) adoptVolumes(ctx context.Context, project string) error {
+	return c.store.EachVolume(ctx, project, func(record store.Volume) error {
+		if c.setVolumeShare(record); record.Kept {
+			return nil
+		} else if err := c.destroyVolume(ctx, record); err != nil {
+			c.log.Error("cannot remove a volume that was half made or half deleted", "volume", record.ID, "error", err)
 		}
-		for _, record := range page {
-			if after, c.volumes.shares[record.ID] = record.ID, record; !record.Kept {
-				if err := c.destroyVolume(ctx, record); err != nil {
-					c.log.Error("cannot remove a volume that was half made or half deleted", "volume", record.ID, "error", err)
-				}
-			}
-		}
-		more = len(page) == loadBatch
-	}
-	return c.node.RecoverVolumes(func(id string) bool { return c.volumes.shares[id].Kept })
+		return nil
+	})
 }
 
 func (c *Control) recordVolume(ctx context.Context, action string, v store.Volume, failure error) {

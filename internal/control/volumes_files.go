@@ -62,7 +62,7 @@ func (c *Control) occupy(ctx context.Context, at site, path string) (sandbox str
 	if file = at.file(path); at.Volume == "" {
 		return at.Sandbox, file, c.use(at.Sandbox), nil
 	}
-	unlock, err := c.volumes.carrying.lock(ctx, at.volume.ID)
+	unlock, err := c.volumes.carrying.Lock(ctx, at.volume.ID)
 	if err != nil {
 		return "", file, nil, err
 	}
@@ -119,17 +119,17 @@ func (c *Control) recordCarrier(ctx context.Context, at site, mount store.Volume
 	if err != nil {
 		return store.Operation{}, err
 	}
-	started, err := c.roomForNew(ctx, at.who, s)
+	room, err := c.roomForNew(ctx, at.who, s, false)
 	if err != nil {
 		return store.Operation{}, err
 	}
 	defer c.holdTemplates()()
-	template, err := c.node.ResolveTemplate(s.Template)
+	template, err := c.node.Templates().Resolve(s.Template)
 	if s.TemplateDigest = template.Digest; err != nil {
-		started()
+		room.Started()
 		return store.Operation{}, err
 	}
-	return c.addSandbox(ctx, at.who, s, store.OperationOptions{NoPool: true}, nil, nil, started)
+	return c.addSandbox(ctx, at.who, s, store.OperationOptions{NoPool: true}, nil, nil, room)
 }
 
 // runtimeForCarrier prefers the server's default, since the host may have changed its VMM since the volume was made.

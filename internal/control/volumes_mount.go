@@ -11,6 +11,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -84,9 +85,9 @@ func volumeScope(writes bool) apiv1.Scope {
 	return apiv1.ScopeVolumesRead
 }
 
-func (c *Control) volumesOf(s store.Sandbox) (volumes runtime.Volumes) {
+func volumesOf(s store.Sandbox) (volumes runtime.Volumes) {
 	for i, m := range s.Volumes {
-		volumes[i] = runtime.Volume{Image: c.node.VolumeImage(m.ID, s.Runtime), SizeMiB: m.SizeMiB, ReadOnly: m.ReadOnly, Path: m.Path}
+		volumes[i] = runtime.Volume{Image: node.VolumeImage(m.ID, s.Runtime), SizeMiB: m.SizeMiB, ReadOnly: m.ReadOnly, Path: m.Path}
 	}
 	return volumes
 }

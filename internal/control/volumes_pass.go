@@ -45,6 +45,8 @@ func (c *Control) EnterByVolumePass(ctx context.Context, id, sealed string) (_ c
 		return nil, nil, c.limitGuesses(ctx, errWrongVolumePass)
 	} else if err := c.identifyHolder(ctx, who, pass.Project, pass.Holder); err != nil {
 		return nil, nil, c.limitGuesses(ctx, err)
+	} else if err := c.attend(ctx, pass.Project); err != nil {
+		return nil, nil, err
 	}
 	record, err := c.usableVolume(ctx, who, "volume", id)
 	if err = firstError(c.limitRate(who), err); err != nil {

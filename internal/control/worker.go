@@ -74,7 +74,10 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 	if c.backUpSandbox(ctx, sandbox); pending {
 		return true, c.performNext(ctx, e, sandbox, op)
 	}
-	observed := observe(sandbox.Condition, c.node.Status(e.id))
+	observed, err := c.observed(ctx, e.id, sandbox.Condition)
+	if err != nil {
+		return false, err
+	}
 	c.countAs(e.id, observed.State)
 	if observed != sandbox.Condition {
 		if err := c.store.SetCondition(ctx, e.id, observed, eventsOf(sandbox, store.Operation{}, observed)...); err != nil {
@@ -93,7 +96,9 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 		e.state, e.changedAt, e.endedByItself = observed.State, sandbox.UpdatedAt, observed.Reason != "" && observed.Reason != causeIdle
 		action, cause = e.due()
 	})
-	if action == "" {
+	if action == "" && c.takeTurnToMove(sandbox, observed.State) {
+		action, cause = store.Move, causeDrain
+	} else if action == "" {
 		return false, nil
 	}
 	return true, c.store.AddOperation(ctx, newOperation(sandbox, action, store.OperationOptions{Cause: cause}), nil)
@@ -111,6 +116,11 @@ func (c *Control) performNext(ctx context.Context, e *entry, sandbox store.Sandb
 		c.backUpSandbox(ctx, sandbox)
 	}
 	return c.perform(ctx, sandbox, op)
+}
+
+// isInterruption tells a failure that is none of the operation's own.
+func isInterruption(ctx context.Context, failure error) bool {
+	return ctx.Err() != nil || errors.Is(failure, ErrClosing) || errors.Is(failure, store.ErrUnavailable)
 }
 
 // perform fails if the operation is to be tried again. The operation's own failure is recorded in it.
@@ -131,10 +141,13 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	c.confineInterpreter(ctx, sandbox, op.Action)
 	op.Outcome.Stages = watch.Stages()
 	// The application was promised that a deleted sandbox goes away, and it may not ask again.
-	if failure != nil && (ctx.Err() != nil || errors.Is(failure, ErrClosing) || errors.Is(failure, store.ErrUnavailable) || op.Action == store.Delete) {
+	if failure != nil && (isInterruption(ctx, failure) || op.Action == store.Delete) {
 		return failure
 	}
-	condition := c.after(op, sandbox.Condition, failure)
+	condition, err := c.after(ctx, op, sandbox.Condition, failure)
+	if err != nil {
+		return err
+	}
 	op.State, op.CompletedAt, op.Outcome.SandboxState = store.OperationSucceeded, store.Now(), condition.State
 	if failure != nil {
 		op.State, op.Outcome.Failure = store.OperationFailed, errs.From(failure)
@@ -151,7 +164,7 @@ func (c *Control) perform(ctx context.Context, sandbox store.Sandbox, op store.O
 	}
 	c.withEntry(sandbox.ID, func(e *entry) {
 		// A failed idle action counts as use too, so that it is not repeated at once.
-		if e.state = condition.State; op.Options.Cause != causeIdle || failure != nil {
+		if e.state = condition.State; op.Action != store.Move && (op.Options.Cause != causeIdle || failure != nil) {
 			e.touch()
 		}
 		if e.changedAt = op.CompletedAt; op.Options.Cause == causeLease && failure != nil {

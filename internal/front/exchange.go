@@ -72,6 +72,11 @@ func SetOperation(r *http.Request, operation string) {
 	exchangeOf(r.Context()).note(func(f *facts) { f.operation = operation })
 }
 
+// SetPassedOn is for a request that another replica has answered, and so has counted.
+func SetPassedOn(r *http.Request) {
+	exchangeOf(r.Context()).note(func(f *facts) { f.door, f.relayed, f.failure = "relay", true, nil })
+}
+
 // SetCaller is for a door that does not ask control who the caller is. Both are IDs.
 func SetCaller(r *http.Request, project, actor string) {
 	exchangeOf(r.Context()).note(func(f *facts) { f.project, f.actor = project, actor })

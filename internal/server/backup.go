@@ -56,6 +56,9 @@ func (s *server) withBackup(next http.Handler) http.Handler {
 		if r.Method != http.MethodPost || r.URL.Path != backupPath {
 			next.ServeHTTP(w, r)
 			return
+		} else if s.replica != nil {
+			http.Error(w, control.ErrNoBackup.Error(), http.StatusInternalServerError)
+			return
 		}
 		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 		ctx, leave, err := s.control.Enter(control.WithOrigin(r.Context(), control.Origin{Call: "backup"}), token, "")

@@ -48,6 +48,17 @@ func (p *pairing) write(data datadir.Dir, database string, pending bool) error {
 	return fsutil.WriteJSON(data.Pairing(), p)
 }
 
+// openStore keeps a server from a node's folder, whose sandboxes it would stop.
+func (o Options) openStore(ctx context.Context) (*store.Store, error) {
+	data := o.Runtimes.Data
+	if !o.runsSandboxes() {
+		return store.Share(ctx, o.Database, o.Log)
+	} else if fsutil.Exists(data.NodeIdentity()) && !fsutil.Exists(data.Database()) && !fsutil.Exists(data.Pairing()) {
+		return nil, errs.New(errs.Precondition, "%s is the folder of a cluster's node: give clients a replica's --url, and a server its own --data", data)
+	}
+	return openRecords(ctx, data, o.Database, o.Log)
+}
+
 // openRecords opens SQLite if url is "". It needs the data folder's lock.
 func openRecords(ctx context.Context, data datadir.Dir, url string, log *slog.Logger) (*store.Store, error) {
 	p, err := readPairing(data)
@@ -98,22 +109,13 @@ func (p pairing) mayBegin(data datadir.Dir, theirs string) error {
 	}
 }
 
-// Migrate moves a data folder's records from SQLite to an empty PostgreSQL database, and returns the number of rows in each table.
-// There are none if it only had to finish a move that was cut short.
-func Migrate(ctx context.Context, data datadir.Dir, url string) (rows map[string]int64, err error) {
+// moveRecords moves a data folder's records from SQLite to an empty PostgreSQL database, and returns the number of rows in each table.
+// There are none if it only had to finish a move that was cut short. It needs the folder's lock.
+func moveRecords(ctx context.Context, data datadir.Dir, url string) (rows map[string]int64, err error) {
 	name, err := postgres.Describe(url)
 	if err != nil {
 		return nil, err
-	} else if !fsutil.Exists(data.Database()) {
-		return nil, errs.New(errs.Precondition, "there is no %s, and so nothing to move: give `hutch serve` the database", data.Database())
 	}
-	unlock, err := claim(ctx, data, false)
-	if errors.Is(err, errs.Conflict) {
-		return nil, errs.New(errs.Conflict, "a server uses %s: stop it first, and its sandboxes will run on", data)
-	} else if err != nil {
-		return nil, err
-	}
-	defer unlock()
 	p, err := readPairing(data)
 	switch {
 	case err != nil:

@@ -37,7 +37,7 @@ func TestAFolderOpensOnlyItsOwnDatabaseInPostgreSQL(t *testing.T) {
 		return records.Close()
 	}
 	migrate := func(data datadir.Dir, url string) error {
-		_, err := Migrate(t.Context(), data, url)
+		_, err := Migrate(t.Context(), Migration{Data: data, Database: url})
 		return err
 	}
 	dieAtTheCommit := func(data datadir.Dir) {

@@ -48,9 +48,18 @@ type endpoint struct {
 	purpose, address string
 }
 
+// frontOf is an endpoint's handler, with all that comes before the door.
+func (s *server) frontOf(e *endpoint) http.Handler {
+	handler := s.handler(e)
+	if s.replica != nil {
+		handler = s.replica.relay.Around(e.relayDoor(), handler)
+	}
+	return s.observer.Watch(cmp.Or(e.door, doorAPI), handler)
+}
+
 func (s *server) handler(e *endpoint) http.Handler {
 	if e.previewBase != nil {
-		return s.previews
+		return &api.Previews{Control: s.control, Log: s.Log, Base: e.previewBase}
 	} else if e.door == doorMetrics {
 		return s.metricsAlone()
 	}

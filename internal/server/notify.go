@@ -2,15 +2,15 @@ package server
 
 import (
 	"errors"
+	"log/slog"
 	"net"
 	"os"
 )
 
 // reportReady tells systemd, if that has started the server, that requests are now answered.
-func (s *server) reportReady() {
+func reportReady(log *slog.Logger) {
 	address := os.Getenv("NOTIFY_SOCKET")
-	// An on-demand server has the variable of whichever service ran the CLI.
-	if address == "" || s.OnDemand {
+	if address == "" {
 		return
 	}
 	conn, err := net.Dial("unixgram", address)
@@ -19,6 +19,6 @@ func (s *server) reportReady() {
 		err = errors.Join(err, conn.Close())
 	}
 	if err != nil {
-		s.Log.Warn("cannot tell the service manager that the server is ready", "error", err)
+		log.Warn("cannot tell the service manager that the server is ready", "error", err)
 	}
 }

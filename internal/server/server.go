@@ -20,6 +20,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/doctor"
 	"github.com/hutch-sandbox/hutch/internal/e2b"
 	"github.com/hutch-sandbox/hutch/internal/egress"
+	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fleet"
 	"github.com/hutch-sandbox/hutch/internal/front"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
@@ -28,6 +30,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 	"github.com/hutch-sandbox/hutch/internal/secret"
+	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/tracing"
 )
 
@@ -57,6 +60,9 @@ type Options struct {
 	Database string
 	// SecretsKey is a file, in place of the data folder's.
 	SecretsKey string
+	// AdminTokenFile is too.
+	AdminTokenFile string
+	Cluster        Cluster
 
 	// OnDemand is for the server that the CLI starts. Its API is on the data folder's socket alone. It gives way to any other
 	// server, and exits after Linger with no request and no sandbox in memory.
@@ -70,7 +76,7 @@ type Options struct {
 func Run(ctx context.Context, o Options) error {
 	data := o.Runtimes.Data
 	runtimes, err := catalog.New(o.Runtimes)
-	if err != nil {
+	if err = cmp.Or(err, o.checkCluster()); err != nil {
 		return err
 	}
 	if o.Control.Tracer, err = tracing.New(o.Tracing, o.Log); err != nil {
@@ -120,7 +126,7 @@ func Run(ctx context.Context, o Options) error {
 		}
 		endpoints, consoleURL = append(endpoints, console), console.consoleBase.String()
 	}
-	records, err := openRecords(ctx, data, o.Database, o.Log)
+	records, err := o.openStore(ctx)
 	if err != nil {
 		return err
 	}
@@ -128,23 +134,24 @@ func Run(ctx context.Context, o Options) error {
 	o.Control.Audit = audit.Open(records, o.Log)
 	defer o.Control.Audit.Close()
 	o.Control.Vault = secret.NewVault(cmp.Or(o.SecretsKey, data.SecretsKey()))
-	o.Control.Warnings = (&quickChecks{options: o.Runtimes, runtimes: runtimes}).warnings
+	if o.runsSandboxes() {
+		o.Control.Warnings = (&quickChecks{options: o.Runtimes, runtimes: runtimes}).warnings
+	}
 	gateways, err := gateway.NewHost(gateway.Options{Operator: o.Egress, Authority: secret.NewAuthority(data.GatewayAuthority())})
 	if err != nil {
 		return err
 	}
 	o.Control.Webhooks = o.webhooksThrough(gateways)
-	host, err := node.Open(ctx, data, runtimes, gateways, o.Memory, o.Log)
-	if err != nil {
+	s := &server{Options: o, consoleURL: consoleURL}
+	open := s.openMachine
+	if o.Cluster.URL != "" {
+		open = s.openReplica
+	}
+	if err := open(ctx, records, runtimes, gateways); err != nil {
 		return err
 	}
-	rules, err := control.Open(ctx, records, host, o.Control, o.Log)
-	if err != nil {
-		host.Close()
-		return err
-	}
-	s := &server{Options: o, control: rules, node: host, previews: &api.Previews{Control: rules, Log: o.Log, Base: previews.previewBase}}
-	s.consoleURL = consoleURL
+	rules := s.control
+	s.previews = &api.Previews{Control: rules, Log: o.Log, Base: previews.previewBase}
 	s.requests, s.endRequests = context.WithCancelCause(context.Background())
 	s.observer, s.scrape = front.NewObserver(o.Log, o.Control.Metrics, o.Control.Tracer), o.Control.Metrics.Handler()
 	s.e2b = e2b.New(s.requests, rules, o.Log)
@@ -157,8 +164,12 @@ func Run(ctx context.Context, o Options) error {
 		}
 		defer os.Remove(data.ServerURL()) //nolint:errcheck // its reader asks the server whether it is there
 	}
-	if err := installAdminToken(ctx, data, rules, o.Log); err != nil {
+	if err := o.installAdminToken(ctx, records, rules); err != nil {
 		return err
+	} else if s.replica != nil {
+		if err := s.serveCluster(ctx, endpoints, runtimes, gateways); err != nil {
+			return err
+		}
 	}
 	// Last, since local clients take it as the sign that the server is ready.
 	local, err := listenLocally(data)
@@ -170,8 +181,26 @@ func Run(ctx context.Context, o Options) error {
 	return s.serve(ctx, endpoints)
 }
 
+func (s *server) openMachine(ctx context.Context, records *store.Store, runtimes *catalog.Catalog, gateways *gateway.Host) (err error) {
+	data := s.Runtimes.Data
+	if clustered, err := fleet.Exists(records); err != nil {
+		return err
+	} else if clustered {
+		return errs.New(errs.Precondition, "the templates and snapshots of these records are in a bucket: give its URL as blobs in the configuration file, or in HUTCH_BLOBS")
+	}
+	if s.node, err = node.Open(ctx, data, runtimes, gateways, s.Memory, s.Log); err != nil {
+		return err
+	} else if s.control, err = control.Open(ctx, records, s.node, s.Control, s.Log); err != nil {
+		s.node.Close()
+	}
+	return err
+}
+
 // checkHost leaves guests' needs to an on-demand server's requests, so that `hutch ls` and `hutch rm` work without them.
 func checkHost(ctx context.Context, o Options, runtimes *catalog.Catalog) error {
+	if !o.runsSandboxes() {
+		return nil
+	}
 	findings := doctor.Host(o.Runtimes.Data, doctor.ServeBytes)
 	if !o.OnDemand {
 		findings = slices.Concat(findings, doctor.Installation(o.Runtimes.Data, o.Runtimes.Agent))
@@ -179,9 +208,13 @@ func checkHost(ctx context.Context, o Options, runtimes *catalog.Catalog) error 
 			findings = append(findings, doctor.DefaultRuntime(ctx, runtimes))
 		}
 	}
+	return report(o.Log, findings)
+}
+
+func report(log *slog.Logger, findings []doctor.Finding) error {
 	for _, finding := range findings {
 		if finding.Status == doctor.Warning {
-			o.Log.Warn(finding.Summary, "check", finding.Check, "fix", finding.Fix)
+			log.Warn(finding.Summary, "check", finding.Check, "fix", finding.Fix)
 		}
 	}
 	return doctor.Verdict(findings)
@@ -190,7 +223,9 @@ func checkHost(ctx context.Context, o Options, runtimes *catalog.Catalog) error 
 type server struct {
 	Options
 	control *control.Control
+	// One of these two is nil.
 	node    *node.Node
+	replica *replica
 
 	consoleURL string
 	previews   *api.Previews
@@ -211,7 +246,7 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 	defer end()
 	failed := make(chan error, len(endpoints))
 	for _, e := range endpoints {
-		handler := s.observer.Watch(cmp.Or(e.door, doorAPI), s.handler(e))
+		handler := s.frontOf(e)
 		if e.local {
 			handler = withYield(s.withBackup(handler), s.OnDemand, end)
 		}
@@ -225,11 +260,20 @@ func (s *server) serve(ctx context.Context, endpoints []*endpoint) error {
 		go func() { failed <- e.serve(listening) }()
 		s.Log.Info("listening", "for", e.purpose, "address", e.address)
 	}
-	s.reportReady()
+	// An on-demand server has the variable of whichever service ran the CLI.
+	if !s.OnDemand {
+		reportReady(s.Log)
+	}
+	evicted := context.Background()
+	if s.replica != nil {
+		evicted = s.replica.Replica.Life()
+	}
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
+	case <-evicted.Done():
+		return context.Cause(evicted)
 	case <-s.whenUnneeded(ctx):
 	}
 	s.Log.Info("stopping; sandboxes run on")
@@ -242,17 +286,24 @@ func (s *server) stop() {
 	draining, stopDraining := context.WithCancel(context.Background())
 	context.AfterFunc(draining, func() { s.endRequests(control.ErrClosing) })
 	var drained sync.WaitGroup
-	for _, listening := range s.https {
+	drain := func(listening *http.Server) {
 		drained.Go(func() {
 			if listening.Shutdown(draining) != nil {
 				_ = listening.Close()
 			}
 		})
 	}
+	for _, listening := range s.https {
+		drain(listening)
+	}
 	grace, cancel := context.WithTimeout(context.Background(), operationGrace)
 	defer cancel()
 	s.control.Close(grace)
-	s.node.Close()
+	if r := s.replica; r == nil {
+		s.node.Close()
+	} else if r.close(); r.https != nil {
+		drain(r.https) // only now, since the others evict a replica that refuses connections
+	}
 	defer time.AfterFunc(requestGrace, stopDraining).Stop()
 	drained.Wait()
 	s.activity.awaitEnd()

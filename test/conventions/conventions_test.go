@@ -25,13 +25,13 @@ var layers = [][]string{
 	{"internal/cli", "internal/testhost"},
 	{"internal/verify", "internal/bench"},
 	{"internal/server", "internal/setup"},
-	{"internal/mcp", "internal/backup", "internal/replica"},
+	{"internal/mcp", "internal/backup", "internal/relay"},
 	{"client"},
 	{"internal/api", "internal/e2b", "internal/console", "internal/doctor"},
 	{"internal/front"},
 	{"internal/control", "internal/openapi"},
 	{"internal/fleet", "internal/member"},
-	{"internal/audit", "internal/webhook", "internal/metrics", "internal/depot", "internal/uplink"},
+	{"internal/audit", "internal/webhook", "internal/metrics", "internal/depot", "internal/uplink", "internal/steward"},
 	{"internal/store", "internal/node", "internal/build"},
 	{"internal/oci", "internal/dockerfile", "internal/gateway", "internal/interpreter", "internal/config"},
 	{"internal/runtime/catalog", "internal/runtime/runtimetest"},
@@ -41,7 +41,7 @@ var layers = [][]string{
 	{"internal/jail", "internal/parcel", "internal/document", "internal/blob", "internal/pki"},
 	{"internal/cgroup"},
 	{"internal/wire", "internal/mask", "internal/datadir", "internal/fsutil", "internal/tree", "internal/tunnel", "internal/admission", "internal/tracing"},
-	{"internal/errs", "internal/packed", "internal/timing", "internal/version", "apiv1"},
+	{"internal/errs", "internal/packed", "internal/timing", "internal/keyed", "internal/version", "apiv1"},
 }
 
 // onlyImports is for code that goes into guests, or into users' programs.

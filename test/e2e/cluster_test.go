@@ -18,6 +18,7 @@ import (
 	"github.com/minio/minio-go/v7"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/client"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 	"github.com/hutch-sandbox/hutch/internal/testhost/tests3"
 )
@@ -264,7 +265,7 @@ func (c *cluster) expectEmpty(t *testing.T) {
 	admin := c.replicas[0]
 	for project, err := range admin.api.Projects(bounded(t)) {
 		check(t, err)
-		for s, err := range admin.api.In(project.ID).Sandboxes(bounded(t)) {
+		for s, err := range admin.api.In(project.ID).SandboxesWhere(bounded(t), client.SandboxFilter{}) {
 			t.Fatalf("a sandbox is left in %s: %+v, %v", project.Name, s, err)
 		}
 	}
