@@ -14,7 +14,7 @@ import (
 const configureUnits = `mkdir /run/database /run/state
 	chmod 711 "$1"; mount --bind "$1" /run/database
 	cp -a /var/lib/dpkg /run/state; mount --bind /run/state /var/lib
-	mkdir /var/lib/hutch-replica; cp -R "$5/setup.json" /var/lib/hutch-replica; tar -C "$5" --exclude images -c templates | tar -C /var/lib/hutch-replica -x
+	mkdir /var/lib/hutch-replica; tar -C "$5" --exclude images -c templates | tar -C /var/lib/hutch-replica -x
 	systemd-sysusers hutch.conf
 	cd /etc/hutch
 	cp "$4" s3-credentials

@@ -31,8 +31,6 @@ func stageData(ctx context.Context, from datadir.Dir, root string) error {
 	}
 	err = errors.Join(
 		fsutil.ShareTree(from.Kernels(), to.Kernels()),
-		fsutil.ShareTree(from.SetupRecord(), to.SetupRecord()),
-		fsutil.ShareTree(from.InterpreterRecord(), to.InterpreterRecord()),
 		fsutil.ShareTree(from.Firecracker(), filepath.Join(root, "usr/local/bin/firecracker")),
 		copyTemplate(ctx, from, to, record.Template.Digest, apiv1.DefaultTemplate, "seed"))
 	if err != nil || !fsutil.Exists(from.InterpreterRecord()) {

@@ -74,7 +74,7 @@ func TestAnImageTakesNothingOfAServersButWhatSetupMade(t *testing.T) {
 	check(t, stageData(t.Context(), data, root))
 
 	got := testhost.Output(t, exec.Command("sh", "-c", `cd "$1"; echo usr/local/bin/* $(ls "$2")`, "sh", root, preparedPath))
-	if want := "usr/local/bin/firecracker kernels setup.json templates"; got != want {
+	if want := "usr/local/bin/firecracker kernels templates"; got != want {
 		t.Errorf("it has %q, not %q", got, want)
 	}
 	staged := image.NewStore(filepath.Join(root, preparedPath, "templates"))
