@@ -142,7 +142,7 @@ func environmentFor(data datadir.Dir, extra ...string) ([]string, error) {
 		extra = append(extra, "HUTCH_CONFIG="+configOf(data))
 	}
 	if os.Getenv(envBlobs) != "" {
-		extra = append(extra, "HUTCH_BLOBS=file://"+string(data)+"/bucket")
+		extra, err = append(extra, "HUTCH_BLOBS=file://"+string(data)+"/bucket"), cmp.Or(err, os.MkdirAll(string(data)+"/bucket", 0o700))
 	}
 	return environment(append(extra, database)...), err
 }
