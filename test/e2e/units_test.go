@@ -15,6 +15,8 @@ const configureUnits = `mkdir /run/database /run/state
 	chmod 711 "$1"; mount --bind "$1" /run/database
 	cp -a /var/lib/dpkg /run/state; mount --bind /run/state /var/lib
 	mkdir /var/lib/hutch-replica; tar -C "$5" --exclude images -c templates | tar -C /var/lib/hutch-replica -x
+	mkdir /run/units/hutch-.service.d; printf '[Service]\nStandardOutput=append:/run/hutch.log\n' >/run/units/hutch-.service.d/log.conf; systemctl daemon-reload
+	[ -e /dev/ptmx ] || ln -s pts/ptmx /dev/ptmx # for PrivateDevices
 	systemd-sysusers hutch.conf
 	cd /etc/hutch
 	cp "$4" s3-credentials
@@ -49,6 +51,11 @@ func TestRestartingAClustersUnitsEndsNoSandbox(t *testing.T) {
 	// S3 is in the tests' own network.
 	run := startSystemd(t, system, strings.Replace(bootSystemd, " --net", "", 1))
 	run(configureUnits, database.Dir, strings.Replace(database.URL(), database.Dir, "/run/database", 1), s3.URL("units"), s3.Credentials, string(data))
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(run("systemctl status 'hutch-*' || :; tail -n 20 /run/hutch.log"))
+		}
+	})
 	hutch := func(script string, args ...string) string {
 		return run(`export HUTCH_URL=http://127.0.0.1:18080 HUTCH_TOKEN=$(cat /etc/hutch/admin-token); `+script, args...)
 	}
@@ -64,4 +71,5 @@ func TestRestartingAClustersUnitsEndsNoSandbox(t *testing.T) {
 		eventually(t, "counting after "+step, func() bool { return count() > before })
 	}
 	hutch(`hutch rm "$1"; systemctl stop hutch-node hutch-replica`, id)
+	equal(t, "how they stopped", strings.Fields(run("systemctl show -P Result hutch-node hutch-replica")), []string{"success", "success"})
 }
