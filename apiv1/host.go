@@ -10,6 +10,7 @@ type Host struct {
 	Memory    HostMemory     `json:"memory"`
 	Disk      HostDisk       `json:"disk"`
 	Sandboxes map[string]int `json:"sandboxes" doc:"How many are in each state. A state with none is left out."`
+	Nodes     map[string]int `json:"nodes,omitempty" doc:"In a cluster, how many are in each state. The processors, memory, disk and pools are then those of the connected ones, together."`
 	Waiting   int            `json:"waiting" doc:"Creates and wakes that wait for memory."`
 	Runtimes  []HostRuntime  `json:"runtimes" doc:"The default, once it has been probed, and those in use."`
 	Pools     []HostPool     `json:"pools"`

@@ -32,7 +32,7 @@ type Node struct {
 	Sandboxes int           `json:"sandboxes" doc:"Those that have files there, in any state."`
 	Version   string        `json:"version"`
 	CPU       string        `json:"cpu" doc:"Saved memory wakes only where this is the same."`
-	CPUs      int           `json:"cpus" doc:"As of its last report, like memory and runtimes. These are empty unless it is connected."`
+	CPUs      int           `json:"cpus" doc:"As of its last report, like memory. Both are 0 unless it is connected."`
 	Memory    HostMemory    `json:"memory"`
 	Runtimes  []NodeRuntime `json:"runtimes"`
 	JoinedAt  time.Time     `json:"joined_at"`

@@ -21,7 +21,7 @@ const (
 	causeOrphaned = "orphaned"
 	causeUse      = "use"
 	causeLease    = "lease"
-	causeDrain    = "drain"
+	causeNode     = "node" // which is draining, or short of disk
 )
 
 // entry is what this server knows of a sandbox beyond its record.

@@ -97,7 +97,7 @@ func (c *Control) step(ctx context.Context, e *entry) (more bool, err error) {
 		action, cause = e.due()
 	})
 	if action == "" && c.takeTurnToMove(sandbox, observed.State) {
-		action, cause = store.Move, causeDrain
+		action, cause = store.Move, causeNode
 	} else if action == "" {
 		return false, nil
 	}

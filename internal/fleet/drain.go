@@ -32,13 +32,17 @@ func (m *member) nextToLeave() (ids []string) {
 	return ids
 }
 
-// TakeTurnToLeave reports whether a sandbox is to be moved now: its node is draining, and if it runs, another has room for it.
+// TakeTurnToLeave reports whether a sandbox is to be moved now: its node has no room for its copy, or is draining. If it runs, another
+// must have room for it.
 func (f *Fleet) TakeTurnToLeave(d node.Demand, running bool) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s := f.spots[d.SandboxID]
 	if s == nil {
 		return false
+	} else if s.surplus {
+		s.surplus = false
+		return true
 	}
 	m := f.members[s.NodeID]
 	if m == nil || m.Drain == store.NoDrain || !m.usable() || len(m.leaving) >= maxLeaving || !m.leaving[s.ID].IsZero() {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
@@ -41,6 +42,7 @@ type Options struct {
 	Replica  *steward.Replica
 	Runtimes *catalog.Catalog
 	Gateways *gateway.Host
+	Audit    *audit.Log
 	// NodeTimeout is how long a node may be silent before it is lost.
 	NodeTimeout, CertificateLifetime time.Duration
 	Log                              *slog.Logger
@@ -99,6 +101,13 @@ func (f *Fleet) Close() {
 	f.end()
 	f.mu.Unlock()
 	f.working.Wait()
+}
+
+// record is for what happens to a node with no call of the API's.
+func (f *Fleet) record(action, id, name string) {
+	f.Audit.Add(apiv1.AuditRecord{
+		Chain: apiv1.ServerChain, Actor: audit.Hutch, Action: action, Outcome: apiv1.AuditOK, Details: map[string]string{"node": id, "name": name},
+	})
 }
 
 // spawn needs the lock.
@@ -186,10 +195,13 @@ func (f *Fleet) DefaultRuntime() (_ runtime.Kind, known bool) {
 
 // Capacity adds up the last reports of the nodes that are connected.
 func (f *Fleet) Capacity() apiv1.Host {
-	all := apiv1.Host{Pools: []apiv1.HostPool{}}
+	all := apiv1.Host{Pools: []apiv1.HostPool{}, Nodes: map[string]int{}}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, m := range f.members {
+		if !m.removed {
+			all.Nodes[string(stateOf(m.NodeState, m.usable()))]++
+		}
 		if !m.usable() {
 			continue
 		}

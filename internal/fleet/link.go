@@ -64,6 +64,7 @@ func (f *Fleet) join(ctx context.Context, j uplink.Joining) (uplink.Identity, er
 	identity, err := f.Enrol(ctx, "", j, f.CertificateLifetime)
 	if err == nil {
 		f.Log.Info("a node has joined", "node", identity.ID, "name", identity.Name)
+		f.record("node.join", identity.ID, identity.Name)
 	}
 	return identity, err
 }
@@ -119,6 +120,9 @@ func (l *link) admit(ctx context.Context, d store.NodeDescription) (uplink.Admis
 		return uplink.Admission{}, err
 	}
 	f.Log.Info("a node was admitted", "node", l.node, "name", d.Name, "epoch", record.Epoch, "was_lost", wasLost)
+	if wasLost {
+		f.record("node.return", l.node, d.Name)
+	}
 	admission := uplink.Admission{Epoch: record.Epoch, Lease: f.lease(), WasLost: wasLost, GatewayAuthority: f.gatewayAuthority}
 	if f.Replica.Alone {
 		admission.Lease = 0
@@ -157,6 +161,7 @@ func (l *link) inventory(ctx context.Context, snapshots []string) (uplink.Holdin
 	for _, s := range sandboxes {
 		holding := uplink.Holding{
 			Record: node.Record{Runtime: s.Runtime, Size: s.Size, Policy: s.Policy()}, TemplateDigest: s.TemplateDigest, Lost: s.State == store.Failed,
+			Saved: s.Holds == store.HoldsSame,
 		}
 		for _, v := range s.Volumes {
 			holding.Volumes = append(holding.Volumes, v.ID)
@@ -179,15 +184,20 @@ func (l *link) inventory(ctx context.Context, snapshots []string) (uplink.Holdin
 }
 
 // permit reads the record once the object is there, so that whoever finds the node lost deletes that afterwards.
-func (l *link) permit(ctx context.Context, epoch int64) (string, error) {
+func (l *link) permit(ctx context.Context, q uplink.PermitQuestion) (string, error) {
 	f, key := l.fleet, permitKey(l.node)
 	url, err := f.bucket.Link(ctx, key, permitLifetime)
 	if err != nil || url == "" {
 		return "", err
+	} else if !q.Anew {
+		if has, err := f.bucket.Has(ctx, key); !has {
+			return "", err
+		}
+		return url, nil
 	} else if err := f.bucket.Put(ctx, key, strings.NewReader("The node may run its sandboxes.\n")); err != nil {
 		return "", err
 	}
-	if record, err := f.readMember(ctx, l.node); err != nil || record.Epoch != epoch || record.Standing != store.Admitted {
+	if record, err := f.readMember(ctx, l.node); err != nil || record.Epoch != q.Epoch || record.Standing != store.Admitted {
 		return "", errors.Join(err, uplink.ErrNotAdmitted)
 	}
 	return url, nil
@@ -210,7 +220,11 @@ func (l *link) hear(_ context.Context, news uplink.News) (uplink.None, error) {
 		own[id].status = nil
 		own[id].endings++
 	}
-	f.announce(ended)
+	surplus := slices.DeleteFunc(news.Surplus, func(id string) bool { return own[id] == nil || own[id].Holds != store.HoldsSame })
+	for _, id := range surplus {
+		own[id].surplus = true
+	}
+	f.announce(append(ended, surplus...))
 	f.mu.Unlock()
 	for _, d := range decisions {
 		f.observe(d.Sandbox, d.Decision)

@@ -160,10 +160,12 @@ func (f *Fleet) keepReviewing() {
 		}
 		f.mu.Unlock()
 		for _, state := range f.review() {
-			if lost, err := f.store.DemoteNode(f.life, state, store.Lost); err == nil && lost {
-				f.Log.Warn("a node was lost", "node", state.ID)
+			lost, err := f.store.DemoteNode(f.life, state, store.Lost)
+			record, _ := f.readMember(f.life, state.ID) // or the next review does
+			if err == nil && lost {
+				f.Log.Warn("a node was lost", "node", state.ID, "name", record.Name)
+				f.record("node.lose", state.ID, record.Name)
 			}
-			_, _ = f.readMember(f.life, state.ID) // or the next review does
 		}
 	}
 }

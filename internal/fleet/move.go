@@ -27,7 +27,7 @@ const BuildsFolder, JobsFolder = "builds", "jobs"
 // Moved counts what MoveIn has done.
 type Moved struct{ Sandboxes, Snapshots, Volumes int }
 
-// MoveIn makes a cluster of one machine, whose server is stopped. Its sandboxes stay, and the rest is sent to the bucket. enrol makes the
+// MoveIn makes a cluster of one machine, whose server is stopped. Its sandboxes in memory stay, and the rest is sent to the bucket. enrol makes the
 // folder a node's, and returns that one's ID. If it is cut short, it may be repeated.
 func MoveIn(ctx context.Context, f Foundation, enrol func(*Cluster) (string, error)) (moved Moved, _ error) {
 	c, found, err := readCharter(f.Store)
@@ -108,10 +108,26 @@ func (m *mover) moveBuilds() error {
 
 func (m *mover) moveSandbox(ctx context.Context, s store.Sandbox) error {
 	m.Sandboxes++
-	return cmp.Or(
-		m.vouchForRunsc(ctx, filepath.Join(m.data.Sandboxes(), s.ID)),
-		m.store.Place(ctx, store.Placement{ID: s.ID, ProjectID: s.ProjectID, NodeID: m.node, Holds: store.HoldsNewer}),
-	)
+	p, dir := store.Placement{ID: s.ID, ProjectID: s.ProjectID, NodeID: m.node, Holds: store.HoldsNewer}, filepath.Join(m.data.Sandboxes(), s.ID)
+	err := m.vouchForRunsc(ctx, dir)
+	if err == nil && (s.State == store.Suspended || s.State == store.Stopped) && fsutil.Exists(dir) {
+		p.Holds, err = store.HoldsSame, m.sendMachine(ctx, depot.Sandbox.Bundle(s.ID), dir)
+	}
+	if err != nil {
+		return err
+	}
+	return m.store.Place(ctx, p)
+}
+
+func (m *mover) sendMachine(ctx context.Context, bundle, dir string) (err error) {
+	var contents store.Contents
+	if contents.Files, contents.MemoryCPU, err = node.Luggage(ctx, &m.surveyor, dir); err == nil {
+		err = m.Depot.Save(ctx, map[string]depot.Shipment{bundle: depot.ShipFolder(ctx, contents, func(name string) string { return filepath.Join(dir, name) })})
+	}
+	if err != nil {
+		return fmt.Errorf("send %s: %w", dir, err)
+	}
+	return nil
 }
 
 // vouchForRunsc is for a machine of an earlier release, which no replica will come with.
@@ -129,18 +145,10 @@ func (m *mover) moveSnapshot(ctx context.Context, s store.Snapshot) error {
 	p := store.Placement{ID: s.ID, ProjectID: s.ProjectID, NodeID: m.node, Holds: store.HoldsNewer}
 	if dir := filepath.Join(m.data.Snapshots(), s.ID); s.Kept && fsutil.Exists(dir) {
 		m.Snapshots, p.Holds = m.Snapshots+1, store.HoldsSame
-		var contents store.Contents
-		err := cmp.Or(node.ExpandSnapshot(dir), m.vouchForRunsc(ctx, dir))
-		if err == nil {
-			contents.Files, contents.MemoryCPU, err = node.Luggage(ctx, &m.surveyor, dir)
-		}
-		if err == nil {
-			err = m.Depot.Save(ctx, map[string]depot.Shipment{
-				depot.Snapshot.Bundle(s.ID): depot.ShipFolder(ctx, contents, func(name string) string { return filepath.Join(dir, name) }),
-			})
-		}
-		if err != nil {
-			return fmt.Errorf("send %s: %w", s.ID, err)
+		if err := cmp.Or(node.ExpandSnapshot(dir), m.vouchForRunsc(ctx, dir)); err != nil {
+			return err
+		} else if err := m.sendMachine(ctx, depot.Snapshot.Bundle(s.ID), dir); err != nil {
+			return err
 		}
 	}
 	return m.store.Place(ctx, p)

@@ -33,7 +33,7 @@ func (f *Fleet) Node(ctx context.Context, idOrName string) (apiv1.Node, error) {
 func (f *Fleet) describe(ctx context.Context, record store.Node) (n apiv1.Node, err error) {
 	n = apiv1.Node{
 		ID: record.ID, Name: record.Name, Labels: map[string]string{}, Version: record.Version, CPU: record.CPU, JoinedAt: record.JoinedAt,
-		State: apiv1.NodeUnreachable, Runtimes: []apiv1.NodeRuntime{},
+		Runtimes: []apiv1.NodeRuntime{},
 	}
 	maps.Copy(n.Labels, record.Labels)
 	n.Labels[node.NameLabel] = record.Name
@@ -43,14 +43,25 @@ func (f *Fleet) describe(ctx context.Context, record store.Node) (n apiv1.Node, 
 	n.Sandboxes, err = f.store.CountOn(ctx, record.ID)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if m := f.members[record.ID]; record.Standing != store.Admitted {
-		n.State = apiv1.NodeLost
-	} else if m != nil && m.usable() {
-		if n.State, n.CPUs, n.Memory = apiv1.NodeReady, m.report.Host.CPUs, m.report.Host.Memory; record.Drain != store.NoDrain {
-			n.State = apiv1.NodeDraining
-		}
+	m := f.members[record.ID]
+	usable := m != nil && m.usable()
+	if n.State = stateOf(record.NodeState, usable); usable {
+		n.CPUs, n.Memory = m.report.Host.CPUs, m.report.Host.Memory
 	}
 	return n, err
+}
+
+func stateOf(record store.NodeState, usable bool) apiv1.NodeState {
+	switch {
+	case record.Standing != store.Admitted:
+		return apiv1.NodeLost
+	case !usable:
+		return apiv1.NodeUnreachable
+	case record.Drain != store.NoDrain:
+		return apiv1.NodeDraining
+	default:
+		return apiv1.NodeReady
+	}
 }
 
 // SetDraining takes a node's ID.

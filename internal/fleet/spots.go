@@ -8,6 +8,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/timing"
 	"github.com/hutch-sandbox/hutch/internal/uplink"
@@ -16,12 +17,17 @@ import (
 // repeatPause comes before a call is made again, so that the news of why it failed can arrive.
 const repeatPause = 100 * time.Millisecond
 
+// maxStages is far more than an order has.
+const maxStages = 32
+
 // spot is a sandbox's placement, and what its node last said of it.
 type spot struct {
 	store.Placement
 	status *node.Status // nil unless it is known
 	// endings counts the news that makes a status which is on its way stale.
 	endings int
+	// surplus says that the node would be rid of the copy that it has.
+	surplus bool
 	agent   *guest.Client
 }
 
@@ -45,7 +51,7 @@ func (f *Fleet) notePlacement(p store.Placement) {
 	} else if s.NodeID != p.NodeID {
 		f.leave(s)
 	}
-	if s.Placement = p; p.NodeID != "" {
+	if s.Placement, s.surplus = p, false; p.NodeID != "" {
 		f.member(p.NodeID).spots[p.ID] = s
 	}
 }
@@ -145,11 +151,14 @@ func (f *Fleet) order(
 		note := f.expectStatus(o.Sandbox, l)
 		o.Warrant = warrant
 		if result, err = call.Do(ctx, l.Session, o); err == nil {
+			if ending := result.Status.Ending; ending != nil {
+				ending.Cause, ending.Detail = runtime.Cause(guest.PlainText(string(ending.Cause))), guest.PlainText(ending.Detail)
+			}
 			note(result.Status)
 		}
 		return err
 	})
-	timing.Append(ctx, result.Stages)
+	timing.Append(ctx, result.Stages[:min(len(result.Stages), maxStages)])
 	return result, err
 }
 

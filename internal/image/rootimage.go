@@ -118,12 +118,32 @@ func (s *Store) buildImage(ctx context.Context, t Template, path string) error {
 	built := filepath.Join(dir, "image")
 	if err := makeEROFS(ctx, mkfs, files.root, built); err != nil {
 		return err
+	} else if err := undate(built); err != nil {
+		return err
 	}
 	// A VMM may run as any user, and opens the image through a hard link.
 	if err := os.Chmod(built, 0o444); err != nil {
 		return err
 	}
 	return publish(built, path)
+}
+
+// undate clears the time of its making from an image's superblock, and the checksum over that. Nodes then build the same bytes, which a
+// bucket stores once. No file depends on that time, since all inodes are extended.
+func undate(image string) error {
+	const superblock, checksum, features, hasChecksum, builtAt, builtAtEnd = 1024, 4, 8, 1, 24, 36
+	file, err := os.OpenFile(image, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	var start [builtAtEnd]byte
+	if _, err = file.ReadAt(start[:], superblock); err == nil {
+		clear(start[checksum:features])
+		clear(start[builtAt:])
+		start[features] &^= hasChecksum
+		_, err = file.WriteAt(start[:], superblock)
+	}
+	return errors.Join(err, file.Close())
 }
 
 func makeEROFS(ctx context.Context, mkfs, root, image string) error {

@@ -191,11 +191,23 @@ type newsQueue struct {
 }
 
 func (q *newsQueue) addDecision(sandbox string, d egress.Decision) {
+	q.add(func() {
+		if sandbox != "" && len(q.Decisions) < maxQueuedDecisions {
+			q.Decisions = append(q.Decisions, uplink.Decision{Sandbox: sandbox, Decision: d})
+		}
+	})
+}
+
+// addSurplus leaves the sandbox's removal to its steward, who alone may change where it is.
+func (q *newsQueue) addSurplus(_ context.Context, sandbox string) error {
+	q.add(func() { q.Surplus = append(q.Surplus, sandbox) })
+	return nil
+}
+
+func (q *newsQueue) add(change func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if sandbox != "" && len(q.Decisions) < maxQueuedDecisions {
-		q.Decisions = append(q.Decisions, uplink.Decision{Sandbox: sandbox, Decision: d})
-	}
+	change()
 	select {
 	case q.due <- struct{}{}:
 	default:

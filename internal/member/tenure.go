@@ -156,12 +156,10 @@ func (m *Member) takeUp(t *tenure) error {
 	return nil
 }
 
-// keepPermit lets the bucket confirm the node while no replica does. It never asks for a new permit in such a time, since to ask is
-// to give the old one up.
+// keepPermit lets the bucket confirm the node while no replica does.
 func (m *Member) keepPermit(t *tenure) {
 	var url string
 	var gotAt time.Time
-	byBucket := time.Time{}
 	for going := t.Lease != 0; going; going = sleep(t.ctx, t.Lease/10) {
 		m.mu.Lock()
 		confirmedAt := t.confirmedAt
@@ -173,12 +171,14 @@ func (m *Member) keepPermit(t *tenure) {
 				m.mu.Lock()
 				t.confirm(askedAt)
 				m.mu.Unlock()
-				byBucket = askedAt
 			}
-		case askedAt.Sub(gotAt) > permitAge && askedAt.Sub(byBucket) > t.Lease:
-			var err error
-			if url, err = ask(ctx, m, uplink.Permit, t.Epoch); err == nil {
-				gotAt = askedAt
+		case askedAt.Sub(gotAt) > permitAge:
+			q := uplink.PermitQuestion{Epoch: t.Epoch, Anew: url == ""}
+			if renewed, err := ask(ctx, m, uplink.Permit, q); err == nil {
+				// An object that has gone is made anew at the next turn.
+				if url = renewed; url != "" || q.Anew {
+					gotAt = askedAt
+				}
 			}
 		}
 		cancel()

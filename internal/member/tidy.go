@@ -100,7 +100,7 @@ func (m *Member) lastUse(id string) time.Time {
 	return m.usedAt[id]
 }
 
-// cached is a copy of a snapshot, or a file.
+// cached is a copy of a snapshot, of a sandbox at rest, or of a file.
 type cached struct {
 	id     string
 	bytes  int64
@@ -113,6 +113,11 @@ func (m *Member) trim(ctx context.Context, holdings uplink.Holdings, since time.
 	for id, onlyHere := range holdings.Snapshots {
 		if !onlyHere {
 			copies = append(copies, cached{id, m.Node.DescribeSnapshot(id).OwnBytes, m.Node.RemoveSnapshot})
+		}
+	}
+	for id, h := range holdings.Sandboxes {
+		if h.Saved {
+			copies = append(copies, cached{id, m.Node.DiskBytes(id), m.news.addSurplus})
 		}
 	}
 	files, _ := os.ReadDir(m.cachedFiles()) // a cache that cannot be read is empty

@@ -33,6 +33,9 @@ func (survey hostCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("runtime_sandboxes", "Sandboxes in any state, on the default runtime and on those in use.",
 			int64(r.Sandboxes), prometheus.Labels{"runtime": r.Runtime, "isolation": r.Isolation})
 	}
+	for _, state := range apiv1.NodeState("").Values() {
+		gauge("nodes", "A cluster's nodes, as this replica sees them.", int64(host.Nodes[string(state)]), prometheus.Labels{"state": string(state)})
+	}
 	var ready, wanted int64
 	for _, pool := range host.Pools {
 		ready, wanted = ready+int64(pool.Ready), wanted+int64(pool.Wanted)

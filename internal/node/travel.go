@@ -101,6 +101,12 @@ func (n *Node) ReceiveVolume(id string, kind runtime.Kind, fill func(path string
 	return classify(cmp.Or(fill(n.imagePath(id, kind)), fsutil.Sync(n.data.Volumes())))
 }
 
+// DiskBytes is the space that a sandbox's removal would free.
+func (n *Node) DiskBytes(id string) (bytes int64) {
+	eachFile(n.dir(id), func(_ string, info fs.FileInfo) { bytes += ownBytes(info) })
+	return bytes
+}
+
 // Belongings are the IDs of what a node has.
 type Belongings struct{ Sandboxes, Snapshots, Volumes []string }
 

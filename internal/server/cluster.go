@@ -58,6 +58,8 @@ func (o Options) checkCluster() error {
 		return errs.Field("--cluster-listen", "needs --database and --blobs")
 	case c.Listen != "" && o.OnDemand:
 		return errs.New(errs.Invalid, "no server runs here, and a cluster's replica is not started on demand: give --url, or start `hutch serve`")
+	case c.Listen != "" && !fsutil.Exists(cmp.Or(o.SecretsKey, o.Runtimes.Data.SecretsKey())):
+		return errs.Field("--secrets-key", "must be a file that all replicas have: make it with `openssl rand -hex 32`, or take a moved machine's secrets.key")
 	case c.URL != "" && c.NodeTimeout < minNodeTimeout:
 		return errs.Field("--node-timeout", "must be at least %s", minNodeTimeout)
 	case c.URL != "" && c.CertificateLifetime < minCertificateLifetime:
@@ -116,7 +118,8 @@ func (s *server) openReplica(ctx context.Context, records *store.Store, runtimes
 		return err
 	}
 	r, o := &replica{listener: listener}, fleet.Options{
-		Cluster: cluster, Runtimes: runtimes, Gateways: gateways, NodeTimeout: s.Cluster.NodeTimeout, CertificateLifetime: s.Cluster.CertificateLifetime, Log: s.Log,
+		Cluster: cluster, Runtimes: runtimes, Gateways: gateways, Audit: s.Control.Audit, Log: s.Log,
+		NodeTimeout: s.Cluster.NodeTimeout, CertificateLifetime: s.Cluster.CertificateLifetime,
 	}
 	o.Replica, err = steward.Enlist(ctx, records, steward.Options{Address: address, Timeout: fleet.ReplicaTimeout(o.NodeTimeout), Alone: s.runsSandboxes(), Log: s.Log})
 	if err != nil {

@@ -67,10 +67,16 @@ func (s *Store) Placement(ctx context.Context, id string) (p Placement, err erro
 	return p, found(err, "placement", id)
 }
 
+// PlacedSandbox is a record, and what its node has of it.
+type PlacedSandbox struct {
+	Sandbox
+	Holds Holds
+}
+
 // SandboxesOn returns all that are placed on a node.
-func (s *Store) SandboxesOn(ctx context.Context, nodeID string) ([]Sandbox, error) {
-	return query(ctx, s, (*Sandbox).columns,
-		`SELECT `+sandboxColumns+` FROM sandboxes WHERE id IN (SELECT id FROM placements WHERE node_id = $1)`, nodeID)
+func (s *Store) SandboxesOn(ctx context.Context, nodeID string) ([]PlacedSandbox, error) {
+	return query(ctx, s, func(p *PlacedSandbox) []any { return append(p.columns(), &p.Holds) },
+		`SELECT `+sandboxColumns+`, holds FROM sandboxes JOIN (SELECT id AS placed, holds FROM placements WHERE node_id = $1) p ON placed = id`, nodeID)
 }
 
 // CountOn counts them.

@@ -12,6 +12,7 @@ import (
 	"github.com/pressly/goose/v3"
 	versions "github.com/pressly/goose/v3/database"
 
+	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/store/postgres"
 )
 
@@ -56,17 +57,23 @@ func Claim(ctx context.Context, url string, log *slog.Logger, pair func(folder s
 	return connect(ctx, url, postgres.Options{Server: server, Log: log})
 }
 
-// Share opens a PostgreSQL database for any number of replicas, and for no other server.
+// Share opens a PostgreSQL database for any number of replicas, and for no other server. During a rolling upgrade, a later release may have
+// migrated it.
 func Share(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
 	if err := setUp(ctx, url, func(tx transaction) error {
 		found, err := tx.db.postgres.Prepare(ctx, tx.Tx)
 		if err == nil {
 			err = tx.db.postgres.ClaimForReplicas(ctx, tx.Tx, found)
 		}
-		if err != nil {
-			return err
+		if err == nil {
+			err = tx.migrate(found, migrationFiles())
 		}
-		return tx.migrate(found, migrationFiles())
+		var oldest int
+		if err != nil && errs.From(err).Detail("reason") == reasonLaterVersion &&
+			tx.QueryRowContext(ctx, `SELECT oldest_version FROM compatibility`).Scan(&oldest) == nil && oldest <= Format() {
+			return nil
+		}
+		return err
 	}); err != nil {
 		return nil, err
 	}

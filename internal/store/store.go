@@ -94,9 +94,11 @@ func migrateSQLite(ctx context.Context, db *sql.DB) error {
 	return err
 }
 
+const reasonLaterVersion = "later_version"
+
 func checkVersion(found, known int64) error {
 	if found > known {
-		return errs.New(errs.Precondition, "it has version %d, and this hutch reads up to %d: upgrade hutch", found, known)
+		return errs.New(errs.Precondition, "it has version %d, and this hutch reads up to %d: upgrade hutch", found, known).With("reason", reasonLaterVersion)
 	}
 	return nil
 }

@@ -19,8 +19,8 @@ const (
 	Admit     Call[store.NodeDescription, Admission] = "admit"
 	Beat      Call[Report, Confirmation]             = "beat"
 	Inventory Call[[]string, Holdings]               = "inventory" // of the node, which has those snapshots
-	// Permit returns, for an epoch, a URL that answers for as long as the node has not been given up on.
-	Permit Call[int64, string] = "permit"
+	// Permit returns a URL that answers for as long as the node has not been given up on, or "" if there is none.
+	Permit Call[PermitQuestion, string] = "permit"
 	// Renew returns a certificate for a public key.
 	Renew Call[[]byte, string] = "renew"
 	// Leave has the node drained, and returns how many sandboxes it still has.
@@ -64,6 +64,13 @@ type Confirmation struct {
 	Replicas []string      `json:"replicas"`
 }
 
+// PermitQuestion is for an epoch.
+type PermitQuestion struct {
+	Epoch int64 `json:"epoch"`
+	// Anew has the object made. The node must have no URL then, or a late object could confirm it after it has been given up on.
+	Anew bool `json:"anew,omitempty"`
+}
+
 // Holdings are all that a node is to keep.
 type Holdings struct {
 	Sandboxes map[string]Holding `json:"sandboxes"`
@@ -78,6 +85,8 @@ type Holding struct {
 	Volumes        []string `json:"volumes,omitempty"`
 	// Lost says that its application has been told so.
 	Lost bool `json:"lost,omitempty"`
+	// Saved says that the bucket has the same, so that the node's files are a cache.
+	Saved bool `json:"saved,omitempty"`
 }
 
 // News goes to every replica, which takes what is about its own projects.
@@ -85,6 +94,8 @@ type News struct {
 	// Ended are sandboxes whose machines have, by themselves.
 	Ended     []string   `json:"ended,omitempty"`
 	Decisions []Decision `json:"decisions,omitempty"`
+	// Surplus are Saved sandboxes that the node has no room for.
+	Surplus []string `json:"surplus,omitempty"`
 }
 
 // Decision is a gateway's.

@@ -1,6 +1,11 @@
--- One machine without a bucket leaves these tables empty.
+-- One machine without a bucket has no use for these tables.
 
 -- +goose Up
+
+-- A replica starts on a later version than its own, down to this one. A migration that would break the release before it raises this,
+-- which ends rolling upgrades across it.
+CREATE TABLE compatibility (oldest_version BIGINT NOT NULL);
+INSERT INTO compatibility (oldest_version) VALUES (12);
 
 -- What such a machine keeps as small files: templates' names and manifests, and builds' records.
 CREATE TABLE documents (

@@ -36,6 +36,8 @@ CREATE TABLE commands (
 , traits TEXT NOT NULL DEFAULT '{}', project_id TEXT NOT NULL DEFAULT 'default', issuer_id TEXT NOT NULL DEFAULT '', marked TEXT NOT NULL DEFAULT '');
 INSERT INTO "commands" VALUES('proc_1','sbx_1','pending','{"launch":{"id":"proc_1","argv":["ls"]},"exit":{"code":3,"ended_unix_nano":0,"wall_time_ns":0,"cpu_time_ns":0,"peak_memory_bytes":0}}','ab',1798000000000001,1798000000000001,1798000000000001,'{}','default','','');
 INSERT INTO "commands" VALUES('proc_marked','sbx_marked','','{"sealed_launch":"v1:Yw=="}','',0,0,0,'{}','prj_1','tok_1','v1:Yg==');
+CREATE TABLE compatibility (oldest_version BIGINT NOT NULL);
+INSERT INTO "compatibility" VALUES(12);
 CREATE TABLE documents (
     folder     TEXT NOT NULL,
     name       TEXT NOT NULL,
@@ -61,7 +63,7 @@ INSERT INTO "goose_db_version" VALUES(9,8,1,'2026-12-25 14:35:00');
 INSERT INTO "goose_db_version" VALUES(10,9,1,'2026-12-25 14:54:45');
 INSERT INTO "goose_db_version" VALUES(11,10,1,'2026-12-25 18:56:22');
 INSERT INTO "goose_db_version" VALUES(12,11,1,'2026-12-25 19:05:24');
-INSERT INTO "goose_db_version" VALUES(13,12,1,'2026-12-25 22:14:04');
+INSERT INTO "goose_db_version" VALUES(13,12,1,'2026-12-25 23:06:28');
 CREATE TABLE idempotency_keys (
     hash        TEXT PRIMARY KEY,
     fingerprint TEXT NOT NULL,
