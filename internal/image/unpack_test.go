@@ -223,6 +223,19 @@ func TestUnpackKeepsAttributes(t *testing.T) {
 	}
 }
 
+func TestTwoStoresBuildTheSameRootImage(t *testing.T) {
+	needRoot(t, "mkfs.erofs")
+	var images [2][]byte
+	for i := range images {
+		s := NewStore(t.TempDir())
+		template := addTemplate(t, s, symlink("bin", "usr/bin"), regular("bin/a", "text"), hardLink("b", "bin/a"))
+		images[i] = must(os.ReadFile(must(s.RootImage(t.Context(), template))))
+	}
+	if !bytes.Equal(images[0], images[1]) {
+		t.Error("they differ")
+	}
+}
+
 func TestRootImageHoldsTheFiles(t *testing.T) {
 	needRoot(t, "mkfs.erofs", "fsck.erofs")
 	t.Chdir(t.TempDir())
@@ -257,12 +270,12 @@ func TestRootImageIsBuiltOnce(t *testing.T) {
 	needRoot(t)
 	s, log := NewStore(t.TempDir()), filepath.Join(t.TempDir(), "log")
 	template := addTemplate(t, s)
-	fakeMkfs(t, `echo image >"$8"; echo built >>`+log)
+	fakeMkfs(t, `printf %4096s image >"$8"; echo built >>`+log)
 	var group sync.WaitGroup
 	for range 4 {
 		group.Go(func() {
 			path, err := NewStore(s.dir).RootImage(t.Context(), template)
-			if data, _ := os.ReadFile(path); err != nil || string(data) != "image\n" {
+			if data, _ := os.ReadFile(path); err != nil || !strings.HasSuffix(string(data), "image") {
 				t.Errorf("got %q, %v", data, err)
 			}
 		})
