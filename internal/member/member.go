@@ -140,14 +140,14 @@ func (m *Member) notify() {
 	m.changed = make(chan struct{})
 }
 
-// until returns once a condition, which is asked under the lock, holds.
+// until returns once a condition, which is asked under the lock, holds. It fails once the member's life has ended, even then.
 func (m *Member) until(ctx context.Context, holds func() bool) error {
 	for {
 		m.mu.Lock()
 		changed, done := m.changed, holds()
 		m.mu.Unlock()
 		if done {
-			return nil
+			return context.Cause(m.life)
 		}
 		select {
 		case <-changed:
