@@ -190,6 +190,8 @@ func (h *host) start() error {
 // stop also fails for a race or an internal error, so that every test looks for those.
 func (h *host) stop() error {
 	_ = h.process.Process.Signal(syscall.SIGTERM) // it may have been killed
+	process := h.process.Process
+	defer time.AfterFunc(patience, func() { _ = process.Signal(syscall.SIGQUIT) }).Stop() // so that its log says where it hangs
 	err := <-h.exited
 	log := h.log.String()
 	excused := strings.Count(log, `level=ERROR msg="`+cmp.Or(h.excused, `"`))
