@@ -71,5 +71,5 @@ func TestRestartingAClustersUnitsEndsNoSandbox(t *testing.T) {
 		eventually(t, "counting after "+step, func() bool { return count() > before })
 	}
 	hutch(`hutch rm "$1"; systemctl stop hutch-node hutch-replica`, id)
-	equal(t, "how they stopped", strings.Fields(run("systemctl show -P Result hutch-node hutch-replica")), []string{"success", "success"})
+	equal(t, "how they stopped", run("systemctl show -P Result hutch-node hutch-replica | xargs"), "success success")
 }
