@@ -12,8 +12,16 @@ import (
 // store.AllProjects as it starts, and a replica for each project that falls to it. No call for the project is served meanwhile.
 func (c *Control) adopt(ctx context.Context, project string) error {
 	recorded := map[string]node.Record{}
+	var changing, resting []string
 	if err := c.store.EachSandbox(ctx, project, func(sandbox store.Sandbox) error {
-		recorded[sandbox.ID] = node.Record{Runtime: sandbox.Runtime, Size: sandbox.Size, Policy: sandbox.Policy()}
+		if c.fleet == nil {
+			recorded[sandbox.ID] = node.Record{Runtime: sandbox.Runtime, Size: sandbox.Size, Policy: sandbox.Policy()}
+		}
+		if sandbox.State == store.Running || atRest(sandbox) {
+			resting = append(resting, sandbox.ID)
+		} else {
+			changing = append(changing, sandbox.ID)
+		}
 		hide := c.recoverMask(sandbox.ProjectID, sandbox.ID, sandbox.Marked)
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -36,9 +44,7 @@ func (c *Control) adopt(ctx context.Context, project string) error {
 	if err = firstError(err, c.resumeWatching(ctx, project)); err != nil {
 		return err
 	}
-	for id := range recorded {
-		c.kick(id)
-	}
+	c.lookAtAdopted(append(changing, resting...))
 	c.collectSnapshotsSoon()
 	return nil
 }

@@ -78,6 +78,7 @@ type Control struct {
 	serving     context.Context
 	stopServing context.CancelCauseFunc
 
+	looks          chan struct{} // the turns that are taken
 	starting       keyed.Mutex
 	templates      templateState
 	snapshots      snapshotState
@@ -127,7 +128,7 @@ func OpenReplica(records *store.Store, nodes *fleet.Fleet, options Options, log 
 func newControl(records *store.Store, hosts Hosts, options Options, log *slog.Logger) *Control {
 	c := &Control{
 		store: records, node: hosts, options: options, log: log,
-		entries: map[string]*entry{}, holders: map[string][]*holder{},
+		entries: map[string]*entry{}, holders: map[string][]*holder{}, looks: make(chan struct{}, maxLooks),
 		snapshots: snapshotState{shares: map[string]snapshotShare{}, due: make(chan struct{}, 1)},
 		volumes:   volumeState{shares: map[string]store.Volume{}},
 		templates: templateState{imports: make(chan struct{}, maxImports), overdue: make(chan struct{}, 1)},
@@ -157,7 +158,7 @@ func (c *Control) doChores() {
 		case <-c.lifetime.Done():
 			return
 		case id := <-c.node.Endings():
-			c.kick(id)
+			c.kickInTurn(id)
 		case <-prune.C:
 			// One replica does it for all, and goes on hearing of endings meanwhile.
 			if prune.Reset(pruneInterval); c.actsFor(store.DefaultProject) {

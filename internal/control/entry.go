@@ -52,6 +52,7 @@ type entry struct {
 
 	busy    bool // the worker runs
 	again   bool // and has more to look at
+	unseen  bool // it has been taken over, and its worker has yet to run
 	changed chan struct{}
 
 	commands map[string]*started // by ID
@@ -108,6 +109,9 @@ func (c *Control) watch(id string) (changed <-chan struct{}, busy bool, err erro
 	if c.closing {
 		return nil, false, ErrClosing
 	} else if e := c.entries[id]; e != nil {
+		if e.unseen {
+			c.startWorker(e)
+		}
 		return e.changed, e.busy, nil
 	}
 	return nil, false, nil

@@ -19,11 +19,16 @@ func (c *Control) kick(id string) { c.withEntry(id, c.startWorker) }
 
 // startWorker needs the lock.
 func (c *Control) startWorker(e *entry) {
-	e.again = true
-	if !e.busy && !c.closing {
-		e.busy = true
+	if c.claimWork(e) {
 		c.workers.Go(func() { c.work(e) })
 	}
+}
+
+// claimWork reports whether the caller is to start the worker. It needs the lock.
+func (c *Control) claimWork(e *entry) bool {
+	starts := !e.busy && !c.closing
+	e.again, e.unseen, e.busy = true, false, e.busy || starts
+	return starts
 }
 
 func (c *Control) work(e *entry) {
