@@ -198,7 +198,7 @@ func (f *Fleet) Capacity() apiv1.Host {
 		all.Disk.TotalBytes, all.Disk.FreeBytes = all.Disk.TotalBytes+h.Disk.TotalBytes, all.Disk.FreeBytes+h.Disk.FreeBytes
 		sum.TotalBytes, sum.BudgetBytes, sum.PoolsBytes = sum.TotalBytes+h.Memory.TotalBytes, sum.BudgetBytes+h.Memory.BudgetBytes, sum.PoolsBytes+h.Memory.PoolsBytes
 		sum.CommittedBytes, sum.AvailableBytes = sum.CommittedBytes+h.Memory.CommittedBytes, sum.AvailableBytes+h.Memory.AvailableBytes
-		sum.PromisedBytes, sum.PromiseLimitBytes = sum.PromisedBytes+h.Memory.PromisedBytes, min(sum.PromiseLimitBytes+h.Memory.PromiseLimitBytes, 1<<62-1)
+		sum.PromisedBytes, sum.PromiseLimitBytes = sum.PromisedBytes+h.Memory.PromisedBytes, min(sum.PromiseLimitBytes+h.Memory.PromiseLimitBytes, noPromiseLimit)
 	}
 	return all
 }

@@ -145,7 +145,7 @@ func (l *link) confirm(ctx context.Context, report uplink.Report) (uplink.Confir
 		m.heardAt = time.Now()
 	}
 	if m.link == l {
-		f.alter(m, func() { m.report, m.startsSinceReport = report, 0 })
+		f.alter(m, func() { m.report, m.startsSinceReport = bounded(report), 0 })
 	}
 	return c, nil
 }
