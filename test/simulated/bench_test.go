@@ -96,7 +96,9 @@ func (m *meter) createMS(percentile int) float64 {
 	return milliseconds(slices.Sorted(slices.Values(m.creates))[len(m.creates)*percentile/100])
 }
 
-func (m *meter) perCreateMS(used time.Duration) float64 { return milliseconds(used) / float64(len(m.creates)) }
+func (m *meter) perCreateMS(used time.Duration) float64 {
+	return milliseconds(used) / float64(len(m.creates))
+}
 
 func (m *meter) share(used time.Duration) float64 { return float64(used) / float64(m.elapsed) }
 

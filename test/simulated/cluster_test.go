@@ -94,9 +94,9 @@ type replica struct {
 	process *os.Process
 	exited  chan struct{}
 	logFile string
-	// address is its cluster listener's.
-	address string
-	admin   *client.Client
+	// address is that of its cluster listener, and url that of its API.
+	address, url string
+	admin        *client.Client
 }
 
 var listeningPattern = regexp.MustCompile(`(?s)nodes and replicas.*?(127\.0\.0\.1:\d+).*?(http://127\.0\.0\.1:\d+)`)
@@ -144,8 +144,8 @@ func (c *cluster) addReplica() *replica {
 		found = listeningPattern.FindStringSubmatch(r.log())
 		return found != nil
 	})
-	r.address = found[1]
-	r.admin, err = client.New(found[2], c.adminToken)
+	r.address, r.url = found[1], found[2]
+	r.admin, err = client.New(r.url, c.adminToken)
 	check(t, err)
 	c.replicas, c.Client = append(c.replicas, r), r.admin.In(c.project)
 	return r
