@@ -14,7 +14,7 @@ func TestClusterTakesOverFromOneMachine(t *testing.T) {
 	if os.Getenv(envPostgreSQL)+os.Getenv(envBlobs)+os.Getenv(envCluster) != "" {
 		t.Skip("it starts from SQLite and a data folder")
 	}
-	c, data := newCluster(t), nodeData(t)
+	c, data := newCluster(t), withBaseAlone(t, testhost.Data(t))
 	h := ownHost(t, data, "--runtime", "gvisor", "--pool-mib", "0")
 	h.importSmall(t)
 	create := func(request apiv1.CreateSandboxRequest) sandbox {
