@@ -145,7 +145,8 @@ func (s *scene) drainNode(t *testing.T) {
 
 	relay.succeeds(t, "node", "drain", node.name)
 	equal(t, "the machines on the node", machines(node.data.Sandboxes()), 0)
-	equal(t, "the states", fmt.Sprint(y.describe(t).State, " ", paused.describe(t).State, " ", suspended.describe(t).State), "running paused suspended")
+	// To wake a paused one elsewhere would let it run.
+	equal(t, "the states", fmt.Sprint(y.describe(t).State, " ", paused.describe(t).State, " ", suspended.describe(t).State), "running suspended suspended")
 	y.finish(t)
 	equal(t, "its nodes", y.route(), node.name+" "+y.describe(t).Node)
 	for _, box := range on[1:] {

@@ -59,8 +59,8 @@ func TestClusterTakesOverFromOneMachine(t *testing.T) {
 	equal(t, "whether it has the same jail", cellOf(t, old.folderOf(live)).User, cell.User)
 	replica.succeeds(t, "node", "drain", old.name)
 	check(t, old.stop())
-	equal(t, "its node after a drain", live.describe(t).Node, fresh.name)
 	live.expectCounting(t, "/log")
+	equal(t, "its node after a drain", live.describe(t).Node, fresh.name)
 
 	check(t, app.api.Wake(bounded(t), suspended.id, apiv1.WakeRequest{}))
 	equal(t, "a suspended one's memory", suspended.sh(t, "cat /dev/shm/note"), "of the suspension")
