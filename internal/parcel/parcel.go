@@ -32,7 +32,7 @@ const (
 )
 
 var (
-	namePattern   = regexp.MustCompile(`^([\w-][\w.-]*/)?[\w-][\w.-]*$`)
+	namePattern   = regexp.MustCompile(`^([\w-][\w.-]{0,254}/)?[\w-][\w.-]{0,254}$`)
 	digestPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
@@ -60,6 +60,9 @@ func Check(files []File) error {
 	}
 	seen := map[string]bool{}
 	for _, f := range files {
+		seen[filepath.Dir(f.Name)] = true // no file may have a folder's name
+	}
+	for _, f := range files {
 		if !namePattern.MatchString(f.Name) || seen[f.Name] || f.Mode&^0o755 != 0 || !digestPattern.MatchString(f.Digest) || f.Bytes < 0 || f.Bytes > maxFileBytes {
 			return errs.New(errs.Precondition, "the file %.80q cannot travel: remove what is not hutch's", f.Name)
 		}
@@ -85,42 +88,50 @@ func Unpack(from io.Reader, path string, f File) error {
 	}
 	defer os.Remove(target.Name()) //nolint:errcheck // it has been renamed, or goes with its folder
 	defer target.Close()
-	err = read(from, f.Content, func(patch io.Reader) error { return fsutil.ApplyPatch(target, patch) })
-	if err = cmp.Or(err, target.Chmod(f.Mode), target.Sync()); err != nil {
+	source := watch(from, f.Content)
+	if err := source.read(func(patch io.Reader) error { return fsutil.ApplyPatch(target, patch) }); errors.Is(err, ErrDamaged) {
+		// A sender that uses Copy learns of the damage only at the end, and can then say more about it.
+		_, _ = io.Copy(io.Discard, source)
+		return cmp.Or(source.err, err)
+	} else if err != nil {
+		return err
+	} else if err := cmp.Or(target.Chmod(f.Mode), target.Sync()); err != nil {
 		return err
 	}
 	// A child that was forked meanwhile holds the file open for writing until it has started, and Linux would refuse to run it.
 	syscall.ForkLock.Lock()
 	err = target.Close()
 	syscall.ForkLock.Unlock()
-	return cmp.Or(err, os.Rename(target.Name(), path))
+	if err != nil {
+		return err
+	}
+	return fsutil.Rename(target.Name(), path)
 }
 
 // Copy passes a stream on as it is, and then fails if that was not the content.
 func Copy(to io.Writer, from io.Reader, want Content) error {
-	return read(io.TeeReader(from, to), want, func(patch io.Reader) error {
+	return watch(io.TeeReader(from, to), want).read(func(patch io.Reader) error {
 		_, err := io.Copy(io.Discard, patch)
 		return err
 	})
 }
 
 // read returns a failure of the source, or of the host's disk, as it is. Any other is ErrDamaged.
-func read(from io.Reader, want Content, consume func(patch io.Reader) error) error {
-	source := &watched{from: from, room: want.Bytes + want.Bytes/64 + 1<<20}
-	unpacker, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes))
+func (w *watched) read(consume func(patch io.Reader) error) error {
+	unpacker, err := zstd.NewReader(w, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes))
 	if err != nil {
 		return err
 	}
 	defer unpacker.Close()
 	found := newSummer()
-	err = consume(io.TeeReader(io.LimitReader(unpacker, want.Bytes+1), found))
+	err = consume(io.TeeReader(io.LimitReader(unpacker, w.want.Bytes+1), found))
 	_, ofDisk := errors.AsType[*fs.PathError](err)
 	switch {
-	case source.err != nil:
-		return source.err
+	case w.err != nil:
+		return w.err
 	case ofDisk && !errors.Is(err, syscall.EFBIG): // a damaged patch may give a size that no file can have
 		return err
-	case err != nil || found.content() != want:
+	case err != nil || found.content() != w.want:
 		return ErrDamaged
 	default:
 		return nil
@@ -130,8 +141,13 @@ func read(from io.Reader, want Content, consume func(patch io.Reader) error) err
 // watched remembers its source's failure, which a decoder would pass for damage. It also ends a stream that is all padding.
 type watched struct {
 	from io.Reader
+	want Content
 	room int64
 	err  error
+}
+
+func watch(from io.Reader, want Content) *watched {
+	return &watched{from: from, want: want, room: want.Bytes + want.Bytes/64 + 1<<20}
 }
 
 func (w *watched) Read(p []byte) (int, error) {
