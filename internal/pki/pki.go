@@ -89,7 +89,7 @@ func pinOf(root *x509.Certificate) string { return fmt.Sprintf("%x", sha256.Sum2
 func (a *Authority) IssueToNode(id string, publicKey []byte, lifetime time.Duration) (string, error) {
 	key, err := x509.ParsePKIXPublicKey(publicKey)
 	if err != nil {
-		return "", err
+		return "", errs.Field("public_key", "%w", err)
 	}
 	der, err := a.issue(&x509.Certificate{Subject: pkix.Name{CommonName: id, OrganizationalUnit: []string{roleNode}}}, key, lifetime)
 	return certificatePEM(der), err
