@@ -81,7 +81,7 @@ func (tx transaction) replaceBundles(bundles map[string]*Contents, replicaID str
 	var before, after []string
 	for name, c := range bundles {
 		had, err := queryIn(tx.ctx, tx, oneText, `DELETE FROM bundle_digests WHERE bundle = $1 RETURNING digest`, name)
-		if before = append(before, had...); err == nil && len(had) > 0 {
+		if before = append(before, had...); err == nil {
 			err = tx.exec(`DELETE FROM bundles WHERE name = $1`, name)
 		}
 		if err == nil && c != nil {

@@ -65,7 +65,17 @@ func (s *Store) Beat(ctx context.Context, silent []string) ([]Replica, error) {
 
 // Evict removes a replica, which may be this one. It returns once none of that one's changes can be made any more.
 func (s *Store) Evict(ctx context.Context, id string) error {
-	return s.write(ctx, func(tx transaction) error { return tx.exec(`DELETE FROM replicas WHERE id = $1`, id) })
+	remove := func(tx transaction) error { return tx.exec(`DELETE FROM replicas WHERE id = $1`, id) }
+	if id >= s.replica {
+		return s.write(ctx, remove)
+	}
+	// The two rows are taken in the order of their IDs, or replicas that evict each other would deadlock.
+	return s.writeUnfenced(ctx, func(tx transaction) error {
+		if err := remove(tx); err != nil {
+			return err
+		}
+		return s.fenced(func(transaction) error { return nil })(tx)
+	})
 }
 
 // Steward is the replica that acts for a project.
