@@ -44,6 +44,8 @@ type Dated interface {
 	Set
 	// Before is List, of those that were last written before a time.
 	Before(folder string, t time.Time) ([]string, error)
+	// RemoveBefore is Remove, unless the document has been written since a time.
+	RemoveBefore(name string, t time.Time) error
 	// WrittenAt is zero if that cannot be told.
 	WrittenAt(name string) time.Time
 }

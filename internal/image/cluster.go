@@ -141,8 +141,12 @@ func (s *Store) CollectInCluster(ctx context.Context, inUse []string, since time
 	if err != nil {
 		return err
 	}
+	young, err := s.publishedSince(since)
+	if err != nil {
+		return err
+	}
 	needed := map[string]bool{} // of templates and of layers
-	for _, digest := range append(named, inUse...) {
+	for _, digest := range slices.Concat(named, inUse, young) {
 		if needed[digest] {
 			continue
 		}
@@ -158,7 +162,7 @@ func (s *Store) CollectInCluster(ctx context.Context, inUse []string, since time
 		old, err := s.cluster.Records().Before(folder, since)
 		for i := 0; i < len(old) && err == nil; i++ {
 			if !needed[digestIn(old[i])] {
-				err = s.records.Remove(folder + "/" + old[i])
+				err = s.cluster.Records().RemoveBefore(folder+"/"+old[i], since)
 			}
 		}
 		if err != nil {
@@ -166,4 +170,15 @@ func (s *Store) CollectInCluster(ctx context.Context, inUse []string, since time
 		}
 	}
 	return s.cluster.DropLayers(ctx, needed, since)
+}
+
+func (s *Store) publishedSince(since time.Time) (digests []string, err error) {
+	old, err := s.cluster.Records().Before("manifests", since)
+	all, listErr := s.records.List("manifests")
+	for _, name := range all {
+		if _, isOld := slices.BinarySearch(old, name); !isOld {
+			digests = append(digests, digestIn(name))
+		}
+	}
+	return digests, cmp.Or(err, listErr)
 }

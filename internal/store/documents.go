@@ -9,6 +9,8 @@ import (
 	"time"
 )
 
+var never = time.Unix(1<<40, 0)
+
 // Documents are a document.Set in the database.
 type Documents struct {
 	store *Store
@@ -58,17 +60,18 @@ func (d Documents) Change(name string, edit func([]byte) ([]byte, error)) error 
 }
 
 // Remove implements document.Set.
-func (d Documents) Remove(name string) error {
+func (d Documents) Remove(name string) error { return d.RemoveBefore(name, never) }
+
+// RemoveBefore implements document.Dated.
+func (d Documents) RemoveBefore(name string, t time.Time) error {
 	folder, last := d.split(name)
 	return d.store.writeLocked(context.Background(), documentLock, folder+last, func(tx transaction) error {
-		return tx.exec(`DELETE FROM documents WHERE folder = $1 AND name = $2`, folder, last)
+		return tx.exec(`DELETE FROM documents WHERE folder = $1 AND name = $2 AND updated_at < $3`, folder, last, moment{&t})
 	})
 }
 
 // List implements document.Set.
-func (d Documents) List(folder string) ([]string, error) {
-	return d.Before(folder, time.Unix(1<<40, 0))
-}
+func (d Documents) List(folder string) ([]string, error) { return d.Before(folder, never) }
 
 // Before implements document.Dated.
 func (d Documents) Before(folder string, t time.Time) ([]string, error) {
