@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/blob"
@@ -34,6 +35,8 @@ type Depot struct {
 	byDigest keyed.Mutex
 	turns    chan struct{}
 	due      chan struct{}
+	// leftovers has, by the name of a draft or an object, what gives that up. The database was down when that was first tried.
+	leftovers sync.Map
 }
 
 // New takes a nil key for no encryption.
@@ -50,10 +53,11 @@ type Shipment struct {
 
 // Save replaces some bundles, all or none, once the bucket has all their files. It believes no digest.
 func (d *Depot) Save(ctx context.Context, byName map[string]Shipment) (err error) {
-	final, drafts := map[string]*store.Contents{}, map[string]*store.Contents{}
+	final := map[string]*store.Contents{}
+	var drafts []string
 	defer func() {
-		if err != nil {
-			err = errors.Join(err, d.store.SetBundles(context.WithoutCancel(ctx), drafts))
+		for i := 0; i < len(drafts) && err != nil; i++ {
+			d.giveUp(ctx, drafts[i], d.dropBundle)
 		}
 		d.SweepSoon()
 	}()
@@ -64,7 +68,7 @@ func (d *Depot) Save(ctx context.Context, byName map[string]Shipment) (err error
 		} else if err := d.store.DraftBundle(ctx, draft, s.Contents); err != nil {
 			return err
 		}
-		final[name], final[draft], drafts[draft] = &s.Contents, nil, nil
+		final[name], final[draft], drafts = &s.Contents, nil, append(drafts, draft)
 		for _, f := range s.Files {
 			if err := d.ensure(ctx, f, s); err != nil {
 				return err
@@ -72,6 +76,23 @@ func (d *Depot) Save(ctx context.Context, byName map[string]Shipment) (err error
 		}
 	}
 	return d.store.SetBundles(ctx, final)
+}
+
+type undo func(ctx context.Context, name string) error
+
+// giveUp leaves it to the sweep if it fails. Other replicas clear up only after one that is gone.
+func (d *Depot) giveUp(ctx context.Context, name string, by undo) {
+	if by(context.WithoutCancel(ctx), name) != nil {
+		d.leftovers.Store(name, by)
+	}
+}
+
+func (d *Depot) dropBundle(ctx context.Context, name string) error {
+	return d.store.SetBundles(ctx, map[string]*store.Contents{name: nil})
+}
+
+func (d *Depot) dropObject(ctx context.Context, name string) error {
+	return d.store.EndObject(ctx, name, false)
 }
 
 // Copy gives a bundle the files of another.
@@ -116,11 +137,16 @@ func (d *Depot) send(ctx context.Context, f parcel.File, s Shipment) error {
 	}()
 	err := d.bucket.Put(ctx, name, from)
 	_ = from.Close()
-	ended := d.store.EndObject(context.WithoutCancel(ctx), name, err == nil)
-	if errors.Is(ended, store.ErrEvicted) {
-		_ = d.bucket.Delete(context.WithoutCancel(ctx), name) // its record may have been swept before it arrived
+	if err == nil {
+		err = d.store.EndObject(context.WithoutCancel(ctx), name, true)
+		if errors.Is(err, store.ErrEvicted) {
+			_ = d.bucket.Delete(context.WithoutCancel(ctx), name) // its record may have been swept before it arrived
+		}
 	}
-	return errors.Join(err, ended)
+	if err != nil {
+		d.giveUp(ctx, name, d.dropObject)
+	}
+	return err
 }
 
 // Fetch writes a file's stream, and then fails if that was not the file.
@@ -171,9 +197,15 @@ func (d *Depot) Sweep(ctx context.Context, interval time.Duration, log *slog.Log
 }
 
 func (d *Depot) sweep(ctx context.Context) error {
+	for name, by := range d.leftovers.Range {
+		if err := by.(undo)(ctx, name.(string)); err != nil {
+			return err
+		}
+		d.leftovers.Delete(name)
+	}
 	drafts, err := d.store.AbandonedDrafts(ctx)
 	for i := 0; i < len(drafts) && err == nil; i++ {
-		err = d.store.SetBundles(ctx, map[string]*store.Contents{drafts[i]: nil})
+		err = d.dropBundle(ctx, drafts[i])
 	}
 	for more := true; more && err == nil; {
 		var unused []string
