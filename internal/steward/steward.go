@@ -44,6 +44,10 @@ type Replica struct {
 	working sync.WaitGroup
 	look    chan struct{}
 	silent  atomic.Pointer[[]string]
+	// lastBeat is when the last that succeeded ended.
+	lastBeat time.Time
+	// evicting has the IDs of the replicas whose evictions for silence are under way.
+	evicting sync.Map
 
 	mu     sync.Mutex
 	peers  map[string]*Peer // with itself
@@ -56,8 +60,8 @@ type Peer struct {
 	// Life ends once it is known to be gone.
 	Life context.Context
 
-	end       context.CancelFunc
-	changedAt time.Time
+	end              context.CancelFunc
+	metAt, changedAt time.Time
 }
 
 // duty is a project of this replica's. It keeps those for life.
@@ -91,7 +95,9 @@ func (r *Replica) Life() context.Context { return r.life }
 
 // Close leaves the replica's projects to the others.
 func (r *Replica) Close() {
+	r.mu.Lock() // so that no adoption begins after this
 	r.end(errs.New(errs.Unavailable, "the server is stopping"))
+	r.mu.Unlock()
 	r.working.Wait()
 	_ = r.store.Evict(context.Background(), r.id) // or they will
 }
@@ -109,13 +115,11 @@ func (r *Replica) keepBeating() {
 	for r.wait(nil) {
 		if err := r.beat(r.life); errors.Is(err, store.ErrEvicted) {
 			r.end(errs.New(errs.Unavailable, "this replica was silent for too long, and the others have taken its projects over: start it again"))
-		} else if err != nil {
-			r.forgiveSilence()
 		}
 	}
 }
 
-// forgiveSilence is for while the database is down, when nobody can beat.
+// forgiveSilence is for while the database is down or slow, when the others cannot beat either.
 func (r *Replica) forgiveSilence() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -127,25 +131,32 @@ func (r *Replica) forgiveSilence() {
 func (r *Replica) beat(ctx context.Context) error {
 	began := time.Now()
 	rows, err := r.store.Beat(ctx, *r.silent.Load())
+	if err != nil || time.Since(r.lastBeat) > r.Timeout/2 {
+		r.forgiveSilence()
+	}
 	if err != nil {
 		return err
-	} else if time.Since(began) > r.Timeout/2 {
-		r.forgiveSilence() // the others' beats may be as slow
 	}
-	for _, id := range r.note(rows) {
-		r.Evict(ctx, id, "it has fallen silent")
+	r.lastBeat = time.Now()
+	for _, id := range r.note(rows, began) {
+		// An eviction waits for any change that the other has left open, and this replica must go on beating meanwhile.
+		if _, begun := r.evicting.LoadOrStore(id, true); !begun {
+			r.working.Go(func() {
+				defer r.evicting.Delete(id)
+				r.Evict(r.life, id, "it has fallen silent")
+			})
+		}
 	}
 	return nil
 }
 
-// note returns the replicas that have not beaten in time.
-func (r *Replica) note(rows []store.Replica) (silent []string) {
+// note returns the replicas that have not beaten in time. The rows may lack one that was met after they were asked for.
+func (r *Replica) note(rows []store.Replica, askedAt time.Time) (silent []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for id, p := range r.peers {
-		if !slices.ContainsFunc(rows, func(row store.Replica) bool { return row.ID == id }) {
-			p.end()
-			delete(r.peers, id)
+		if p.metAt.Before(askedAt) && !slices.ContainsFunc(rows, func(row store.Replica) bool { return row.ID == id }) {
+			r.forget(id)
 		}
 	}
 	for _, row := range rows {
@@ -160,10 +171,18 @@ func (r *Replica) note(rows []store.Replica) (silent []string) {
 	return silent
 }
 
+// forget needs the lock.
+func (r *Replica) forget(id string) {
+	if p := r.peers[id]; p != nil {
+		p.end()
+		delete(r.peers, id)
+	}
+}
+
 // peer needs the lock.
 func (r *Replica) peer(row store.Replica) *Peer {
 	if r.peers[row.ID] == nil {
-		p := &Peer{Replica: row}
+		p := &Peer{Replica: row, metAt: time.Now()}
 		p.Life, p.end = context.WithCancel(context.Background())
 		r.peers[row.ID] = p
 	}
@@ -175,6 +194,9 @@ func (r *Replica) Evict(ctx context.Context, id, why string) bool {
 	if err := r.store.Evict(ctx, id); err != nil {
 		return false
 	}
+	r.mu.Lock()
+	r.forget(id)
+	r.mu.Unlock()
 	r.Log.Warn("a replica was evicted, and its projects will be taken over", "replica", id, "why", why)
 	select {
 	case r.look <- struct{}{}:
