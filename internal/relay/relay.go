@@ -15,7 +15,9 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
+	"net/url"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -48,7 +50,20 @@ type envelope struct {
 	Via    []string `json:"via"`
 }
 
-type viaKey struct{}
+type (
+	viaKey  struct{}
+	sentKey struct{}
+)
+
+var errSentOnce = errors.New("the connection broke, and the request may have been carried out")
+
+// refuseSecondSending is asked before each attempt. The transport would otherwise repeat a GET whose connection broke.
+func refuseSecondSending(r *http.Request) (noProxy *url.URL, err error) {
+	if r.Context().Value(sentKey{}).(*atomic.Bool).Load() {
+		err = errSentOnce
+	}
+	return nil, err
+}
 
 // Relay is safe for concurrent use.
 type Relay struct {
@@ -60,7 +75,7 @@ type Relay struct {
 func New(replica *steward.Replica, config *tls.Config) *Relay {
 	return &Relay{replica, &http.Transport{
 		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, TLSClientConfig: config, TLSHandshakeTimeout: dialTimeout,
-		DisableCompression: true, MaxIdleConnsPerHost: maxIdleConnections, IdleConnTimeout: idleTimeout, ExpectContinueTimeout: time.Second,
+		Proxy: refuseSecondSending, DisableCompression: true, MaxIdleConnsPerHost: maxIdleConnections, IdleConnTimeout: idleTimeout, ExpectContinueTimeout: time.Second,
 	}}
 }
 
@@ -100,7 +115,8 @@ func (relay *Relay) Around(door Door, next http.Handler) http.Handler {
 				return
 			}
 			// Nothing listens where a replica that has been killed was.
-			if !unsent || !errors.Is(err, syscall.ECONNREFUSED) || !relay.replica.Evict(r.Context(), to.ID, "it refuses connections") {
+			gone := to.Life.Err() != nil || errors.Is(err, syscall.ECONNREFUSED) && relay.replica.Evict(r.Context(), to.ID, "it refuses connections")
+			if !unsent || !gone {
 				try = maxTries
 			}
 			clear(w.Header())
@@ -115,7 +131,8 @@ func (relay *Relay) pass(w http.ResponseWriter, r *http.Request, to *steward.Pee
 	defer cancel()
 	defer context.AfterFunc(to.Life, cancel)()
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
-	body := &lentBody{Reader: r.Body}
+	sent := new(atomic.Bool)
+	ctx = httptrace.WithClientTrace(context.WithValue(ctx, sentKey{}, sent), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { sent.Store(true) }})
 	proxy := &httputil.ReverseProxy{
 		Transport: relay.transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler:   func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
@@ -132,23 +149,10 @@ func (relay *Relay) pass(w http.ResponseWriter, r *http.Request, to *steward.Pee
 		},
 	}
 	out := r.WithContext(ctx)
-	out.Body = body
+	out.Body = io.NopCloser(r.Body) // it outlasts a try that never read it
 	proxy.ServeHTTP(w, out)
-	return !body.read.Load(), failure
+	return !sent.Load(), failure
 }
-
-// lentBody outlasts a try that never read it.
-type lentBody struct {
-	io.Reader
-	read atomic.Bool
-}
-
-func (b *lentBody) Read(p []byte) (int, error) {
-	b.read.Store(true)
-	return b.Reader.Read(p)
-}
-
-func (*lentBody) Close() error { return nil }
 
 // divertible drops the answer to a request that has been diverted.
 type divertible struct {

@@ -21,7 +21,7 @@ var ErrElsewhere = errs.New(errs.Unavailable, "the replica that acts for the pro
 type Detour struct {
 	// Via has the IDs of the replicas that it has come through.
 	Via []string
-	// Closed says that it has been tried.
+	// Closed says that it could not be passed on, and may have been carried out there. So it must fail, whoever is the steward now.
 	Closed bool
 	// To is set once it is to be passed on. Whatever its handler then answers is of no account.
 	To atomic.Pointer[Peer]
@@ -34,11 +34,22 @@ func WithDetour(ctx context.Context, d *Detour) context.Context {
 	return context.WithValue(ctx, detourKey{}, d)
 }
 
+// detourOf gives work that is no request one that nobody will take.
+func detourOf(ctx context.Context) *Detour {
+	if d, _ := ctx.Value(detourKey{}).(*Detour); d != nil {
+		return d
+	}
+	return &Detour{}
+}
+
 // ID is this replica's.
 func (r *Replica) ID() string { return r.id }
 
 // Attend returns once a project is this replica's, or fails with ErrElsewhere.
 func (r *Replica) Attend(ctx context.Context, project string) error {
+	if detourOf(ctx).Closed {
+		return ErrElsewhere
+	}
 	d := r.duty(project)
 	if d == nil {
 		found, err := r.store.StewardOf(ctx, project)
@@ -63,7 +74,9 @@ func (r *Replica) Attend(ctx context.Context, project string) error {
 
 // AskNext is for a request that does not say whose it is. It fails with ErrElsewhere unless every replica has had it.
 func (r *Replica) AskNext(ctx context.Context) error {
-	if d, _ := ctx.Value(detourKey{}).(*Detour); d != nil {
+	if d, _ := ctx.Value(detourKey{}).(*Detour); d != nil && d.Closed {
+		return ErrElsewhere
+	} else if d != nil {
 		for _, p := range r.Peers() {
 			if p.ID != r.id && !slices.Contains(d.Via, p.ID) {
 				return divert(ctx, p)
@@ -74,7 +87,7 @@ func (r *Replica) AskNext(ctx context.Context) error {
 }
 
 func divert(ctx context.Context, to Peer) error {
-	if d, _ := ctx.Value(detourKey{}).(*Detour); d != nil && !d.Closed && len(d.Via) < maxHops {
+	if d := detourOf(ctx); len(d.Via) < maxHops {
 		d.To.Store(&to)
 	}
 	return ErrElsewhere
