@@ -49,11 +49,18 @@ type counters struct {
 
 // Stats count from the gateway's making. Sent and received are as the guest sees them.
 type Stats struct {
-	Attached                                 bool
-	SentBytes, ReceivedBytes, ForwardedBytes uint64
-	ActiveTCP, ActiveUDP, PendingDials       uint64
-	TotalTCP, DeniedTCP                      uint64
-	Lookups, DeniedLookups, LimitReached     uint64
+	Attached       bool   `json:"attached"`
+	SentBytes      uint64 `json:"sent_bytes"`
+	ReceivedBytes  uint64 `json:"received_bytes"`
+	ForwardedBytes uint64 `json:"forwarded_bytes"`
+	ActiveTCP      uint64 `json:"active_tcp"`
+	ActiveUDP      uint64 `json:"active_udp"`
+	PendingDials   uint64 `json:"pending_dials"`
+	TotalTCP       uint64 `json:"total_tcp"`
+	DeniedTCP      uint64 `json:"denied_tcp"`
+	Lookups        uint64 `json:"lookups"`
+	DeniedLookups  uint64 `json:"denied_lookups"`
+	LimitReached   uint64 `json:"limit_reached"`
 }
 
 // New returns a gateway that keeps its records in the sandbox's folder, and goes on from those that are there.

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -38,6 +39,8 @@ const (
 // ErrRemoved refuses a node that the cluster no longer has.
 var ErrRemoved = errs.New(errs.Forbidden, "the node was removed from the cluster").With("reason", "node_removed")
 
+var pinPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
 // Token is what a machine joins with.
 type Token struct {
 	// Pin is that of the cluster's authority.
@@ -53,7 +56,7 @@ func (t Token) String() string {
 func ParseToken(text string) (t Token, err error) {
 	rest, known := strings.CutPrefix(text, tokenPrefix)
 	pin, secret, _ := strings.Cut(rest, "_")
-	if t.Secret, err = base64.RawURLEncoding.DecodeString(secret); !known || err != nil || len(pin) != 64 || len(t.Secret) == 0 {
+	if t.Secret, err = base64.RawURLEncoding.DecodeString(secret); !known || err != nil || !pinPattern.MatchString(pin) || len(t.Secret) == 0 {
 		return Token{}, errs.New(errs.Invalid, "that is not a token for joining: `hutch node token` prints one")
 	}
 	t.Pin = pin
@@ -113,7 +116,9 @@ func exchange(ctx context.Context, address string, config *tls.Config, path stri
 	_ = conn.SetDeadline(time.Now().Add(connectTimeout))
 	body, _ := json.Marshal(question)                                                                             // plain data
 	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, "https://replica"+path, bytes.NewReader(body)) // all constants
+	success := http.StatusOK
 	if path == LinkPath {
+		success = http.StatusSwitchingProtocols
 		request.Header.Set("Connection", "Upgrade")
 		request.Header.Set("Upgrade", protocol)
 	}
@@ -122,14 +127,14 @@ func exchange(ctx context.Context, address string, config *tls.Config, path stri
 	}
 	buffered := bufio.NewReader(conn)
 	response, err := http.ReadResponse(buffered, request)
-	if err != nil || response.StatusCode == http.StatusOK || response.StatusCode == http.StatusSwitchingProtocols {
+	if err != nil || response.StatusCode == success {
 		return bufferedConn{conn, buffered}, response, err
 	}
-	var refusal errs.Error
-	if json.NewDecoder(io.LimitReader(response.Body, maxBodyBytes)).Decode(&refusal) != nil {
+	var refusal reply
+	if json.NewDecoder(io.LimitReader(response.Body, maxBodyBytes)).Decode(&refusal) != nil || refusal.Failure == nil {
 		return nil, nil, fmt.Errorf("%s answers %s", address, response.Status)
 	}
-	return nil, nil, &refusal
+	return nil, nil, refusal.err()
 }
 
 type bufferedConn struct {
@@ -154,11 +159,11 @@ func Answer[Question any](w http.ResponseWriter, r *http.Request, handle func(Qu
 
 // Refuse keeps the text of an internal fault to itself.
 func Refuse(w http.ResponseWriter, err error) {
-	refusal := errs.From(err)
-	if refusal.Class == errs.Internal {
-		refusal = errs.New(errs.Internal, "the replica failed inside")
+	refusal := replyFor(err)
+	if refusal.Failure.Class == errs.Internal {
+		refusal.Failure = errs.New(errs.Internal, "the replica failed inside")
 	}
-	w.WriteHeader(map[bool]int{true: http.StatusForbidden, false: http.StatusServiceUnavailable}[refusal.Class.BlamesCaller()])
+	w.WriteHeader(map[bool]int{true: http.StatusForbidden, false: http.StatusServiceUnavailable}[refusal.Failure.Class.BlamesCaller()])
 	_ = json.NewEncoder(w).Encode(refusal) // as in Answer
 }
 

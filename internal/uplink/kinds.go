@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -169,6 +170,16 @@ func (t Tunnel[Question]) Handle(h Handlers, open func(context.Context, Question
 	h[string(t)] = func(ctx context.Context, body json.RawMessage, stream *wire.Stream) {
 		var q Question
 		var far Far
+		// The caller sends nothing before the reply, so this read ends early only if it hangs up.
+		ctx, hangUp := context.WithCancelCause(ctx)
+		defer hangUp(nil)
+		incoming, begun := bufio.NewReaderSize(stream, 16), make(chan struct{})
+		go func() {
+			defer close(begun)
+			if _, err := incoming.Peek(1); err != nil {
+				hangUp(ErrBroken)
+			}
+		}()
 		err := json.Unmarshal(body, &q)
 		if err == nil {
 			opening, cancel := context.WithTimeoutCause(ctx, 2*time.Minute, errs.New(errs.Guest, "the sandbox's agent does not answer"))
@@ -176,7 +187,7 @@ func (t Tunnel[Question]) Handle(h Handlers, open func(context.Context, Question
 			cancel()
 		}
 		if err != nil {
-			answer(ctx, stream, func(context.Context) error { return err })
+			conclude(ctx, stream, err)
 			return
 		}
 		defer far.Close()
@@ -187,7 +198,10 @@ func (t Tunnel[Question]) Handle(h Handlers, open func(context.Context, Question
 			_, _ = io.Copy(to, from) // however it ends, so does the tunnel
 			_ = far.Close()
 		}
-		go pass(far, stream)
+		go func() {
+			<-begun
+			pass(far, incoming)
+		}()
 		go pass(stream, far)
 		select {
 		case <-far.Ended():

@@ -5,12 +5,15 @@
 package uplink
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,7 +40,9 @@ var (
 )
 
 // sentinels are the errors that keep their identity on their way.
-var sentinels = map[string]error{"not_admitted": ErrNotAdmitted, "not_resident": node.ErrNotResident, "disconnected": guest.ErrDisconnected}
+var sentinels = map[string]error{
+	"not_admitted": ErrNotAdmitted, "not_resident": node.ErrNotResident, "disconnected": guest.ErrDisconnected, "removed": ErrRemoved,
+}
 
 type request struct {
 	Call string          `json:"call"`
@@ -53,8 +58,8 @@ func replyFor(err error) (r reply) {
 	if err == nil {
 		return r
 	}
-	for name, sentinel := range sentinels {
-		if errors.Is(err, sentinel) {
+	for _, name := range slices.Sorted(maps.Keys(sentinels)) {
+		if errors.Is(err, sentinels[name]) {
 			r.Sentinel = name
 		}
 	}
@@ -63,11 +68,23 @@ func replyFor(err error) (r reply) {
 }
 
 func (r reply) err() error {
-	if sentinel := sentinels[r.Sentinel]; sentinel != nil || r.Failure == nil {
+	sentinel := sentinels[r.Sentinel]
+	if r.Failure == nil {
 		return sentinel
+	} else if !slices.Contains(errs.Classes, r.Failure.Class) {
+		r.Failure.Class = errs.Internal // no door has a status for it
 	}
-	return r.Failure
+	if sentinel == nil {
+		return r.Failure
+	}
+	return marked{r.Failure, sentinel}
 }
+
+// marked is a failure that is also a sentinel.
+type marked struct{ failure, sentinel error }
+
+func (m marked) Error() string   { return m.failure.Error() }
+func (m marked) Unwrap() []error { return []error{m.failure, m.sentinel} }
 
 // Session is safe for concurrent use.
 type Session struct{ mux *yamux.Session }
@@ -132,14 +149,21 @@ func (s *Session) Serve(ctx context.Context, handlers Handlers) {
 	}
 }
 
-// answer gives work a context that ends when the caller hangs up. It returns after that, since a reset would take the reply with it.
+// answer gives work a context that ends when the caller hangs up.
 func answer(ctx context.Context, stream *wire.Stream, work func(context.Context) error) {
 	ctx, hangUp := context.WithCancelCause(ctx)
 	go func() {
 		_, _ = stream.Read(make([]byte, 1))
 		hangUp(ErrBroken)
 	}()
-	if wire.WriteMessage(stream, wire.KindReply, replyFor(work(ctx))) == nil {
+	conclude(ctx, stream, work(ctx))
+}
+
+// conclude replies, and returns once the caller has hung up, since a reset would take the reply with it.
+func conclude(ctx context.Context, stream *wire.Stream, err error) {
+	if ctx.Err() != nil {
+		return // the caller gets ErrBroken, and not what work made of being cut short
+	} else if wire.WriteMessage(stream, wire.KindReply, replyFor(err)) == nil {
 		select {
 		case <-ctx.Done():
 		case <-time.After(time.Hour): // a slow reader may have a window of data ahead of it
@@ -150,15 +174,19 @@ func answer(ctx context.Context, stream *wire.Stream, work func(context.Context)
 // begin sends a request. The stream ends with ctx, or at end.
 func (s *Session) begin(ctx context.Context, call string, body any) (stream *wire.Stream, end func(), err error) {
 	encoded, err := json.Marshal(body)
-	if err != nil {
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return nil, nil, err
 	} else if stream, err = s.mux.OpenStream(ctx); err != nil {
 		return nil, nil, broken(ctx, err)
 	}
-	unwatch := context.AfterFunc(ctx, func() { _ = stream.Reset() })
-	end = func() {
-		unwatch()
+	unwatch := context.AfterFunc(ctx, func() {
+		_ = stream.SetDeadline(time.Now()) // a reset frees no write that waits for a stalled connection, and waits for that itself
 		_ = stream.Reset()
+	})
+	end = func() {
+		if unwatch() {
+			_ = stream.Reset()
+		}
 	}
 	if err := wire.WriteMessage(stream, wire.KindRequest, request{call, encoded}); errors.Is(err, errs.TooLarge) {
 		end()
