@@ -20,6 +20,7 @@ import (
 func TestOnPostgreSQL(t *testing.T) {
 	server := testpg.Start(t)
 	t.Run("all other tests", func(t *testing.T) { server.RunSuite(t, "") })
+	t.Run("replicas and a single server exclude each other", func(t *testing.T) { testReplicasAgainstAServer(t, server) })
 	for name, test := range map[string]func(*testing.T, *testpg.Relay, string){
 		"each column holds what SQLite's does":          testColumns,
 		"a lock holds up no other project":              testLocksAreNarrow,

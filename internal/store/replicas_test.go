@@ -79,8 +79,8 @@ func TestAProjectHasOneStewardAndTermsRise(t *testing.T) {
 	})
 }
 
-func TestReplicasAndASingleServerOnPostgreSQL(t *testing.T) {
-	server := testpg.Start(t)
+func testReplicasAgainstAServer(t *testing.T, server *testpg.Server) {
+	t.Parallel()
 	share := func(t *testing.T, url string) (*Store, error) {
 		return Share(t.Context(), url, slog.New(slog.DiscardHandler))
 	}
