@@ -151,7 +151,7 @@ func (c *Control) findPass(ctx context.Context, id string, kind PassKind, accept
 	for i := 0; i < len(sites) && err == nil && kind != PublicPass; i++ {
 		for _, holder := range sites[i].holders {
 			if accepts(sign(string(kind), sites[i].sandbox, holder.TokenID, holder.SecretHash)) {
-				return passSite{sites[i].sandbox, sites[i].project, []store.PassHolder{holder}}, nil
+				return passSite{sites[i].sandbox, sites[i].project, []store.PassHolder{holder}}, c.attend(ctx, sites[i].project)
 			}
 		}
 	}
