@@ -30,7 +30,7 @@ var suites = [][2]string{
 	{"jail.test", "."},
 	{"gvisor.test", "^TestConformance$/^the_host_counts"},
 	{"firecracker.test", "^TestConformance$"},
-	{"e2e.test", "^(TestABackupOfALiveServerGoesOnElsewhere|TestAnOnlookerDisturbsNoCommand)$"},
+	{"e2e.test", "^(TestABackupOfALiveServerGoesOnElsewhere|TestASandboxComesBackFromTheBucket|TestAnOnlookerDisturbsNoCommand)$"},
 	{"e2e.test", "^(TestLifecycle|TestAProjectFromImageToResults|TestEgress|TestConnectionsEndWithTheirPolicyOrGateway|TestSecretsStayOutside)$"},
 	{"e2e.test", "^(TestForksAreLiveAndApart|TestSnapshotsOutlastTheirSandboxAndTheServer|TestACopyHasThePolicyButNotTheConnections|" +
 		"TestAPooledSandboxIsLikeAnyOther)$"},
