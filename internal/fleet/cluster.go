@@ -87,6 +87,12 @@ func Exists(records *store.Store) (bool, error) {
 	return found && !c.Moving, err
 }
 
+// Begun also holds for those of a machine whose move to a bucket was cut short.
+func Begun(records *store.Store) (bool, error) {
+	_, found, err := readCharter(records)
+	return found, err
+}
+
 // OpenCluster founds one, if the records are new.
 func OpenCluster(ctx context.Context, f Foundation) (*Cluster, error) {
 	c, found, err := readCharter(f.Store)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/audit"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/errs"
+	"github.com/hutch-sandbox/hutch/internal/fleet"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/store/postgres"
@@ -48,15 +50,29 @@ func (p *pairing) write(data datadir.Dir, database string, pending bool) error {
 	return fsutil.WriteJSON(data.Pairing(), p)
 }
 
-// openStore keeps a server from a node's folder, whose sandboxes it would stop.
 func (o Options) openStore(ctx context.Context) (*store.Store, error) {
-	data := o.Runtimes.Data
 	if !o.runsSandboxes() {
 		return store.Share(ctx, o.Database, o.Log)
-	} else if fsutil.Exists(data.NodeIdentity()) && !fsutil.Exists(data.Database()) && !fsutil.Exists(data.Pairing()) {
-		return nil, errs.New(errs.Precondition, "%s is the folder of a cluster's node: give clients a replica's --url, and a server its own --data", data)
 	}
-	return openRecords(ctx, data, o.Database, o.Log)
+	return openOwnRecords(ctx, o.Runtimes.Data, o.Database, o.Log)
+}
+
+// openOwnRecords refuses the folder of a node that has joined by a token. Any records there are older than its sandboxes, which a server would stop.
+func openOwnRecords(ctx context.Context, data datadir.Dir, url string, log *slog.Logger) (*store.Store, error) {
+	if !fsutil.Exists(data.NodeIdentity()) {
+		return openRecords(ctx, data, url, log)
+	}
+	refusal := errs.New(errs.Precondition, "%s is the folder of a cluster's node: give clients a replica's --url, and a server its own --data", data)
+	if !fsutil.Exists(data.Database()) && !fsutil.Exists(data.Pairing()) {
+		return nil, refusal
+	}
+	records, err := openRecords(ctx, data, url, log)
+	if err != nil {
+		return nil, err
+	} else if begun, err := fleet.Begun(records); !begun {
+		return nil, cmp.Or[error](err, records.Close(), refusal)
+	}
+	return records, nil
 }
 
 // openRecords opens SQLite if url is "". It needs the data folder's lock.

@@ -63,10 +63,14 @@ func Migrate(ctx context.Context, m Migration) (done Migrated, err error) {
 			return done, err
 		}
 	}
-	if foundation.Store, err = openRecords(ctx, data, m.Database, slog.New(slog.DiscardHandler)); err != nil {
+	if foundation.Store, err = openOwnRecords(ctx, data, m.Database, slog.New(slog.DiscardHandler)); err != nil {
 		return done, err
 	}
 	defer foundation.Store.Close()
+	// A machine that has had a bucket has only its records to move.
+	if has, err := fleet.Exists(foundation.Store); err != nil || has && done.Records {
+		return done, err
+	}
 	moved, err := fleet.MoveIn(ctx, foundation, func(cluster *fleet.Cluster) (string, error) {
 		return enrolLocally(ctx, cluster, data, fleet.DefaultCertificateLifetime)
 	})
