@@ -100,7 +100,7 @@ func (c *Control) Stats(ctx context.Context, id string) (Sandbox, Stats, error) 
 
 func (c *Control) describe(record store.Sandbox) Sandbox {
 	sandbox := Sandbox{Sandbox: record}
-	if c.fleet != nil {
+	if c.inCluster() {
 		sandbox.Node = c.fleet.NodeOf(record.ID)
 	}
 	c.withEntry(record.ID, func(e *entry) {

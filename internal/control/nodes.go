@@ -15,8 +15,11 @@ const (
 	maxNodeTokenLifetime     = 24 * time.Hour
 )
 
+// inCluster is false of one machine with a bucket, which could not start again without its own node.
+func (c *Control) inCluster() bool { return c.fleet != nil && !c.fleet.Replica.Alone }
+
 func (c *Control) permitOnNodes(ctx context.Context) error {
-	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil || c.fleet != nil {
+	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil || c.inCluster() {
 		return err
 	}
 	return errs.New(errs.Conflict, "this server is one machine, and has no nodes: docs/cluster.md says how to make a cluster").With("reason", "no_cluster")
@@ -24,7 +27,7 @@ func (c *Control) permitOnNodes(ctx context.Context) error {
 
 // Nodes lists those whose IDs sort after one, which is in the order of their joining.
 func (c *Control) Nodes(ctx context.Context, afterID string, limit int) (page []apiv1.Node, more bool, err error) {
-	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil || c.fleet == nil {
+	if err := c.Permit(ctx, apiv1.ScopeAdmin); err != nil || !c.inCluster() {
 		return nil, false, err
 	}
 	page, err = c.fleet.Nodes(ctx, afterID, limit+1)

@@ -139,7 +139,7 @@ func (c *Control) create(ctx context.Context, who *caller, r SandboxRequest, eph
 func (c *Control) settingsFor(ctx context.Context, who *caller, r SandboxRequest) (s store.Settings, redact []string, err error) {
 	if err := c.admitPolicy(ctx, who, r.Network, "network_policy"); err != nil {
 		return s, nil, err
-	} else if len(r.NodeSelector) > 0 && c.fleet == nil {
+	} else if len(r.NodeSelector) > 0 && !c.inCluster() {
 		return s, nil, errs.Field("node_selector", "needs a cluster, and this server is one machine")
 	}
 	if redact = r.Redact; r.Snapshot != "" {
