@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/depot"
 	"github.com/hutch-sandbox/hutch/internal/document"
@@ -60,19 +61,25 @@ type mover struct {
 }
 
 func (m *mover) moveAll(ctx context.Context) error {
+	began := store.Now()
 	inUse, err := m.templatesInUse(ctx)
 	for _, step := range []func() error{
 		func() error { return m.PublishFolder(ctx, func(string, string) bool { return true }) },
 		func() error { return m.templates.CopyTemplates(ctx, image.NewStore(m.data.Templates()), inUse) },
 		func() error {
-			return m.store.EachSandbox(ctx, store.AllProjects, func(s store.Sandbox) error { return m.moveSandbox(ctx, s) })
+			return m.store.EachPlacement(ctx, store.AllProjects, func(p store.Placement) error { return m.store.Unplace(ctx, p.ID) })
 		},
+		// Snapshots come first, since a lost sandbox is brought back from whichever bundle is the later.
 		func() error {
 			return m.store.EachSnapshot(ctx, store.AllProjects, func(s store.Snapshot) error { return m.moveSnapshot(ctx, s) })
 		},
 		func() error {
+			return m.store.EachSandbox(ctx, store.AllProjects, func(s store.Sandbox) error { return m.moveSandbox(ctx, s) })
+		},
+		func() error {
 			return m.store.EachVolume(ctx, store.AllProjects, func(v store.Volume) error { return m.moveVolume(ctx, v) })
 		},
+		func() error { return m.dropOlder(ctx, began) },
 		m.moveBuilds,
 	} {
 		if err == nil {
@@ -80,6 +87,20 @@ func (m *mover) moveAll(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// dropOlder is for what an earlier try has sent of things that a server has since woken or deleted.
+func (m *mover) dropOlder(ctx context.Context, than time.Time) error {
+	for _, kind := range []depot.Kind{depot.Sandbox, depot.Snapshot, depot.Volume} {
+		names, err := m.store.OldBundles(ctx, kind.Bundle(""), than)
+		for i := 0; i < len(names) && err == nil; i++ {
+			err = m.store.DropIfOld(ctx, names[i], than)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m *mover) moveBuilds() error {
