@@ -135,10 +135,7 @@ func (f *Fleet) Stop(ctx context.Context, id string, spec node.Spec, graceful bo
 	}
 	p := w.Placement
 	if !w.onlyThere() && (!w.usable || w.Holds == store.HoldsNothing) {
-		p.Holds = store.HoldsNothing
-		if p.NodeID, err = f.choose(ctx, need{Demand: node.Demand{Spec: spec}}); err == nil {
-			err = f.place(ctx, p)
-		}
+		p, err = f.placeAtRest(ctx, p, spec)
 	}
 	// A kill is for a guest that has to end, whatever else is down.
 	if err == nil && graceful {
@@ -154,6 +151,18 @@ func (f *Fleet) Stop(ctx context.Context, id string, spec node.Spec, graceful bo
 		return err
 	}
 	return f.save(ctx, p, spec)
+}
+
+// placeAtRest gives a node a sandbox that will not run there. That one gets its files, and so must have its labels.
+func (f *Fleet) placeAtRest(ctx context.Context, p store.Placement, spec node.Spec) (store.Placement, error) {
+	record, err := f.store.Sandbox(ctx, p.ID)
+	if p.Holds = store.HoldsNothing; err == nil {
+		p.NodeID, err = f.choose(ctx, need{Demand: node.Demand{Spec: spec, Selector: record.NodeSelector}})
+	}
+	if err != nil {
+		return p, err
+	}
+	return p, f.place(ctx, p)
 }
 
 // Delete sends the volumes that the sandbox wrote to. If its node is lost, those stay as they were last sent.
@@ -198,9 +207,15 @@ func (f *Fleet) forget(ctx context.Context, w whereabouts) error {
 	return nil
 }
 
-// SetPolicy leaves a node that is away to learn the policy when it is admitted again.
+// SetPolicy leaves a node that is lost to learn the stored policy when it is admitted again.
 func (f *Fleet) SetPolicy(ctx context.Context, id string, policy egress.Policy) error {
 	w := f.locate(id)
+	if w.lost && w.NodeID != "" {
+		// Another replica may just have admitted it, with the earlier policy.
+		if _, err := f.readMember(ctx, w.NodeID); err != nil && !errors.Is(err, uplink.ErrRemoved) {
+			return err
+		}
+	}
 	if _, err := f.order(ctx, w.Placement, uplink.Enforce, uplink.Order{Sandbox: id, Policy: policy}); errors.Is(err, errNodeLost) {
 		return nil
 	} else if err != nil || !policy.Intercepts() {
