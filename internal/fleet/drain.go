@@ -2,9 +2,11 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/uplink"
@@ -71,10 +73,15 @@ func (f *Fleet) Vacate(ctx context.Context, id string, spec node.Spec) error {
 	if err == nil {
 		return f.unplace(ctx, f.locate(id))
 	}
+	// A try may suspend the sandbox and wake it again, so what will not pass by itself is tried seldom.
+	pause := f.NodeTimeout
+	if errors.Is(err, errs.Unavailable) {
+		pause = f.reportInterval()
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if m := f.members[w.NodeID]; m != nil {
-		m.leaving[id] = time.Now().Add(f.reportInterval()) // and then it is tried again
+		m.leaving[id] = time.Now().Add(pause)
 	}
 	return err
 }

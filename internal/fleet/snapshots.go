@@ -54,10 +54,13 @@ func (f *Fleet) Rollback(ctx context.Context, id, snapshotID string, spec node.S
 		err = f.seize(ctx, w.Placement, &snapshot)
 	case w.onlyThere():
 		o := uplink.Order{Sandbox: id, Snapshot: snapshotID, Spec: spec, Policy: policy}
-		if _, err = f.order(ctx, w.Placement, uplink.Rollback, o, snapshot.Name); err == nil {
-			ending()
-			return f.save(ctx, w.Placement, spec)
+		if err := f.checkBucket(ctx, w.NodeID); err != nil {
+			return err
+		} else if _, err := f.order(ctx, w.Placement, uplink.Rollback, o, snapshot.Name); err != nil {
+			return err
 		}
+		ending()
+		return f.save(ctx, w.Placement, spec)
 	default:
 		if err = f.unplace(ctx, w); err == nil {
 			err = f.Depot.Copy(ctx, depot.Sandbox.Bundle(id), snapshot)
