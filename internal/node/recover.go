@@ -8,9 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/runtime"
+	"github.com/hutch-sandbox/hutch/internal/runtime/catalog"
 )
 
 const (
@@ -63,6 +65,16 @@ func (n *Node) adopt(ctx context.Context, id string, record Record) error {
 	paused, err := machine.Paused(ctx)
 	r, networkErr := n.admit(id, machine, record.Size, paused || err != nil)
 	return errors.Join(err, networkErr, n.endBackupPause(ctx, id, r))
+}
+
+// StopAll ends every machine of a data folder that no node has open, and keeps their files.
+func StopAll(ctx context.Context, data datadir.Dir, runtimes *catalog.Catalog) error {
+	entries, err := os.ReadDir(data.Sandboxes())
+	for _, entry := range entries {
+		dir := filepath.Join(data.Sandboxes(), entry.Name())
+		err = errors.Join(err, runtime.Stop(ctx, runtimes.Sweeper(dir), dir))
+	}
+	return err
 }
 
 func (n *Node) setAside(ctx context.Context, id string) error {

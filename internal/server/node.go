@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -103,8 +104,17 @@ func RunNode(ctx context.Context, o NodeOptions) error {
 	} else if err != nil {
 		return err
 	}
+	running.Store(h)
+	// No later process would take its machines over.
+	if err = h.run(ctx, o); errors.Is(err, uplink.ErrRemoved) {
+		err = errors.Join(err, node.StopAll(context.WithoutCancel(ctx), data, runtimes))
+	}
+	return err
+}
+
+func (h *host) run(ctx context.Context, o NodeOptions) error {
 	defer h.close()
-	if running.Store(h); h.member.AwaitReady(ctx) == nil {
+	if h.member.AwaitReady(ctx) == nil {
 		reportReady(o.Log)
 	}
 	select {
