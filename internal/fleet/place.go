@@ -15,6 +15,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/depot"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/node"
+	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/uplink"
 )
@@ -131,13 +132,17 @@ type plan struct {
 	pinned string
 	// revival is what a lost sandbox is to be brought back from, if anything.
 	revival *store.Bundle
+	// filesLost says that its node answers, and has nothing left of it.
+	filesLost bool
 }
 
 func (f *Fleet) planFor(ctx context.Context, d node.Demand) (p plan, err error) {
 	w := f.locate(d.SandboxID)
 	if p.Demand = d; w.onlyThere() && !w.lost {
-		p.pinned = w.NodeID
-		return p, nil
+		if p.filesLost, err = f.onlySavedIsLeft(ctx, w.Placement, d.From); err != nil || !p.filesLost {
+			p.pinned = w.NodeID
+			return p, err
+		}
 	}
 	var source store.Bundle
 	switch {
@@ -162,6 +167,20 @@ func (f *Fleet) planFor(ctx context.Context, d node.Demand) (p plan, err error) 
 		p.cpu = source.MemoryCPU
 	}
 	return p, err
+}
+
+// onlySavedIsLeft is true of a sandbox whose files have ended with a restart of its node's host, if the bucket has earlier ones.
+func (f *Fleet) onlySavedIsLeft(ctx context.Context, p store.Placement, from node.Origin) (bool, error) {
+	if from.SandboxID == "" {
+		return false, nil
+	}
+	status, err := f.Status(ctx, p.ID)
+	if err != nil || status.Ending == nil || status.Ending.Cause != runtime.CauseFilesLost {
+		return false, err
+	} else if _, err = f.lastSaved(ctx, p); errors.Is(err, errs.Conflict) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // lastSaved is the later of a sandbox's last rest and its newest snapshot.
@@ -235,6 +254,12 @@ func (f *Fleet) take(ctx context.Context, to store.Placement, p plan) error {
 		if err := f.seize(ctx, w.Placement, p.revival); err != nil {
 			return err
 		}
+	case p.filesLost:
+		if err := f.revive(ctx, w.ID, p.revival); err != nil {
+			return err
+		} else if err := f.unplace(ctx, w); err != nil {
+			return err
+		}
 	case w.NodeID == to.NodeID:
 		return nil
 	case w.onlyThere():
@@ -259,10 +284,8 @@ func (f *Fleet) seize(ctx context.Context, from store.Placement, source *store.B
 	if err := f.until(patience, func() bool { m := f.members[from.NodeID]; return m == nil || m.Standing != store.Lost }); err != nil {
 		return err
 	}
-	if name := depot.Sandbox.Bundle(from.ID); source != nil && source.Name != name {
-		if err := f.Depot.Copy(ctx, name, *source); err != nil {
-			return err
-		}
+	if err := f.revive(ctx, from.ID, source); err != nil {
+		return err
 	}
 	nowhere := store.Placement{ID: from.ID, ProjectID: from.ProjectID, Holds: store.HoldsNothing}
 	err := f.store.Seize(ctx, from.NodeID, nowhere)
@@ -270,6 +293,14 @@ func (f *Fleet) seize(ctx context.Context, from store.Placement, source *store.B
 		f.notePlacement(nowhere)
 	}
 	return err
+}
+
+// revive makes a bundle, if there is one, the sandbox's own.
+func (f *Fleet) revive(ctx context.Context, id string, source *store.Bundle) error {
+	if name := depot.Sandbox.Bundle(id); source != nil && source.Name != name {
+		return f.Depot.Copy(ctx, name, *source)
+	}
+	return nil
 }
 
 // clearTimeout is short, since a node that is not told finds out by itself.
