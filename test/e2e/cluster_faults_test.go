@@ -166,18 +166,18 @@ func (s sandbox) awaitLost(t *testing.T, since time.Time) {
 }
 
 func (s *scene) cutPower(t *testing.T) {
-	ctx, api := bounded(t), s.app.api
+	api := s.app.api
 	node, on := s.together(t, 3)
 	snapshotted, suspended, unsaved := on[0], on[1], on[2]
 	snapshotted.sh(t, "echo saved >/note")
 	snapshotted.snapshot(t, "")
 	snapshotted.sh(t, "echo unsaved >>/note")
 	suspended.sh(t, "echo kept >/dev/shm/note")
-	check(t, api.Suspend(ctx, suspended.id))
+	check(t, api.Suspend(bounded(t), suspended.id))
 	woken := s.app.make(t, pinned(small(), node))
 	woken.sh(t, "echo saved >/note")
-	check(t, api.Suspend(ctx, woken.id))
-	check(t, api.Wake(ctx, woken.id, apiv1.WakeRequest{}))
+	check(t, api.Suspend(bounded(t), woken.id))
+	check(t, api.Wake(bounded(t), woken.id, apiv1.WakeRequest{}))
 	woken.sh(t, "echo unsaved >>/note")
 
 	s.load.excusing(t, func() {
@@ -188,18 +188,18 @@ func (s *scene) cutPower(t *testing.T) {
 		}
 		s.awaitNode(t, node, apiv1.NodeLost)
 		equal(t, "the state of a suspended one", suspended.describe(t).State, apiv1.StateSuspended)
-		check(t, api.Wake(ctx, suspended.id, apiv1.WakeRequest{}))
+		check(t, api.Wake(bounded(t), suspended.id, apiv1.WakeRequest{}))
 		equal(t, "its memory", suspended.sh(t, "cat /dev/shm/note"), "kept")
-		check(t, api.Wake(ctx, snapshotted.id, apiv1.WakeRequest{}))
+		check(t, api.Wake(bounded(t), snapshotted.id, apiv1.WakeRequest{}))
 		equal(t, "the file, as of a snapshot", snapshotted.sh(t, "cat /note"), "saved")
-		equal(t, "the wake of one that was never saved", refusal(api.Wake(ctx, unsaved.id, apiv1.WakeRequest{})).Code, apiv1.CodeConflict)
-		check(t, api.Delete(ctx, unsaved.id))
+		equal(t, "the wake of one that was never saved", refusal(api.Wake(bounded(t), unsaved.id, apiv1.WakeRequest{})).Code, apiv1.CodeConflict)
+		check(t, api.Delete(bounded(t), unsaved.id))
 	})
 
 	node.heal(t)
 	node.launch(t)
 	s.awaitWhole(t)
-	check(t, api.Wake(ctx, woken.id, apiv1.WakeRequest{}))
+	check(t, api.Wake(bounded(t), woken.id, apiv1.WakeRequest{}))
 	equal(t, "the file, as of a suspension", woken.sh(t, "cat /note"), "saved")
 	for _, box := range on {
 		eventually(t, "the end of a stale copy", func() bool { return !fsutil.Exists(node.folderOf(box)) })
@@ -207,7 +207,7 @@ func (s *scene) cutPower(t *testing.T) {
 }
 
 func (s *scene) partitionNode(t *testing.T) {
-	ctx, api := bounded(t), s.app.api
+	api := s.app.api
 	node, on := s.together(t, 1)
 	moved, stays := s.tally(t, on[0]), s.tally(t, s.app.make(t, pinned(watched(), node)))
 	moved.snapshot(t, "")
@@ -218,7 +218,7 @@ func (s *scene) partitionNode(t *testing.T) {
 		node.partition(t)
 		moved.awaitReport(t, time.Now())
 		moved.awaitLost(t, cut)
-		check(t, api.Wake(ctx, moved.id, apiv1.WakeRequest{}))
+		check(t, api.Wake(bounded(t), moved.id, apiv1.WakeRequest{}))
 		stays.awaitLost(t, cut)
 		moved.awaitReport(t, time.Now())
 		equal(t, "the machines of the stale copy", machines(node.folderOf(moved.sandbox)), 1)
@@ -230,7 +230,7 @@ func (s *scene) partitionNode(t *testing.T) {
 	equal(t, "its machines", machines(node.folderOf(moved.sandbox)), 0)
 	before := stays.reports()
 	woken := time.Now()
-	check(t, api.Wake(ctx, stays.id, apiv1.WakeRequest{}))
+	check(t, api.Wake(bounded(t), stays.id, apiv1.WakeRequest{}))
 	equal(t, "the memory of one that came back", stays.sh(t, "cat /dev/shm/note"), "never saved")
 	// Had it only lost its network, it would have counted on.
 	if last, next := before[len(before)-1], stays.awaitReport(t, woken); next.number <= last.number || next.number-last.number > int(fenceTime/tallyStep) {
