@@ -154,7 +154,7 @@ func (w *watched) Read(p []byte) (int, error) {
 	n, err := w.from.Read(p)
 	if w.room -= int64(n); w.room < 0 {
 		return 0, ErrDamaged
-	} else if err != nil && err != io.EOF { //nolint:errorlint // a connection that breaks gives it wrapped
+	} else if err != nil && err != io.EOF { // a connection that breaks gives it wrapped
 		w.err = err
 	}
 	return n, err

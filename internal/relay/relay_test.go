@@ -79,7 +79,7 @@ func pair(t *testing.T, do work) (owner, other *replica) {
 // send gives the status, who answered, and the body.
 func send(t *testing.T, method, url, body string) string {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-	response := must(client.Do(must(http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body)))))
+	response := must(client.Do(must(http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))))) //nolint:bodyclose // below
 	defer response.Body.Close()
 	return fmt.Sprintf("%d %v %s", response.StatusCode, response.Header["By"], strings.TrimSpace(string(must(io.ReadAll(response.Body)))))
 }
@@ -95,7 +95,7 @@ func TestARelayedRequestArrivesAsItWasSent(t *testing.T) {
 		for _, extra := range []string{"", forged, forged + "Connection: Hutch-Relay\r\n"} {
 			conn := must(net.Dial("tcp", strings.TrimPrefix(r.url, "http://")))
 			must(fmt.Fprintf(conn, "PUT %s HTTP/1.1\r\nHost: shop.test:81\r\nAuthorization: Bearer a\r\nX-Forwarded-For: 192.0.2.2\r\n%sContent-Length: 4\r\n\r\nbody", target, extra))
-			response := must(http.ReadResponse(bufio.NewReader(conn), nil))
+			response := must(http.ReadResponse(bufio.NewReader(conn), nil)) //nolint:bodyclose // below
 			got := fmt.Sprintf("%d %v %s", response.StatusCode, response.Header["By"], must(io.ReadAll(response.Body)))
 			if want := fmt.Sprintf("418 [owner api] PUT %s shop.test:81 %s false 4 body [192.0.2.2] [Bearer a]\n", target, conn.LocalAddr()); got != want {
 				t.Errorf("with %q:\n got %s\nwant %s", extra, got, want)
@@ -117,7 +117,7 @@ func TestStreamsGoBothWaysAndEndWithTheirClient(t *testing.T) {
 		<-r.Context().Done()
 	})
 	body, input := io.Pipe()
-	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodPost, other.url, body))))
+	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodPost, other.url, body)))) //nolint:bodyclose // below
 	output := bufio.NewReader(response.Body)
 	for _, line := range []string{"one\n", "two\n"} {
 		if must(io.WriteString(input, line)); must(output.ReadString('\n')) != strings.ToUpper(line) {
@@ -186,7 +186,7 @@ func TestAnAnswerThatIsCutShortDoesNotLookWhole(t *testing.T) {
 		w.(http.Flusher).Flush()
 		panic(http.ErrAbortHandler)
 	})
-	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, other.url, nil))))
+	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, other.url, nil)))) //nolint:bodyclose // below
 	defer response.Body.Close()
 	if body, err := io.ReadAll(response.Body); string(body) != "half" || !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("got %q, %v", body, err)

@@ -82,7 +82,7 @@ type Identity struct {
 
 // Post makes a request of a replica, on a connection of its own.
 func Post(ctx context.Context, address string, config *tls.Config, path string, question, answer any) error {
-	conn, response, err := exchange(ctx, address, config, path, question)
+	conn, response, err := exchange(ctx, address, config, path, question) //nolint:bodyclose // it ends with the connection
 	if err != nil {
 		return err
 	}
