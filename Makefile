@@ -155,7 +155,7 @@ E2B_TESTS  = $(shell sed -n 's/^func \(Test\w*\).*/\1/p' test/e2e/*e2b*_test.go 
 
 test-cluster: test-data ## A cluster's faults under more load, and all of E2B's tests against a cluster.
 	@$(NEED) sdks postgresql seaweedfs
-	$(call GO_CLUSTER) -run '^TestCluster' -cluster.clients 12 -cluster.pause 200ms -cluster.rounds 3 -chaos.seed $(or $(SEED),1)
+	$(call GO_CLUSTER) -run '^TestCluster' -cluster.clients 12 -cluster.pause 200ms -cluster.rounds 3 -cluster.full -chaos.seed $(or $(SEED),1)
 	$(call GO_CLUSTER,HUTCH_TEST_CLUSTER=1) -run '^($(E2B_TESTS))$$' -skip OnAVM -parallel 1
 
 soak: test-data ## Lifecycle calls from many clients, while the server and runtimes are killed.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
 )
@@ -16,7 +15,7 @@ const whereInACluster = "in a cluster it has to run on a node's machine, as root
 
 // findNode returns the name of the cluster's node whose folder Data is, or none for a server that is one machine.
 func (t Target) findNode(ctx context.Context) (name string, _ error) {
-	path := filepath.Join(string(t.Data), "node.json")
+	path := t.Data.NodeIdentity()
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		// Another token than the admin's is refused the list, and skips the checks that need the host.

@@ -3,6 +3,8 @@ package e2e
 import (
 	"encoding/json"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/client"
 	"github.com/hutch-sandbox/hutch/internal/datadir"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
+	"github.com/hutch-sandbox/hutch/internal/image"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 	"github.com/hutch-sandbox/hutch/internal/verify"
 )
@@ -30,6 +33,7 @@ func relayingHost(t *testing.T, data datadir.Dir, args []string) *host {
 			c.config = configOf(data)
 		}
 		c.startAll(withBaseAlone(t, data), args...)
+		c.shareRootImages(t)
 		c.front = c.onLoopback(t, c.replicas[1])
 		clusters.Store(data, c)
 		known = c
@@ -44,6 +48,21 @@ func relayingHost(t *testing.T, data datadir.Dir, args []string) *host {
 	h := first.as(c.adminToken)
 	h.url, h.api = c.front.url, c.front.api
 	return h
+}
+
+// shareRootImages spares the nodes the making of base's, which on a loaded machine outlasts the SDKs' timeouts.
+func (c *cluster) shareRootImages(t *testing.T) {
+	paths, err := image.NewStore(datadir.Dir(os.Getenv(testhost.EnvData)).Templates()).RootImages()
+	check(t, err)
+	for _, node := range c.nodes {
+		for _, path := range paths {
+			shared := filepath.Join(node.data.Templates(), filepath.Base(filepath.Dir(path)), filepath.Base(path))
+			check(t, os.MkdirAll(filepath.Dir(shared), 0o700))
+			if !fsutil.Exists(shared) {
+				check(t, os.Link(path, shared))
+			}
+		}
+	}
 }
 
 // makeRelay has the first replica of a data folder's cluster, if it has one, take over each project of the second's.
@@ -102,7 +121,12 @@ func (s *scene) verifyOn(t *testing.T, m, replica *member, args ...string) (got 
 
 func (s *scene) verify(t *testing.T) {
 	steward, relay := s.stewardOf(t, "default")
-	for names := range slices.Chunk(verify.Names(), 7) {
+	checks := verify.Names()
+	if !*clusterFull {
+		s.shareRootImages(t)
+		checks = []string{"host-files", "jail", "egress-host", "egress-allowed", "token-separation", "origins", "leftovers"}
+	}
+	for names := range slices.Chunk(checks, 7) {
 		got := s.verifyOn(t, s.nodes[2], relay, "--strict", "--json", "--only", strings.Join(names, ","))
 		var results []verify.Result
 		if err := json.Unmarshal([]byte(got.stdout), &results); err != nil || got.code != 0 || len(results) != len(names) {
@@ -116,7 +140,8 @@ func (s *scene) verify(t *testing.T) {
 
 func (s *scene) relayE2B(t *testing.T) {
 	_, relay := s.stewardOf(t, "default")
-	s.onLoopback(t, relay).pytest(t, "test_inside.py", "-k", "test_files")
+	s.shareRootImages(t)
+	s.onLoopback(t, relay).pytest(t, "test_inside.py", "-k", "test_a_terminal or test_signed_urls")
 }
 
 // stewardOf returns the replica that runs a project, and the one that has to relay to it.

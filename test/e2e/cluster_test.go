@@ -28,6 +28,7 @@ var (
 	clusterClients = flag.Int("cluster.clients", 4, "how many clients load the cluster")
 	clusterPause   = flag.Duration("cluster.pause", 400*time.Millisecond, "how long each waits between commands")
 	clusterRounds  = flag.Int("cluster.rounds", 1, "how often the cluster suffers each fault")
+	clusterFull    = flag.Bool("cluster.full", false, "make all of verify's checks, on a node that has yet to fetch base")
 )
 
 // scene is a cluster under load, and a project that the load leaves alone.
