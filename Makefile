@@ -17,7 +17,7 @@ GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
 
 .PHONY: install uninstall dist image
-.PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-cluster test-data test-programs soak bench clean
+.PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-cluster test-data test-programs soak bench bench-cluster clean
 .NOTPARALLEL:
 
 # Whatever GOFLAGS says, but not where git refuses the checkout, which would fail the build.
@@ -169,6 +169,10 @@ bench: test-data ## Each against a baseline in the same run. ONLY=Fork makes one
 	CGO_ENABLED=0 go build -trimpath -o .cache/tools/bin/ gvisor.dev/gvisor/runsc
 	$(if $(ONLY),,$(GO_BENCH) -bench 'Denial|Download' -benchtime 5x)
 	$(GO_BENCH) -bench 'Targets/($(ONLY))' -benchtime 1x -bench.percent $(or $(PERCENT),100)
+
+bench-cluster: ## The control plane with 1,000 simulated nodes, against 10. It needs no root, and PERCENT=10 shrinks it.
+	@$(NEED) go postgresql
+	$(AS_BUILT) go test -timeout 0 -run '^$$' -bench Cluster -benchtime 1x ./test/simulated -bench.percent $(or $(PERCENT),100)
 
 clean:
 	scripts/as-root.sh rm -rf bin dist .cache
