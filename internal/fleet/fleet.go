@@ -63,6 +63,8 @@ type Fleet struct {
 	end     context.CancelFunc
 	working sync.WaitGroup
 	news    chan string
+	// inventories has the turns that are taken.
+	inventories chan struct{}
 
 	secret  func(ctx context.Context, sandbox, name string) (string, error)
 	observe func(sandbox string, d egress.Decision)
@@ -82,7 +84,7 @@ type Fleet struct {
 func Open(ctx context.Context, o Options) (*Fleet, error) {
 	f := &Fleet{
 		Options: o, news: make(chan string), members: map[string]*member{}, spots: map[string]*spot{},
-		changed: make(chan struct{}), listeningSince: time.Now(),
+		changed: make(chan struct{}), inventories: make(chan struct{}, maxInventories), listeningSince: time.Now(),
 	}
 	f.life, f.end = context.WithCancel(context.Background())
 	return f, f.readMembers(ctx)

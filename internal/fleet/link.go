@@ -21,6 +21,9 @@ import (
 // permitLifetime is S3's most. A node asks for a new one long before.
 const permitLifetime = 7 * 24 * time.Hour
 
+// maxInventories are answered at once. They are most of an idle replica's work, and can wait, which beats cannot.
+const maxInventories = 2
+
 var errNotItsOwn = errs.New(errs.Forbidden, "that is not for a sandbox of this node's")
 
 // link is a session with a node. Whatever the node asks, it is answered only about what is its own.
@@ -155,6 +158,12 @@ func (l *link) confirm(ctx context.Context, report uplink.Report) (uplink.Confir
 }
 
 func (l *link) inventory(ctx context.Context, snapshots []string) (uplink.Holdings, error) {
+	select {
+	case l.fleet.inventories <- struct{}{}:
+		defer func() { <-l.fleet.inventories }()
+	case <-ctx.Done():
+		return uplink.Holdings{}, context.Cause(ctx)
+	}
 	records := l.fleet.store
 	h := uplink.Holdings{Sandboxes: map[string]uplink.Holding{}, Snapshots: map[string]bool{}}
 	sandboxes, err := records.SandboxesOn(ctx, l.node)
