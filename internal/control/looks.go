@@ -9,7 +9,7 @@ const (
 	// maxLooks leaves most of the database's connections to requests, and to the beats that keep replicas and nodes alive.
 	maxLooks = 4
 	// lookTurn ends the turn of a worker that waits for its node, or has an operation to perform.
-	lookTurn = 25 * time.Millisecond
+	lookTurn = 100 * time.Millisecond
 )
 
 // kickInTurn is kick for what no request waits on. A cluster may have news of all its sandboxes at once.
