@@ -124,12 +124,15 @@ func BenchmarkCluster(b *testing.B) {
 			busy[i].takeTurn(c)
 		}
 	}
+	for _, n := range slices.Concat(crowds[0].nodes, crowds[1].nodes) {
+		n.inventories.Store(0)
+	}
 	// Each node takes one inventory in that time.
 	idle[0].during(crowds[0], func() { idle[1].during(crowds[1], func() { time.Sleep(fleet.DefaultNodeTimeout) }) })
 
 	fmt.Printf("\n| Simulated | 10 nodes, %d sandboxes | %d nodes, %d sandboxes | Ratio |\n|---|---|---|---|\n", crowds[0].sandboxes, len(crowds[1].nodes), crowds[1].sandboxes)
 	row := func(name, unit string, of func(i int) float64) {
-		fmt.Printf("| %s | %.3g%s | %.3g%s | %.2f |\n", name, of(0), unit, of(1), unit, of(1)/of(0))
+		fmt.Printf("| %s | %.4g%s | %.4g%s | %.2f |\n", name, of(0), unit, of(1), unit, of(1)/of(0))
 	}
 	row("A create, median", " ms", func(i int) float64 { return busy[i].createMS(50) })
 	row("A create, p99", " ms", func(i int) float64 { return busy[i].createMS(99) })
@@ -140,6 +143,12 @@ func BenchmarkCluster(b *testing.B) {
 	})
 	row("The background: the replica, when idle", "% of a core", func(i int) float64 { return 100 * idle[i].share(idle[i].replica) })
 	row("The background: PostgreSQL", "% of a core", func(i int) float64 { return 100 * idle[i].share(idle[i].database) })
+	row("Inventories answered meanwhile", "", func(i int) (count float64) {
+		for _, n := range crowds[i].nodes {
+			count += float64(n.inventories.Load())
+		}
+		return count
+	})
 	row("Takeover, until a create has succeeded", " s", func(i int) float64 { return crowds[i].untilServing.Seconds() })
 	row("Takeover, until every sandbox is checked", " s", func(i int) float64 { return crowds[i].untilChecked.Seconds() })
 	row("The slowest create meanwhile", " s", func(i int) float64 { return crowds[i].slowestCreate.Seconds() })

@@ -25,7 +25,7 @@ const (
 	// envProgram makes the test binary the program hutch.
 	envProgram = "HUTCH_TEST_AS_PROGRAM"
 	template   = "tiny"
-	patience   = 5 * time.Minute
+	patience   = 10 * time.Minute
 )
 
 func TestMain(m *testing.M) {

@@ -5,11 +5,13 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
@@ -25,7 +27,7 @@ import (
 const (
 	gib = 1 << 30
 	// As a real node's.
-	redialPause, inventoryLeases = 500 * time.Millisecond, 2
+	redialPause, askTimeout, inventoryLeases = 500 * time.Millisecond, 20 * time.Second, 2
 )
 
 var (
@@ -51,8 +53,8 @@ type fakeNode struct {
 
 	life    context.Context
 	working sync.WaitGroup
-	// asked counts the questions for a status.
-	asked atomic.Int64
+	// asked counts the questions for a status, and inventories those that were answered.
+	asked, inventories atomic.Int64
 
 	mu       sync.Mutex
 	sessions map[string]*uplink.Session // by address, and nil until it has reported
@@ -133,20 +135,25 @@ func (n *fakeNode) sessionWith(r *replica) (session *uplink.Session) {
 	return session
 }
 
-// keepReporting forgets the address in the end, and so dials again if a replica still names it.
+// keepReporting takes a nil session if there is none yet. It gives up on a replica that has died.
 func (n *fakeNode) keepReporting(address string, session *uplink.Session) {
-	for session != nil {
-		next, err := n.report(session)
+	for pause := time.Duration(0); n.sleep(pause); {
+		var err error
+		if session == nil {
+			session, err = n.dial(address)
+		}
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			return
+		} else if err == nil {
+			if pause, err = n.report(session); err != nil {
+				session.Close()
+			}
+		}
 		if err != nil {
-			session.Close()
-			break
+			session, pause = nil, redialPause
 		}
 		n.locked(func() { n.sessions[address] = session })
-		n.sleep(next)
 	}
-	n.locked(func() { n.sessions[address] = nil })
-	n.sleep(redialPause)
-	n.locked(func() { delete(n.sessions, address) })
 }
 
 func (n *fakeNode) currentReport() uplink.Report {
@@ -176,10 +183,7 @@ func (n *fakeNode) report(session *uplink.Session) (next time.Duration, _ error)
 	for _, address := range c.Replicas {
 		if _, known := n.sessions[address]; !known {
 			n.sessions[address] = nil
-			n.working.Go(func() {
-				session, _ := n.dial(address) // nil if that fails
-				n.keepReporting(address, session)
-			})
+			n.working.Go(func() { n.keepReporting(address, nil) })
 		}
 	}
 	return c.Next, err
@@ -195,7 +199,11 @@ func (n *fakeNode) keepTakingInventory() {
 			}
 		})
 		if session != nil {
-			_, _ = uplink.Inventory.Do(n.life, session, nil) // its replica may have been killed
+			ctx, cancel := context.WithTimeout(n.life, askTimeout)
+			if _, err := uplink.Inventory.Do(ctx, session, nil); err == nil {
+				n.inventories.Add(1)
+			}
+			cancel()
 		}
 	}
 }
