@@ -49,9 +49,12 @@ func attachSocket(c *call) error {
 	var session store.Command
 	var err error
 	if token != "" {
-		if session, err = c.session(token); err != nil {
-			return err
-		}
+		session, err = c.session(token)
+	} else {
+		_, err = c.Control.AttendSession(c.ctx, c.parameters["session_id"])
+	}
+	if err != nil {
+		return err
 	}
 	conn, err := c.acceptSocket(protocols)
 	if conn == nil {

@@ -31,7 +31,7 @@ const (
 	keyParameter, projectParameter = "console_key", "console_project"
 )
 
-var socketPath = regexp.MustCompile(`^/v1/sessions/[^/]+/attach$`)
+var socketPath = regexp.MustCompile(`^/v1/sessions/([^/]+)/attach$`)
 
 // Door serves one listener, and nothing that a guest has written runs there.
 type Door struct {
@@ -103,7 +103,12 @@ func (d *Door) isOwnPage(r *http.Request) bool {
 
 // relaySocket has the socket end with the sign-in. The API takes the session's own token from its first frame.
 func (d *Door) relaySocket(w http.ResponseWriter, r *http.Request) error {
-	return d.asSignedIn(r, "attachSession", func(signedIn context.Context) error {
+	// The admin's sign-in is in one project, and the session may be in another.
+	attended, err := d.Control.AttendSession(r.Context(), socketPath.FindStringSubmatch(r.URL.EscapedPath())[1])
+	if err != nil {
+		return err
+	}
+	return d.asSignedIn(r.WithContext(attended), "attachSession", func(signedIn context.Context) error {
 		ctx, end := context.WithCancelCause(r.Context())
 		defer end(nil)
 		defer context.AfterFunc(signedIn, func() { end(context.Cause(signedIn)) })()

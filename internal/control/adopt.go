@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/store"
 )
@@ -50,6 +51,23 @@ func (c *Control) attend(ctx context.Context, project string) error {
 		return nil
 	}
 	return c.fleet.Replica.Attend(ctx, project)
+}
+
+type attendedKey struct{}
+
+// AttendSession is for a socket, which cannot be passed on once it is open, and may show its token only then. It grants nothing, and does
+// not say whether there is such a session. With the context that it returns, Enter keeps the request here.
+func (c *Control) AttendSession(ctx context.Context, id string) (context.Context, error) {
+	if c.fleet == nil || checkSessionID("session_id", id) != nil {
+		return ctx, nil
+	}
+	session, err := c.store.Command(ctx, id)
+	if errors.Is(err, errs.NotFound) {
+		return ctx, nil
+	} else if err == nil {
+		err = c.attend(ctx, session.ProjectID)
+	}
+	return context.WithValue(ctx, attendedKey{}, true), err
 }
 
 // actsFor reports whether this server has the project in memory, or will have.

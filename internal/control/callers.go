@@ -68,7 +68,7 @@ func (c *Control) Enter(ctx context.Context, token, project string) (_ context.C
 	if err != nil {
 		return nil, nil, c.limitGuesses(ctx, err)
 	}
-	if who.project, err = c.projectFor(ctx, who, project); err == nil {
+	if who.project, err = c.projectFor(ctx, who, project); err == nil && ctx.Value(attendedKey{}) == nil {
 		if err = c.attend(ctx, who.project.ID); err != nil {
 			return nil, nil, err
 		}
