@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/hutch-sandbox/hutch/internal/steward"
 	"github.com/hutch-sandbox/hutch/internal/tracing"
 )
 
@@ -31,8 +32,8 @@ type inProcess struct {
 }
 
 func (t inProcess) RoundTrip(out *http.Request) (*http.Response, error) {
-	// As over a connection, the handler learns that the client has left, and nothing else of its context.
-	ctx, hangUp := context.WithCancel(context.Background())
+	// As over a connection, the handler learns that the client has left. It may also divert the request that this one is made for.
+	ctx, hangUp := context.WithCancel(steward.DetourAlone(out.Context()))
 	in := out.Clone(ctx)
 	if in.RemoteAddr, in.RequestURI = t.remoteAddr, out.URL.RequestURI(); in.Body == nil {
 		in.Body = http.NoBody

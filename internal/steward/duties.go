@@ -34,6 +34,12 @@ func WithDetour(ctx context.Context, d *Detour) context.Context {
 	return context.WithValue(ctx, detourKey{}, d)
 }
 
+// DetourAlone returns a context with nothing of a request's but its Detour, for a call that is made in that request's name.
+func DetourAlone(request context.Context) context.Context {
+	d, _ := request.Value(detourKey{}).(*Detour)
+	return WithDetour(context.Background(), d)
+}
+
 // ID is this replica's.
 func (r *Replica) ID() string { return r.id }
 
