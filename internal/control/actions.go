@@ -42,6 +42,9 @@ func (c *Control) act(ctx context.Context, sandbox store.Sandbox, op *store.Oper
 		err = firstError(err, node.ErrNotResident)
 	case store.Wake, store.Start:
 		// A server that died in the midst of this has left the state as Starting.
+		if err := c.refuseUnseenLoss(ctx, sandbox, *op); err != nil {
+			return err
+		}
 		return c.wake(ctx, sandbox, op.Options.DiscardMemory, during(*op, sandbox.Condition).State == store.Starting)
 	case store.Delete:
 		return errors.Join(c.node.Delete(ctx, sandbox.ID, specOf(sandbox)), c.dropSnapshotsWith(ctx, sandbox))

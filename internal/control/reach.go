@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -83,7 +84,9 @@ func notRunning(id string, c store.Condition) error {
 	if c.Message != "" {
 		state += " (" + c.Message + ")"
 	}
-	if c.State == store.Stopped || c.State == store.Failed {
+	if c.State == store.Failed && c.Reason == apiv1.ReasonNodeLost {
+		remedy = "wait for the node, wake it from its last suspension or snapshot, or delete it"
+	} else if c.State == store.Stopped || c.State == store.Failed {
 		remedy, route = "start it from its disk, or delete it", ":start"
 	}
 	return errs.New(errs.Conflict, "the sandbox %s %s: %s", id, state, remedy).
