@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/depot"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/node"
 	"github.com/hutch-sandbox/hutch/internal/store"
@@ -65,6 +66,10 @@ func (f *Fleet) Vacate(ctx context.Context, id string, spec node.Spec) error {
 	w := f.locate(id)
 	switch {
 	case err != nil, !w.onlyThere():
+	case hasLostFiles(status):
+		if err = f.abandon(ctx, w, spec); err == nil {
+			return nil
+		}
 	case status.State == node.Stopped:
 		err = f.save(ctx, w.Placement, spec)
 	default:
@@ -82,6 +87,21 @@ func (f *Fleet) Vacate(ctx context.Context, id string, spec node.Spec) error {
 	defer f.mu.Unlock()
 	if m := f.members[w.NodeID]; m != nil {
 		m.leaving[id] = time.Now().Add(pause)
+	}
+	return err
+}
+
+// abandon takes a sandbox that has lost its files off its node. It stays failed, and keeps what it last saved, unless that is older than the
+// volumes which it has written to.
+func (f *Fleet) abandon(ctx context.Context, w whereabouts, spec node.Spec) (err error) {
+	if len(written(spec)) > 0 {
+		err = f.store.SetBundles(ctx, map[string]*store.Contents{depot.Sandbox.Bundle(w.ID): nil})
+	}
+	if err == nil {
+		err = f.releaseVolumes(ctx, w, spec)
+	}
+	if err == nil {
+		err = f.place(ctx, store.Placement{ID: w.ID, ProjectID: w.ProjectID, Holds: store.HoldsNewer})
 	}
 	return err
 }

@@ -19,6 +19,10 @@ func endedBy(cause runtime.Cause) node.Status {
 	return node.Status{State: node.Stopped, Ending: &runtime.Ending{Cause: cause}}
 }
 
+func hasLostFiles(s node.Status) bool {
+	return s.Ending != nil && s.Ending.Cause == runtime.CauseFilesLost
+}
+
 // Status asks the node only if that may have changed.
 func (f *Fleet) Status(ctx context.Context, id string) (node.Status, error) {
 	w := f.locate(id)
@@ -31,6 +35,8 @@ func (f *Fleet) Status(ctx context.Context, id string) (node.Status, error) {
 		default:
 			return node.Status{State: node.Stopped}, err
 		}
+	} else if w.NodeID == "" {
+		return endedBy(runtime.CauseFilesLost), nil
 	}
 	f.mu.Lock()
 	known := f.spots[id].status
@@ -130,7 +136,8 @@ func (f *Fleet) Suspend(ctx context.Context, id string, spec node.Spec) error {
 func (f *Fleet) Stop(ctx context.Context, id string, spec node.Spec, graceful bool) error {
 	before, err := f.Status(ctx, id)
 	w, o := f.locate(id), uplink.Order{Sandbox: id, Spec: spec, Graceful: graceful}
-	if err != nil || !w.onlyThere() && before.State == node.Stopped {
+	// What is left of one that has lost its files must not replace what it last saved.
+	if err != nil || hasLostFiles(before) || !w.onlyThere() && before.State == node.Stopped {
 		return err
 	}
 	p := w.Placement
@@ -166,25 +173,33 @@ func (f *Fleet) placeAtRest(ctx context.Context, p store.Placement, spec node.Sp
 }
 
 // Delete sends the volumes that the sandbox wrote to. If its node is lost, those stay as they were last sent.
-func (f *Fleet) Delete(ctx context.Context, id string, spec node.Spec) (err error) {
-	w, o := f.locate(id), uplink.Order{Sandbox: id, Spec: spec}
+func (f *Fleet) Delete(ctx context.Context, id string, spec node.Spec) error {
+	w := f.locate(id)
+	if w.onlyThere() || w.Holds == store.HoldsSame && needsReplay(spec) {
+		if err := f.releaseVolumes(ctx, w, spec); err != nil && !errors.Is(err, errNodeLost) {
+			return err
+		}
+		w.usable = false // there is nothing left to clear
+	}
+	return f.forget(ctx, w)
+}
+
+// needsReplay says that a guest of the template may have to replay a volume's journal.
+func needsReplay(spec node.Spec) bool { return len(written(spec)) > 0 && spec.Runtime.HasDrives() }
+
+// releaseVolumes has the node delete a sandbox, and sends the volumes that it wrote to.
+func (f *Fleet) releaseVolumes(ctx context.Context, w whereabouts, spec node.Spec) (err error) {
+	o := uplink.Order{Sandbox: w.ID, Spec: spec}
 	var bundles []string
-	// A guest of the template may have to replay a volume's journal.
-	if len(written(spec)) > 0 && spec.Runtime.HasDrives() && !w.lost {
+	if needsReplay(spec) && !w.lost {
 		if bundles, err = f.withTemplate(&o); err != nil {
 			return err
 		}
 	}
-	if w.onlyThere() || w.Holds == store.HoldsSame && len(bundles) > 0 {
-		if _, err = f.order(ctx, w.Placement, uplink.Delete, o, bundles...); err == nil {
-			err = f.saveVolumes(ctx, w.Placement, spec)
-		}
-		w.usable = false // there is nothing left to clear
-	}
-	if err != nil && !errors.Is(err, errNodeLost) {
+	if _, err := f.order(ctx, w.Placement, uplink.Delete, o, bundles...); err != nil {
 		return err
 	}
-	return f.forget(ctx, w)
+	return f.saveVolumes(ctx, w.Placement, spec)
 }
 
 // Remove is Delete, for a sandbox whose create has failed.
