@@ -57,20 +57,28 @@ func (o Options) openStore(ctx context.Context) (*store.Store, error) {
 	return openOwnRecords(ctx, o.Runtimes.Data, o.Database, o.Log)
 }
 
+func errNodesFolder(data datadir.Dir) error {
+	return errs.New(errs.Precondition, "%s is the folder of a cluster's node: give clients a replica's --url, and a server its own --data", data)
+}
+
+// checkFolder needs no lock, which a running node would keep it waiting for.
+func (o Options) checkFolder() error {
+	if data := o.Runtimes.Data; o.runsSandboxes() && fsutil.Exists(data.NodeIdentity()) && !fsutil.Exists(data.Database()) && !fsutil.Exists(data.Pairing()) {
+		return errNodesFolder(data)
+	}
+	return nil
+}
+
 // openOwnRecords refuses the folder of a node that has joined by a token. Any records there are older than its sandboxes, which a server would stop.
 func openOwnRecords(ctx context.Context, data datadir.Dir, url string, log *slog.Logger) (*store.Store, error) {
 	if !fsutil.Exists(data.NodeIdentity()) {
 		return openRecords(ctx, data, url, log)
 	}
-	refusal := errs.New(errs.Precondition, "%s is the folder of a cluster's node: give clients a replica's --url, and a server its own --data", data)
-	if !fsutil.Exists(data.Database()) && !fsutil.Exists(data.Pairing()) {
-		return nil, refusal
-	}
 	records, err := openRecords(ctx, data, url, log)
 	if err != nil {
 		return nil, err
 	} else if begun, err := fleet.Begun(records); !begun {
-		return nil, cmp.Or[error](err, records.Close(), refusal)
+		return nil, cmp.Or[error](err, records.Close(), errNodesFolder(data))
 	}
 	return records, nil
 }

@@ -83,3 +83,18 @@ func TestAFolderOpensOnlyItsOwnDatabaseInPostgreSQL(t *testing.T) {
 		t.Error("a SQLite file was made or removed")
 	}
 }
+
+func TestAServerLeavesTheFolderOfANodeAlone(t *testing.T) {
+	var o Options
+	o.Runtimes.Data = datadir.Dir(t.TempDir())
+	data := o.Runtimes.Data
+	records, err := o.openStore(t.Context())
+	expect(t, "a start before the machine joins", err, "")
+	expect(t, "the joining", errors.Join(records.Close(), os.WriteFile(data.NodeIdentity(), []byte("{}"), 0o600)), "")
+	_, err = o.openStore(t.Context())
+	expect(t, "a start with the old records", err, "folder of a cluster's node")
+	_, err = Migrate(t.Context(), Migration{Data: data, Blobs: Blobs{URL: "file://" + t.TempDir()}})
+	expect(t, "a move of the old records", err, "folder of a cluster's node")
+	expect(t, "their removal", os.Remove(data.Database()), "")
+	expect(t, "a start without them", o.checkFolder(), "folder of a cluster's node")
+}

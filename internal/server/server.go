@@ -76,7 +76,7 @@ type Options struct {
 func Run(ctx context.Context, o Options) error {
 	data := o.Runtimes.Data
 	runtimes, err := catalog.New(o.Runtimes)
-	if err = cmp.Or(err, o.checkCluster()); err != nil {
+	if err = cmp.Or(err, o.checkCluster(), o.checkFolder()); err != nil {
 		return err
 	}
 	if o.Control.Tracer, err = tracing.New(o.Tracing, o.Log); err != nil {
