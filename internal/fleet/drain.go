@@ -66,12 +66,12 @@ func (f *Fleet) Vacate(ctx context.Context, id string, spec node.Spec) error {
 	w := f.locate(id)
 	switch {
 	case err != nil, !w.onlyThere():
-	case hasLostFiles(status):
-		if err = f.abandon(ctx, w, spec); err == nil {
-			return nil
-		}
 	case status.State == node.Stopped:
-		err = f.save(ctx, w.Placement, spec)
+		if err = f.save(ctx, w.Placement, spec); foundNoFiles(err) {
+			if err = f.abandon(ctx, w, spec); err == nil {
+				return nil
+			}
+		}
 	default:
 		err = f.Suspend(ctx, id, spec)
 	}

@@ -154,10 +154,13 @@ func (f *Fleet) Stop(ctx context.Context, id string, spec node.Spec, graceful bo
 	if err == nil {
 		_, err = f.order(ctx, p, uplink.Stop, o)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = f.save(ctx, p, spec)
 	}
-	return f.save(ctx, p, spec)
+	if foundNoFiles(err) {
+		return nil
+	}
+	return err
 }
 
 // placeAtRest gives a node a sandbox that will not run there. That one gets its files, and so must have its labels.

@@ -67,6 +67,11 @@ func (f *Fleet) save(ctx context.Context, p store.Placement, spec node.Spec) err
 	return f.hold(ctx, p, store.HoldsSame)
 }
 
+// foundNoFiles tells a save that the node has refused. The status of a machine that was seen to crash does not say so.
+func foundNoFiles(err error) bool {
+	return err != nil && errs.From(err).Detail("reason") == string(runtime.CauseFilesLost)
+}
+
 func (f *Fleet) saveVolumes(ctx context.Context, p store.Placement, spec node.Spec) error {
 	if parts := volumeParts(spec); len(parts) > 0 {
 		return f.send(ctx, p, parts)

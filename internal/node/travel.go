@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
+	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/parcel"
@@ -48,10 +49,12 @@ func Luggage(ctx context.Context, by *parcel.Surveyor, dir string) (files []parc
 // ExpandSnapshot undoes the compression of one in a folder that no node has open.
 func ExpandSnapshot(dir string) error { return expand(dir, true) }
 
-// UseSandbox gives read the folder of one that is not in memory.
+// UseSandbox gives read the folder of one that is not in memory, and still has its files.
 func (n *Node) UseSandbox(id string, read func(dir string) error) error {
 	if n.resident(id) != nil {
 		return errors.New("the sandbox is in memory")
+	} else if !n.runtimes.Sweeper(n.dir(id)).HasFiles(n.dir(id)) {
+		return errs.New(errs.Precondition, "the sandbox's files have ended with its machine").With("reason", string(runtime.CauseFilesLost))
 	}
 	return read(n.dir(id))
 }
