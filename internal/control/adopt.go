@@ -69,7 +69,7 @@ func (c *Control) AttendSession(ctx context.Context, id string) (context.Context
 	}
 	session, err := c.store.Command(ctx, id)
 	if errors.Is(err, errs.NotFound) {
-		return ctx, nil
+		return ctx, nil //nolint:nilerr // its token is refused later, as any wrong one
 	} else if err == nil {
 		err = c.attend(ctx, session.ProjectID)
 	}

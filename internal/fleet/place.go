@@ -197,7 +197,10 @@ func (f *Fleet) lastSaved(ctx context.Context, p store.Placement) (last store.Bu
 			last = b
 		}
 	}
-	if err == nil && last.Name == "" {
+	if err == nil && last.Name == "" && p.NodeID == "" {
+		err = errs.New(errs.Precondition, "the sandbox's files have ended with its machine, and the bucket has none: delete it").
+			With("reason", string(runtime.CauseFilesLost))
+	} else if err == nil && last.Name == "" {
 		err = errs.New(errs.Conflict, "the sandbox's node was lost, and it has no snapshot and was never suspended: wait for the node, or delete it").
 			With("reason", apiv1.ReasonNodeLost)
 	}
