@@ -42,6 +42,12 @@ func detourOf(ctx context.Context) *Detour {
 	return &Detour{}
 }
 
+// DetourAlone returns a context with nothing of a request's but its Detour, for a call that is made in that request's name.
+func DetourAlone(request context.Context) context.Context {
+	d, _ := request.Value(detourKey{}).(*Detour)
+	return WithDetour(context.Background(), d)
+}
+
 // ID is this replica's.
 func (r *Replica) ID() string { return r.id }
 
