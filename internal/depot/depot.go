@@ -51,7 +51,8 @@ type Shipment struct {
 	Open func(f parcel.File, read func(io.Reader) error) error
 }
 
-// Save replaces some bundles, all or none, once the bucket has all their files. It believes no digest.
+// Save replaces some bundles, all or none, once the bucket has all their files. It checks each file that it sends, and sends none
+// that the bucket has. So whoever knows a digest can come by its file, and no log or reply may show one.
 func (d *Depot) Save(ctx context.Context, byName map[string]Shipment) (err error) {
 	final := map[string]*store.Contents{}
 	var drafts []string

@@ -175,7 +175,7 @@ func (f *Fleet) onlySavedIsLeft(ctx context.Context, p store.Placement, from nod
 		return false, nil
 	}
 	status, err := f.Status(ctx, p.ID)
-	if err != nil || status.Ending == nil || status.Ending.Cause != runtime.CauseFilesLost {
+	if err != nil || !hasLostFiles(status) {
 		return false, err
 	} else if _, err = f.lastSaved(ctx, p); errors.Is(err, errs.Conflict) {
 		return false, nil

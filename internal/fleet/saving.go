@@ -43,6 +43,14 @@ func (f *Fleet) checkBucket(ctx context.Context, nodeID string) error {
 
 // bring has a sandbox's node fetch it, if need be, and lets the node change it.
 func (f *Fleet) bring(ctx context.Context, p store.Placement, o uplink.Order) (store.Placement, error) {
+	if p.Holds == store.HoldsSame {
+		// Its copy is only a cache, which may have been cleared.
+		if result, err := f.order(ctx, p, uplink.Status, uplink.Order{Sandbox: p.ID}); err != nil {
+			return p, err
+		} else if hasLostFiles(result.Status) {
+			p.Holds = store.HoldsNothing
+		}
+	}
 	if p.Holds == store.HoldsNothing {
 		record, err := f.store.Sandbox(ctx, p.ID)
 		if o.Policy = record.Policy(); err == nil {

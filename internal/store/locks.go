@@ -20,7 +20,7 @@ const (
 	signInLock   lockKind = "sign-in"  // how many a token has
 	chainLock    lockKind = "chain"    // where it ends
 	documentLock lockKind = "document" // what it holds
-	nodeLock     lockKind = "node"     // its standing
+	nodeLock     lockKind = "node"     // that it exists, and its standing
 	bundleLock   lockKind = "bundle"   // its files
 	digestLock   lockKind = "digest"   // whether any bundle has it
 )

@@ -28,6 +28,24 @@ func TestANodeThatReturnsKnowsWhatWasSeized(t *testing.T) {
 	})
 }
 
+func TestANodeIsRemovedOrGetsASandboxButNotBoth(t *testing.T) {
+	ctx := t.Context()
+	eachRound(t, func(r rivals, name string) {
+		check(t, errors.Join(r[0].AddNode(ctx, Node{NodeState: NodeState{ID: name, Standing: Admitted}}), r[0].AddProject(ctx, Project{ID: name, Name: name}),
+			r[0].AddSandbox(ctx, Sandbox{ID: name, ProjectID: name}, Operation{ID: name}, nil)))
+		if won := r.race(t, 2, errNodeRemoved, func(s *Store, i int) error {
+			if i == 0 {
+				return s.Place(ctx, Placement{ID: name, NodeID: name, Holds: HoldsNewer})
+			} else if err := s.RemoveNode(ctx, name); !errors.Is(err, errs.Conflict) {
+				return err
+			}
+			return errNodeRemoved
+		}); won != 1 {
+			t.Errorf("%d of the two calls have succeeded", won)
+		}
+	})
+}
+
 func TestANodesStandings(t *testing.T) {
 	s, ctx := filled(t), t.Context()
 	check(t, errors.Join(s.AddNode(ctx, Node{NodeState: NodeState{ID: "node_1", Standing: Admitted}}), s.Place(ctx, Placement{ID: sandbox.ID, NodeID: "node_1"})))
@@ -57,6 +75,7 @@ func TestANodesStandings(t *testing.T) {
 	check(t, errors.Join(s.RemoveNode(ctx, "node_1"), s.Seize(ctx, "node_1", Placement{ID: sandbox.ID})))
 	_, _, err := s.AdmitNode(ctx, "node_1", NodeDescription{})
 	expect(t, "admitting a removed one", err, errs.NotFound)
+	expect(t, "giving it a sandbox", s.Place(ctx, Placement{ID: sandbox.ID, NodeID: "node_1", Holds: HoldsNewer}), errNodeRemoved)
 }
 
 func TestEachVisitsAllOnceAcrossBatches(t *testing.T) {

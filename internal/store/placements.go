@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -26,6 +27,8 @@ type Placement struct {
 // ErrNodeReturned refuses to take a sandbox from a node that may run it.
 var ErrNodeReturned = errs.New(errs.Conflict, "the sandbox's node has returned, and has it as it was: wake it again").With("reason", "node_returned")
 
+var errNodeRemoved = errs.New(errs.Unavailable, "the node that was chosen has just been removed: try again").With("reason", "no_node")
+
 const (
 	placementColumns = `id, project_id, node_id, holds`
 	countHeld        = `SELECT COUNT(*) FROM placements p JOIN sandboxes s ON s.id = p.id WHERE p.node_id = $1`
@@ -33,9 +36,18 @@ const (
 
 func (p *Placement) columns() []any { return []any{&p.ID, &p.ProjectID, &p.NodeID, &p.Holds} }
 
-// Place records one, in place of any with its ID.
+// Place records one, in place of any with its ID. It lets no node run a sandbox once that node has been removed: nobody would wait for it to stop.
 func (s *Store) Place(ctx context.Context, p Placement) error {
-	return s.write(ctx, func(tx transaction) error { return tx.place(p) })
+	return s.write(ctx, func(tx transaction) error {
+		if p.NodeID != "" && p.Holds == HoldsNewer {
+			if err := tx.share(nodeLock, p.NodeID); err != nil {
+				return err
+			} else if known, err := queryIn(tx.ctx, tx, oneText, `SELECT id FROM nodes WHERE id = $1`, p.NodeID); err != nil || len(known) == 0 {
+				return cmp.Or[error](err, errNodeRemoved)
+			}
+		}
+		return tx.place(p)
+	})
 }
 
 func (tx transaction) place(p Placement) error {

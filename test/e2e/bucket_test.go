@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
-	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
@@ -15,15 +14,19 @@ func TestASandboxComesBackFromTheBucket(t *testing.T) {
 		data := testhost.Data(t)
 		bucket := string(data) + "/bucket"
 		check(t, os.MkdirAll(bucket, 0o700))
-		h := ownHost(t, data, "--runtime", runtimeName, "--pool-mib", "0", "--blobs", "file://"+bucket)
-		s := h.counter(t, runtimeName)
-		node := s.describe(t).Node
+		flags := []string{"--runtime", runtimeName, "--pool-mib", "0", "--blobs", "file://" + bucket}
+		s := ownHost(t, data, flags...).counter(t, runtimeName)
 		check(t, s.api.Suspend(bounded(t), s.id))
 
-		h.cli(t, "node", "drain", node)
-		eventually(t, "the node to have none of its files", func() bool { return !fsutil.Exists(s.folder()) })
+		check(t, s.stop())
+		check(t, os.RemoveAll(s.folder()))
+		s.host = s.again(t, flags...)
 		equal(t, "its state", s.describe(t).State, apiv1.StateSuspended)
-		h.cli(t, "node", "undrain", node)
 		s.expectCounting(t, "/log")
+
+		check(t, s.api.Stop(bounded(t), s.id))
+		check(t, os.RemoveAll(s.folder()))
+		s.cli(t, "start", s.id)
+		equal(t, "the first line that it had written", s.sh(t, "head -n 1 /log"), "1")
 	})
 }
