@@ -164,7 +164,7 @@ func during(op store.Operation, c store.Condition) store.Condition {
 
 func (c *Control) after(ctx context.Context, op store.Operation, before store.Condition, failure error) (store.Condition, error) {
 	if op.Action == store.Delete || op.Action == store.Create && failure != nil {
-		return store.Condition{State: store.Deleted}, nil
+		return store.Condition{State: store.Deleted}, nil //nolint:nilerr // the failure is the operation's, and is recorded with it
 	}
 	if op.Action == store.Rollback && failure == nil {
 		before = store.Condition{State: store.Stopped}

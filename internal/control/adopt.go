@@ -65,11 +65,11 @@ type attendedKey struct{}
 // not say whether there is such a session. With the context that it returns, Enter keeps the request here.
 func (c *Control) AttendSession(ctx context.Context, id string) (context.Context, error) {
 	if c.fleet == nil || checkSessionID("session_id", id) != nil {
-		return ctx, nil
+		return ctx, nil //nolint:nilerr // a wrong ID is refused later, as a wrong token is
 	}
 	session, err := c.store.Command(ctx, id)
 	if errors.Is(err, errs.NotFound) {
-		return ctx, nil //nolint:nilerr // its token is refused later, as any wrong one
+		return ctx, nil
 	} else if err == nil {
 		err = c.attend(ctx, session.ProjectID)
 	}

@@ -34,8 +34,6 @@ const (
 	DefaultCertificateLifetime = 7 * 24 * time.Hour
 )
 
-const loadBatch = 500
-
 // Options are what a fleet is made of.
 type Options struct {
 	*Cluster

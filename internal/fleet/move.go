@@ -23,7 +23,10 @@ import (
 )
 
 // Builds' records are documents in BuildsFolder, as on one machine they are files: in JobsFolder, within each project's own.
-const BuildsFolder, JobsFolder = "builds", "jobs"
+const (
+	BuildsFolder = "builds"
+	JobsFolder   = "jobs"
+)
 
 // Moved counts what MoveIn has done.
 type Moved struct{ Sandboxes, Snapshots, Volumes int }

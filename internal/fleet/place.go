@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -102,11 +103,11 @@ func (f *Fleet) best(n need) (chosen *member, soon bool, _ error) {
 	} else if passing > 0 {
 		return nil, soon, errs.New(errs.Unavailable, "each node that could run the sandbox is away or draining: try again, or see `hutch node ls`").With("reason", "no_node")
 	}
-	var summary string
+	var summary strings.Builder
 	for _, why := range slices.Sorted(maps.Keys(reasons)) {
-		summary += fmt.Sprintf(", %d %s", reasons[why], why)
+		fmt.Fprintf(&summary, ", %d %s", reasons[why], why)
 	}
-	return nil, false, errs.New(errs.Precondition, "no node can run the sandbox%s: ask for something else, or add a node", summary).With("reason", "no_node")
+	return nil, false, errs.New(errs.Precondition, "no node can run the sandbox%s: ask for something else, or add a node", &summary).With("reason", "no_node")
 }
 
 // choose waits a little for a node that is away, as all are when a replica has just started.

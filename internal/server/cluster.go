@@ -237,6 +237,6 @@ func (r *replica) close() {
 	if r.own != nil {
 		r.own.close()
 	}
-	r.Fleet.Close()
+	r.Close()
 	r.Replica.Close()
 }

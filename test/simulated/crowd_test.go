@@ -67,7 +67,7 @@ func (c *crowd) multiply(model string) {
 	}
 	session, err := pgx.Connect(t.Context(), c.database)
 	check(t, err)
-	defer session.Close(t.Context())
+	defer session.Close(t.Context()) //nolint:errcheck // its one statement has committed
 	_, err = session.Exec(t.Context(), `WITH copies AS (SELECT * FROM unnest($2::text[], $3::text[]) AS c(copy, home)),
 		s AS (INSERT INTO sandboxes (id, settings, state, reason, message, created_at, updated_at, project_id)
 			SELECT copy, settings, state, reason, message, created_at, updated_at, project_id FROM copies, sandboxes WHERE id = $1),
