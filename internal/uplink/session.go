@@ -172,11 +172,13 @@ func conclude(ctx context.Context, stream *wire.Stream, err error) {
 }
 
 // begin sends a request. The stream ends with ctx, or at end.
-func (s *Session) begin(ctx context.Context, call string, body any) (stream *wire.Stream, end func(), err error) {
+func (s *Session) begin(ctx context.Context, call string, body any) (_ *wire.Stream, end func(), _ error) {
 	encoded, err := json.Marshal(body)
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return nil, nil, err
-	} else if stream, err = s.mux.OpenStream(ctx); err != nil {
+	}
+	stream, err := s.mux.OpenStream(ctx)
+	if err != nil {
 		return nil, nil, broken(ctx, err)
 	}
 	unwatch := context.AfterFunc(ctx, func() {
