@@ -20,7 +20,7 @@ import (
 func onlyPrograms(t *testing.T, names ...string) {
 	dir := t.TempDir()
 	for _, name := range names {
-		check(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\necho image >\"$8\"\n"), 0o700))
+		check(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\nprintf %4096s image >\"$8\"\n"), 0o700))
 	}
 	t.Setenv("PATH", dir)
 }
