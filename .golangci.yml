@@ -27,6 +27,9 @@ linters:
       # What was written is closed, and checked, in line; a deferred Close only releases.
       - linters: [errcheck]
         source: '^\s*defer .*\.Close\(\)$'
+      - linters: [modernize]
+        path: _test\.go$
+        text: ^stringsbuilder
 formatters:
   enable: [gofmt, goimports]
   settings:

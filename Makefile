@@ -14,7 +14,7 @@ RACE_BIN  := $(CURDIR)/.cache/test/bin
 # Its libraries are in the template alone.
 GUEST_PYTHON := internal/interpreter/guest/hutch_interpreter
 # Runs a program as root, with the data that real guests need.
-WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(1)
+WITH_GUESTS = $(CURDIR)/scripts/as-root.sh HUTCH_CONFIG=/dev/null HUTCH_TEST_DATA=$(TEST_DATA) HUTCH_TEST_BIN=$(CURDIR)/bin
 
 .PHONY: install uninstall dist image
 .PHONY: build demo docs quick lint lint-console test test-go test-firecracker test-cluster test-data test-programs soak bench bench-cluster clean
@@ -73,9 +73,9 @@ quick: ## The tests that need no guest and no root.
 # With the programs' own settings, nothing is compiled a second time.
 AS_BUILT := CGO_ENABLED=0 GOFLAGS="$$GOFLAGS -trimpath"
 
+# golangci-lint makes go vet's checks too.
 lint: lint-console
 	@$(NEED) go linters sdks
-	$(AS_BUILT) go vet ./...
 	$(AS_BUILT) golangci-lint run ./...
 	shellcheck scripts/*.sh .ci/run packaging/deb/p* packaging/image/* packaging/helm/hutch/files/*
 	ruff check --no-cache --line-length 120 examples test/sdk $(GUEST_PYTHON)
@@ -93,8 +93,8 @@ lint-console:
 	done
 
 # Building the templates keeps one core busy for minutes, so the linters, the compiler and the tests without guests have the other.
-test: ## Everything.
-	@$(NEED) go guests node
+test: build ## Everything.
+	@$(NEED) guests node
 	$(MAKE) test-data & data=$$!; \
 	$(MAKE) lint test-programs || { wait; exit 1; }; \
 	$(MAKE) -o test-programs test-plain & plain=$$!; \
@@ -112,11 +112,13 @@ test-data: build
 	scripts/as-root.sh HUTCH_URL= HUTCH_LINGER=1ms bin/hutch run --data $(TEST_DATA) --runtime gvisor --template code-interpreter -- true
 
 # The race detector makes these many times slower. It cannot see SQLite's memory anyway, and still watches the driver.
-UNWATCHED := modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory github.com/klauspost/compress/...
-RACE      := -race $(UNWATCHED:%=-gcflags=%=-race=false)
-WITH_RACE  = $(call WITH_GUESTS,$(RACE_BIN)) GORACE=atexit_sleep_ms=0
+UNWATCHED := modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory
+UNWATCHED += compress/... github.com/klauspost/compress/... github.com/pierrec/lz4/... encoding/base64 regexp/...
+RACE      := -race -gcflags=all=-dwarf=false $(UNWATCHED:%=-gcflags=%=-race=false)
+WITH_RACE  = $(WITH_GUESTS) HUTCH_TEST_SERVER=$(RACE_BIN)/hutch GORACE=atexit_sleep_ms=0
 GO_TEST    = go test $(RACE) -vet=off -count=1 -p 1 -timeout 45m -exec '$(WITH_RACE)' -json
 SUMMARY    = .cache/test/summary
+E2E        = $(CURDIR)/.cache/test/e2e.test
 # Lists the packages whose tests import testhost, and so need test-data; or with -v, the others.
 PACKAGES   = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | grep $(1) '/testhost[] ]' | cut -d ' ' -f 1
 E2E_TESTS := ^(Test|Fuzz|Example)
@@ -124,9 +126,9 @@ E2E_TESTS := ^(Test|Fuzz|Example)
 LANES     ?= 3
 
 test-programs:
-	@$(NEED) go race sdks promtool console browser postgresql seaweedfs kubernetes packages
-	go build $(RACE) -o $(RACE_BIN)/ ./cmd/hutch
-	go test $(RACE) -vet=off -c -o $(RACE_BIN)/ ./test/e2e
+	@$(NEED) go race sdks promtool console browser postgresql seaweedfs kubernetes packages earlier
+	go build $(RACE) -ldflags=-w -o $(RACE_BIN)/ ./cmd/hutch
+	$(AS_BUILT) go test -vet=off -c -o $(E2E) ./test/e2e
 	$(AS_BUILT) go build -o $(SUMMARY) ./test/summary
 
 .PHONY: test-plain test-guests
@@ -139,8 +141,8 @@ test-plain: test-programs
 test-guests: test-data test-programs
 	cp bin/hutch-agent bin/hutch-runsc $(RACE_BIN)/
 	@{ $(call PACKAGES) | grep -v /e2e$$ | while read -r package; do echo "$(GO_TEST) $$package"; done && \
-	$(RACE_BIN)/e2e.test -test.list '$(E2E_TESTS)' | xargs -r -n 6 | tr ' ' '|' | while read -r names; do \
-		echo "go -C test/e2e tool test2json -t -p 'test/e2e, from $${names%%|*}' $(WITH_RACE) $(RACE_BIN)/e2e.test" \
+	$(E2E) -test.list '$(E2E_TESTS)' | xargs -r -n 6 | tr ' ' '|' | while read -r names; do \
+		echo "go -C test/e2e tool test2json -t -p 'test/e2e, from $${names%%|*}' $(WITH_RACE) $(E2E)" \
 			"-test.v=test2json -test.paniconexit0 -test.timeout 45m -test.run '^($$names)\$$'"; \
 	done; } | scripts/lanes.sh $(LANES) $(SUMMARY)
 
@@ -148,9 +150,9 @@ test-firecracker: test-data ## The conformance suite and an API lifecycle, on th
 	! command -v "$${HUTCH_FIRECRACKER:-firecracker}" >/dev/null || \
 		$(AS_BUILT) go test -c -o .cache/test/firecracker/ ./internal/jail ./internal/runtime/gvisor ./internal/runtime/firecracker ./test/e2e
 	$(AS_BUILT) go build -o .cache/test/firecracker/ ./test/kvmhost
-	$(call WITH_GUESTS,$(CURDIR)/bin) .cache/test/firecracker/kvmhost
+	$(WITH_GUESTS) .cache/test/firecracker/kvmhost
 
-GO_CLUSTER = go test -count=1 -v -timeout 0 -exec '$(call WITH_GUESTS,$(CURDIR)/bin) $(1)' ./test/e2e
+GO_CLUSTER = go test -count=1 -v -timeout 0 -exec '$(WITH_GUESTS) $(1)' ./test/e2e
 E2B_TESTS  = $(shell sed -n 's/^func \(Test\w*\).*/\1/p' test/e2e/*e2b*_test.go | paste -sd '|')
 
 test-cluster: test-data ## A cluster's faults under more load, and all of E2B's tests against a cluster.
@@ -159,10 +161,10 @@ test-cluster: test-data ## A cluster's faults under more load, and all of E2B's 
 	$(call GO_CLUSTER,HUTCH_TEST_CLUSTER=1) -run '^($(E2B_TESTS))$$' -skip OnAVM -parallel 1
 
 soak: test-data ## Lifecycle calls from many clients, while the server and runtimes are killed.
-	go test -count=1 -v -timeout 0 -run '^TestChaos$$' -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e \
+	go test -count=1 -v -timeout 0 -run '^TestChaos$$' -exec '$(WITH_GUESTS)' ./test/e2e \
 		-chaos.sandboxes 2000 -chaos.kills 100 -chaos.seed $(or $(SEED),1)
 
-GO_BENCH = go test -timeout 0 -run '^$$' -exec '$(call WITH_GUESTS,$(CURDIR)/bin)' ./test/e2e
+GO_BENCH = go test -timeout 0 -run '^$$' -exec '$(WITH_GUESTS)' ./test/e2e
 
 bench: test-data ## Each against a baseline in the same run. ONLY=Fork makes one part, and PERCENT=10 shrinks them.
 	@$(NEED) race baselines

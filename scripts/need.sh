@@ -1,10 +1,10 @@
 #!/bin/sh
-# Usage: need.sh go|guests|race|packages|baselines|linters|console|browser|sdks|promtool|postgresql|seaweedfs|kubernetes...
+# Usage: need.sh go|guests|race|packages|baselines|linters|console|browser|sdks|promtool|postgresql|seaweedfs|kubernetes|earlier...
 # Installs what a job lacks, and says so. Packages come from apt; everything else goes into .cache/.
 set -eu
 cd "$(dirname "$0")/.."
 
-GOLANGCI_LINT=2.15.0
+GOLANGCI_LINT=2.12.2
 RUFF=0.17.8
 MYPY=2.5.0
 NODE=22.19.0
@@ -174,6 +174,20 @@ need_kubernetes() {
 	fi
 }
 
+need_earlier() {
+	while read -r commit; do
+		built=$tools/earlier/$commit
+		if [ ! -d "$built" ] && git cat-file -e "$commit" 2>/dev/null; then
+			echo "Building $commit into .cache/tools/earlier" >&2
+			source=$(mktemp -d)
+			git archive "$commit" | tar -x -C "$source"
+			CGO_ENABLED=0 go -C "$source" build -trimpath -o "$built.new/" ./cmd/...
+			mv "$built.new" "$built"
+			rm -rf "$source"
+		fi
+	done <test/e2e/testdata/earlier-builds
+}
+
 need_sdks() {
 	need_node
 	need_programs python3:python3 curl:curl
@@ -220,8 +234,13 @@ need_linters() {
 		echo "$RUFF $MYPY" >"$tools/python-versions"
 	fi
 	if [ "$(golangci-lint version --short 2>/dev/null)" != "$GOLANGCI_LINT" ]; then
-		echo "Installing golangci-lint $GOLANGCI_LINT into .cache/tools, which takes a few minutes" >&2
-		GOBIN=$tools/bin CGO_ENABLED=0 go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$GOLANGCI_LINT"
+		echo "Installing golangci-lint $GOLANGCI_LINT into .cache/tools, which takes a few minutes without micromamba" >&2
+		rm -rf "$tools/golangci" "$tools/bin/golangci-lint"
+		if has micromamba && micromamba create -qy -p "$tools/golangci" -c conda-forge "golangci-lint=$GOLANGCI_LINT" >/dev/null; then
+			ln -s ../golangci/bin/golangci-lint "$tools/bin"
+		else
+			GOBIN=$tools/bin CGO_ENABLED=0 go install -trimpath "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$GOLANGCI_LINT"
+		fi
 	fi
 }
 

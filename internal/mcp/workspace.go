@@ -85,7 +85,7 @@ func newWorkspace(ctx context.Context, api *client.Client, request apiv1.CreateS
 // touch keeps the sandbox from being idle. If that fails for good, the next call finds out why.
 func (w *workspace) touch(ctx context.Context) {
 	if m := w.current.Load(); m != nil {
-		for range w.api.Load().Processes(ctx, m.creation.SandboxID) { //nolint:errcheck // as above
+		for range w.api.Load().Processes(ctx, m.creation.SandboxID) {
 			break
 		}
 	}

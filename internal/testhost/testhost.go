@@ -2,6 +2,7 @@
 package testhost
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -19,6 +20,8 @@ import (
 const (
 	EnvData = "HUTCH_TEST_DATA" // a folder that `hutch setup` has prepared
 	EnvBin  = "HUTCH_TEST_BIN"  // the folder of the built programs
+	// EnvServer is the program hutch with the race detector.
+	EnvServer = "HUTCH_TEST_SERVER"
 	// EnvRuntime is set by `make test-firecracker`.
 	EnvRuntime = "HUTCH_TEST_RUNTIME"
 )
@@ -33,6 +36,9 @@ func Require(t testing.TB) {
 
 // Program returns the path of a built program.
 func Program(name string) string { return filepath.Join(os.Getenv(EnvBin), name) }
+
+// Server returns the program for a server that a test starts.
+func Server() string { return cmp.Or(os.Getenv(EnvServer), Program("hutch")) }
 
 // Data returns a new data folder, as `hutch setup` leaves it. The end of the test stops whatever still lives there.
 func Data(t testing.TB) datadir.Dir {

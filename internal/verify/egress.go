@@ -132,7 +132,7 @@ func noProxyVariables(t *trial) {
 
 func allowedEgress(t *trial) {
 	s, allowed, other := t.create(nil), t.listen("127.0.0.1"), t.listen("127.0.0.1")
-	t.expect(allowed != nil && other != nil, "it broke off: it cannot listen on loopback")
+	t.expect(!slices.Contains([]*listener{allowed, other}, nil), "it broke off: it cannot listen on loopback")
 	s.open([]apiv1.Destination{{IP: "127.0.0.1", Ports: []int{int(allowed.Port())}}}, allowed, other)
 	for _, protocol := range []egress.Protocol{egress.TCP, egress.UDP} {
 		got := s.knock(protocol, wire.GatewayAddress, allowed.Port())

@@ -15,12 +15,12 @@ func TestASandboxComesBackFromTheBucket(t *testing.T) {
 		bucket := string(data) + "/bucket"
 		check(t, os.MkdirAll(bucket, 0o700))
 		flags := []string{"--runtime", runtimeName, "--pool-mib", "0", "--blobs", "file://" + bucket}
-		s := ownHost(t, data, flags...).counter(t, runtimeName)
+		s := bulkHost(t, data, flags...).counter(t, runtimeName)
 		check(t, s.api.Suspend(bounded(t), s.id))
 
 		check(t, s.stop())
 		check(t, os.RemoveAll(s.folder()))
-		s.host = s.again(t, flags...)
+		s.host = bulkHost(t, data, flags...)
 		equal(t, "its state", s.describe(t).State, apiv1.StateSuspended)
 		s.expectCounting(t, "/log")
 

@@ -198,7 +198,7 @@ func (m *member) clusterAddress() string { return m.address + ":" + clusterPort 
 // launch starts its process, for the first time or again, and does not wait for it.
 func (m *member) launch(t *testing.T, args ...string) {
 	t.Helper()
-	m.process = exec.Command(testhost.Program("hutch"), slices.Concat(m.args, args)...)
+	m.process = exec.Command(testhost.Server(), slices.Concat(m.args, args)...)
 	m.process.Env, m.process.Stderr = m.env, m.log
 	check(t, m.within(m.start))
 }

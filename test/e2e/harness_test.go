@@ -92,7 +92,7 @@ func sharedHost(t testing.TB) *host {
 	shared.once.Do(func() {
 		var data datadir.Dir
 		if data, shared.err = testhost.NewData(); shared.err == nil {
-			shared.host, shared.err = launch(testhost.Program("hutch"), data)
+			shared.host, shared.err = launch(testhost.Server(), data)
 		}
 	})
 	check(t, shared.err)
@@ -100,6 +100,12 @@ func sharedHost(t testing.TB) *host {
 }
 
 func ownHost(t testing.TB, data datadir.Dir, args ...string) *host {
+	t.Helper()
+	return ownHostOf(t, testhost.Server(), data, args...)
+}
+
+// bulkHost has no race detector. It is for a test whose time goes into sheer amounts, on paths that others take too.
+func bulkHost(t testing.TB, data datadir.Dir, args ...string) *host {
 	t.Helper()
 	return ownHostOf(t, testhost.Program("hutch"), data, args...)
 }
@@ -203,7 +209,7 @@ func (h *host) stop() error {
 
 func (h *host) kill() {
 	_ = h.process.Process.Kill()
-	<-h.exited //nolint:errcheck // it says "killed"
+	<-h.exited
 }
 
 // transcript is a buffer that can be read while a process writes to it.

@@ -188,7 +188,7 @@ func (s eventStream) until(t testing.TB, name string) (events []event) {
 			e.name = value
 		case field == "data":
 			check(t, json.Unmarshal([]byte(value), &e.data))
-			// Under -race the schema takes seconds for each megabyte of base64.
+			// The schema is slow to check megabytes of base64.
 			if len(value) < 4096 {
 				check(t, s.schema.VisitJSON(e.data))
 			}

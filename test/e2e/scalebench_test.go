@@ -140,7 +140,7 @@ func hostWithRecords(t testing.TB, n int) *host {
 	}
 	check(t, records.Close())
 	check(t, fsutil.Clone(path, data.Database()))
-	h := ownHost(t, data, "--runtime", "gvisor")
+	h := bulkHost(t, data, "--runtime", "gvisor")
 	eventually(t, "the server to be idle", func() bool {
 		before := processorTicks(t, h.process.Process.Pid)
 		time.Sleep(5 * quietWindow)

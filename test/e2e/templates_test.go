@@ -214,7 +214,7 @@ func TestTheLifeOfATemplate(t *testing.T) {
 	equal(t, "the first pruning", h.template(t, "prune").code, 0)
 	before := bytesUnder(t, h.data.Templates())
 	// This image has no shell, no libc and no accounts.
-	program, err := os.ReadFile(testhost.Program("hutch-agent")) // which is static also under -race
+	program, err := os.ReadFile(testhost.Program("hutch-agent")) // which is static
 	check(t, err)
 	root := filepath.Join(t.TempDir(), "root.tar")
 	check(t, os.WriteFile(root, layerTar(t, layerEntry{tar.Header{Name: "bin/static", Mode: 0o755}, program}), 0o600))

@@ -8,18 +8,17 @@ import (
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
+	"github.com/hutch-sandbox/hutch/internal/fsutil"
 	"github.com/hutch-sandbox/hutch/internal/testhost"
 )
 
-// buildAt returns the program hutch, with its helpers beside it, as of a commit.
+// buildAt returns the program hutch, with its helpers beside it, as of a commit. A test could not fetch that one's modules.
 func buildAt(t *testing.T, commit string) string {
-	git := "git -c safe.directory='*' -C ../.. "
-	if _, err := shell(git + "cat-file -e " + commit); err != nil {
-		t.Skipf("NOT TESTED: an upgrade from %s, which this clone's history lacks", commit)
+	program, err := filepath.Abs("../../.cache/tools/earlier/" + commit + "/hutch")
+	if check(t, err); !fsutil.Exists(program) {
+		t.Skipf("NOT TESTED: an upgrade from %s, which `scripts/need.sh earlier` builds if this clone's history has it", commit)
 	}
-	dir := t.TempDir()
-	onHost(t, git+"archive "+commit+" | tar -x -C "+dir+"; cd "+dir+"; CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...")
-	return filepath.Join(dir, "bin", "hutch")
+	return program
 }
 
 func TestWhatAnEarlierBuildMadeStillWorks(t *testing.T) {
