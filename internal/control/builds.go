@@ -110,7 +110,7 @@ func (c *Control) PrepareBuild(ctx context.Context, request BuildRequest, archiv
 	}
 	// A build that happens to need no sandbox must not make a wrong runtime look right.
 	if asked := request.Sandbox; asked.Runtime != "" || asked.RequireIsolation != "" {
-		if _, err := c.node.ChooseRuntime(ctx, asked.Runtime, asked.RequireIsolation); err != nil {
+		if _, err := c.node.ChooseRuntime(ctx, asked.Runtime, asked.RequireIsolation, nil); err != nil {
 			return nil, err
 		}
 	}

@@ -138,7 +138,7 @@ func (c *Control) settingsFromSnapshot(ctx context.Context, who *caller, r Sandb
 	if r.Runtime == "" || r.Runtime == "auto" {
 		r.Runtime = s.Runtime.Name
 	}
-	if kind, err := c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation); err != nil {
+	if kind, err := c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation, r.NodeSelector); err != nil {
 		return s, nil, err
 	} else if kind != s.Runtime {
 		return s, nil, errs.Field("runtime", "is %s, and the snapshot is of %s: save it as a template to move its files", kind, s.Runtime)

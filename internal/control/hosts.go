@@ -15,7 +15,7 @@ import (
 // Hosts run the sandboxes: a node.Node, which documents the methods, or a fleet.Fleet of them.
 type Hosts interface {
 	Capacity() apiv1.Host
-	ChooseRuntime(ctx context.Context, name, isolation string) (runtime.Kind, error)
+	ChooseRuntime(ctx context.Context, name, isolation string, selector map[string]string) (runtime.Kind, error)
 	DefaultRuntime() (_ runtime.Kind, known bool)
 	AwaitRoom(ctx context.Context, d node.Demand) (*node.Room, error)
 

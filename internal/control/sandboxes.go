@@ -170,7 +170,7 @@ func (c *Control) settingsFromTemplate(ctx context.Context, who *caller, r Sandb
 func (c *Control) machineFor(ctx context.Context, who *caller, r SandboxRequest, t image.Template) (s store.Settings, err error) {
 	s = store.Settings{Network: r.Network, Requested: r.size(), Limits: r.Limits}
 	if s.Size, err = who.sizeFor(s.Requested, t.Config.Size); err == nil {
-		s.Runtime, err = c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation)
+		s.Runtime, err = c.node.ChooseRuntime(ctx, r.Runtime, r.RequireIsolation, r.NodeSelector)
 	}
 	return s, firstError(err, r.Limits.Check(s.Runtime))
 }

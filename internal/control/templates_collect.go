@@ -192,13 +192,16 @@ func (c *Control) collectTemplates(removed []string, noGrace bool) (Cleanup, err
 
 // takeGarbage needs both of templateState's locks.
 func (c *Control) takeGarbage() (image.Garbage, error) {
-	users, err := c.templateUsers(c.lifetime)
-	if err != nil {
-		return image.Garbage{}, err
-	}
 	collection := image.Collection{Removed: c.templates.removed, InUse: c.snapshotTemplates()}
-	for digest := range users {
-		collection.InUse = append(collection.InUse, digest)
+	// A replica's folder is only a cache, and creates would wait while it read all of a cluster's sandboxes.
+	if c.fleet == nil {
+		users, err := c.templateUsers(c.lifetime)
+		if err != nil {
+			return image.Garbage{}, err
+		}
+		for digest := range users {
+			collection.InUse = append(collection.InUse, digest)
+		}
 	}
 	if !c.templates.noGrace {
 		collection.Grace = collectionGrace

@@ -92,7 +92,7 @@ func (c *Control) CreateVolume(ctx context.Context, r VolumeRequest) (_ Volume, 
 		return Volume{}, err
 	} else if record.SizeMiB > most {
 		return Volume{}, beyond("size_mib", "is %d, and the token's cap on a disk is %d", record.SizeMiB, most)
-	} else if record.Runtime, err = c.node.ChooseRuntime(ctx, r.Runtime, ""); err != nil {
+	} else if record.Runtime, err = c.node.ChooseRuntime(ctx, r.Runtime, "", nil); err != nil {
 		return Volume{}, err
 	} else if err := c.shareVolume(who.project.Quota, record); err != nil {
 		return Volume{}, err

@@ -135,7 +135,7 @@ func (c *Control) recordCarrier(ctx context.Context, at site, mount store.Volume
 // runtimeForCarrier prefers the server's default, since the host may have changed its VMM since the volume was made.
 func (c *Control) runtimeForCarrier(ctx context.Context, volume store.Volume) (kind runtime.Kind, err error) {
 	for _, name := range []string{"", volume.Runtime.Name} {
-		if kind, err = c.node.ChooseRuntime(ctx, name, ""); err == nil && kind.HasDrives() == volume.Runtime.HasDrives() {
+		if kind, err = c.node.ChooseRuntime(ctx, name, "", nil); err == nil && kind.HasDrives() == volume.Runtime.HasDrives() {
 			return kind, nil
 		}
 	}

@@ -52,7 +52,7 @@ func (f *Fleet) TakeTurnToLeave(d node.Demand, running bool) bool {
 		return false
 	}
 	if n := (need{Demand: d, cpu: m.CPU}); running {
-		if to, _, _ := f.best(n); to == nil || n.score(to, "") < scoreForFull/2 {
+		if to, _, _ := f.best(n); to == nil || !hasRoom(n.score(to, "")) {
 			return false
 		}
 	}

@@ -169,27 +169,37 @@ func (*Fleet) BootSnapshots() func(string) []node.BootSnapshot {
 // TrimCache is left to the nodes.
 func (*Fleet) TrimCache(map[string]bool) error { return nil }
 
-// ChooseRuntime takes the best that any node has, so that the choice does not depend on which are busy or away.
-func (f *Fleet) ChooseRuntime(_ context.Context, name, isolation string) (runtime.Kind, error) {
-	var working []runtime.Kind
-	f.mu.Lock()
-	for _, m := range f.members {
-		for _, kind := range m.Runtimes {
-			if m.Standing == store.Admitted && !slices.Contains(working, kind) {
-				working = append(working, kind)
-			}
+// ChooseRuntime takes the best that any selected node has, so that the choice does not depend on which are busy or away. If only
+// others have one that will do, it is left to placement to say what each node lacks.
+func (f *Fleet) ChooseRuntime(_ context.Context, name, isolation string, selector map[string]string) (runtime.Kind, error) {
+	if len(selector) > 0 {
+		if kind, err := f.Runtimes.ChooseAmong(f.runtimesOn(selector), name, isolation); err == nil {
+			return kind, nil
 		}
 	}
-	f.mu.Unlock()
+	working := f.runtimesOn(nil)
 	if len(working) == 0 {
 		return runtime.Kind{}, errs.New(errs.Unavailable, "the cluster has no node: start `hutch node`").With("reason", "no_node")
 	}
 	return f.Runtimes.ChooseAmong(working, name, isolation)
 }
 
+func (f *Fleet) runtimesOn(selector map[string]string) (kinds []runtime.Kind) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, m := range f.members {
+		for _, kind := range m.Runtimes {
+			if m.Standing == store.Admitted && !slices.Contains(kinds, kind) && m.matches(selector) {
+				kinds = append(kinds, kind)
+			}
+		}
+	}
+	return kinds
+}
+
 // DefaultRuntime is not known without a node.
 func (f *Fleet) DefaultRuntime() (_ runtime.Kind, known bool) {
-	kind, err := f.ChooseRuntime(f.life, "", "")
+	kind, err := f.ChooseRuntime(f.life, "", "", nil)
 	return kind, err == nil
 }
 

@@ -21,7 +21,7 @@ import (
 // permitLifetime is S3's most. A node asks for a new one long before.
 const permitLifetime = 7 * 24 * time.Hour
 
-// maxInventories are answered at once. They are most of an idle replica's work, and can wait, which beats cannot.
+// maxInventories are answered at once. They can wait, which beats cannot.
 const maxInventories = 2
 
 var errNotItsOwn = errs.New(errs.Forbidden, "that is not for a sandbox of this node's")
@@ -157,7 +157,7 @@ func (l *link) confirm(ctx context.Context, report uplink.Report) (uplink.Confir
 	return c, nil
 }
 
-func (l *link) inventory(ctx context.Context, snapshots []string) (uplink.Holdings, error) {
+func (l *link) inventory(ctx context.Context, q uplink.InventoryQuestion) (uplink.Holdings, error) {
 	select {
 	case l.fleet.inventories <- struct{}{}:
 		defer func() { <-l.fleet.inventories }()
@@ -166,7 +166,11 @@ func (l *link) inventory(ctx context.Context, snapshots []string) (uplink.Holdin
 	}
 	records := l.fleet.store
 	h := uplink.Holdings{Sandboxes: map[string]uplink.Holding{}, Snapshots: map[string]bool{}}
-	sandboxes, err := records.SandboxesOn(ctx, l.node)
+	read := records.SandboxesOn
+	if q.Brief {
+		read = records.SandboxIDsOn
+	}
+	sandboxes, err := read(ctx, l.node)
 	for _, s := range sandboxes {
 		holding := uplink.Holding{
 			Record: node.Record{Runtime: s.Runtime, Size: s.Size, Policy: s.Policy()}, TemplateDigest: s.TemplateDigest, Lost: s.State == store.Failed,
@@ -182,7 +186,7 @@ func (l *link) inventory(ctx context.Context, snapshots []string) (uplink.Holdin
 	for _, id := range only {
 		h.Snapshots[id] = true
 	}
-	for _, id := range snapshots {
+	for _, id := range q.Snapshots {
 		if _, bundleErr := records.Bundle(ctx, depot.Snapshot.Bundle(id)); bundleErr == nil {
 			h.Snapshots[id] = slices.Contains(only, id)
 		} else if !errors.Is(bundleErr, errs.NotFound) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -34,6 +35,8 @@ const (
 	// startBytes is what a node counts a sandbox as at first.
 	startBytes   = 128 << 20
 	minDiskBytes = 256 << 20
+	// enoughCandidates ends the search, so that it takes no longer in a larger cluster.
+	enoughCandidates = 100
 )
 
 // need is what a node must have, and what it had better have.
@@ -43,14 +46,20 @@ type need struct {
 	cpu, hasFiles string
 }
 
-// unfit says why a node could never take it, or "".
-func (n need) unfit(m *member) string {
-	for key, value := range n.Selector {
+func (m *member) matches(selector map[string]string) bool {
+	for key, value := range selector {
 		if has := m.Labels[key]; key == node.NameLabel && m.Name != value || key != node.NameLabel && has != value {
-			return "lack the labels"
+			return false
 		}
 	}
+	return true
+}
+
+// unfit says why a node could never take it, or "".
+func (n need) unfit(m *member) string {
 	switch {
+	case !m.matches(n.Selector):
+		return "lack the labels"
 	case !slices.Contains(m.Runtimes, n.Spec.Runtime):
 		return "lack the runtime"
 	case n.cpu != "" && n.cpu != m.CPU:
@@ -80,12 +89,28 @@ func (n need) score(m *member, template string) float64 {
 	return score
 }
 
+func hasRoom(score float64) bool { return score > scoreForFull/2 }
+
+// candidates gives all members: one first, and then the others, from one at random on. It needs the lock.
+func (f *Fleet) candidates(first string) iter.Seq[*member] {
+	return func(yield func(*member) bool) {
+		if m := f.members[first]; m != nil && !yield(m) {
+			return
+		}
+		for id, m := range f.members {
+			if id != first && !yield(m) {
+				return
+			}
+		}
+	}
+}
+
 // best returns a node, or else whether it is worth waiting for one, and why there is none. It needs the lock.
 func (f *Fleet) best(n need) (chosen *member, soon bool, _ error) {
 	var highest float64
-	var passing int
+	var passing, withRoom int
 	reasons, template := map[string]int{}, node.ShortDigest(n.Spec.TemplateDigest)
-	for _, m := range f.members {
+	for m := range f.candidates(n.hasFiles) {
 		switch why := n.unfit(m); {
 		case m.removed:
 		case why != "":
@@ -93,8 +118,14 @@ func (f *Fleet) best(n need) (chosen *member, soon bool, _ error) {
 		case !m.usable() || m.Drain != store.NoDrain:
 			passing, soon = passing+1, soon || m.Standing == store.Admitted && m.Drain == store.NoDrain
 		default:
-			if score := n.score(m, template); chosen == nil || score > highest {
+			score := n.score(m, template)
+			if chosen == nil || score > highest {
 				chosen, highest = m, score
+			}
+			if hasRoom(score) {
+				if withRoom++; withRoom == enoughCandidates {
+					return chosen, false, nil
+				}
 			}
 		}
 	}

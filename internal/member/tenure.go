@@ -131,7 +131,7 @@ func (m *Member) takeUp(t *tenure) error {
 	if err := fsutil.WriteFile(m.Data.GatewayAuthority(), []byte(t.GatewayAuthority), 0o600); err != nil {
 		return err
 	}
-	holdings, err := m.tidy(t.ctx)
+	holdings, err := m.tidy(t.ctx, true)
 	if err != nil {
 		return err
 	}

@@ -47,8 +47,9 @@ func (m *Member) openCache() error {
 
 func (m *Member) keepTidy(ctx context.Context, interval time.Duration) {
 	for collectedAt := time.Now(); sleep(ctx, interval); {
-		holdings, err := m.tidy(ctx)
-		if err == nil && time.Since(collectedAt) > templatesInterval {
+		collect := time.Since(collectedAt) > templatesInterval
+		holdings, err := m.tidy(ctx, collect)
+		if err == nil && collect {
 			collectedAt, err = time.Now(), m.collectTemplates(ctx, holdings)
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, errs.Unavailable) {
@@ -57,10 +58,10 @@ func (m *Member) keepTidy(ctx context.Context, interval time.Duration) {
 	}
 }
 
-// tidy removes what the cluster does not want the node to have, and then the cache's excess.
-func (m *Member) tidy(ctx context.Context) (uplink.Holdings, error) {
+// tidy removes what the cluster does not want the node to have, and then the cache's excess. The holdings may be brief, unless they are wanted whole.
+func (m *Member) tidy(ctx context.Context, whole bool) (uplink.Holdings, error) {
 	askedAt, has := time.Now(), m.Node.Belongings()
-	holdings, err := ask(ctx, m, uplink.Inventory, has.Snapshots)
+	holdings, err := ask(ctx, m, uplink.Inventory, uplink.InventoryQuestion{Snapshots: has.Snapshots, Brief: !whole && len(has.Volumes) == 0})
 	if err != nil {
 		return holdings, err
 	}

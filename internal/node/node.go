@@ -133,8 +133,8 @@ func (n *Node) Endings() <-chan string { return n.endings }
 // Templates is the node's store of them.
 func (n *Node) Templates() *image.Store { return n.templates }
 
-// ChooseRuntime finds the runtime that serves a name, or the default one for "".
-func (n *Node) ChooseRuntime(ctx context.Context, name, isolation string) (runtime.Kind, error) {
+// ChooseRuntime finds the runtime that serves a name, or the default one for "". Only a cluster has a use for the selector.
+func (n *Node) ChooseRuntime(ctx context.Context, name, isolation string, _ map[string]string) (runtime.Kind, error) {
 	chosen, err := n.runtimes.ChooseAtLeast(ctx, name, isolation)
 	if err != nil {
 		return runtime.Kind{}, err

@@ -23,9 +23,9 @@ const (
 
 // Record is what the node has to be told again of a sandbox.
 type Record struct {
-	Runtime runtime.Kind  `json:"runtime"`
-	Size    runtime.Size  `json:"size"`
-	Policy  egress.Policy `json:"policy"`
+	Runtime runtime.Kind  `json:"runtime,omitzero"`
+	Size    runtime.Size  `json:"size,omitzero"`
+	Policy  egress.Policy `json:"policy,omitzero"`
 }
 
 // Recover takes over the recorded sandboxes that live. It stops any other, and sets its files aside rather than delete

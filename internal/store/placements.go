@@ -31,7 +31,8 @@ var errNodeRemoved = errs.New(errs.Unavailable, "the node that was chosen has ju
 
 const (
 	placementColumns = `id, project_id, node_id, holds`
-	countHeld        = `SELECT COUNT(*) FROM placements p JOIN sandboxes s ON s.id = p.id WHERE p.node_id = $1`
+	fromHeld         = `FROM placements p JOIN sandboxes s ON s.id = p.id WHERE p.node_id = $1`
+	countHeld        = `SELECT COUNT(*) ` + fromHeld
 )
 
 func (p *Placement) columns() []any { return []any{&p.ID, &p.ProjectID, &p.NodeID, &p.Holds} }
@@ -89,6 +90,11 @@ type PlacedSandbox struct {
 func (s *Store) SandboxesOn(ctx context.Context, nodeID string) ([]PlacedSandbox, error) {
 	return query(ctx, s, func(p *PlacedSandbox) []any { return append(p.columns(), &p.Holds) },
 		`SELECT `+sandboxColumns+`, holds FROM sandboxes JOIN (SELECT id AS placed, holds FROM placements WHERE node_id = $1) p ON placed = id`, nodeID)
+}
+
+// SandboxIDsOn is SandboxesOn, with nothing of the records but their IDs.
+func (s *Store) SandboxIDsOn(ctx context.Context, nodeID string) ([]PlacedSandbox, error) {
+	return query(ctx, s, func(p *PlacedSandbox) []any { return []any{&p.ID, &p.Holds} }, `SELECT p.id, p.holds `+fromHeld, nodeID)
 }
 
 // CountOn counts them.

@@ -18,7 +18,7 @@ type None struct{}
 const (
 	Admit     Call[store.NodeDescription, Admission] = "admit"
 	Beat      Call[Report, Confirmation]             = "beat"
-	Inventory Call[[]string, Holdings]               = "inventory" // of the node, which has those snapshots
+	Inventory Call[InventoryQuestion, Holdings]      = "inventory"
 	// Permit returns a URL that answers for as long as the node has not been given up on, or "" if there is none.
 	Permit Call[PermitQuestion, string] = "permit"
 	// Renew returns a certificate for a public key.
@@ -71,6 +71,13 @@ type PermitQuestion struct {
 	Anew bool `json:"anew,omitempty"`
 }
 
+// InventoryQuestion names the snapshots that the node has.
+type InventoryQuestion struct {
+	Snapshots []string `json:"snapshots,omitempty"`
+	// Brief asks of each sandbox only whether it is Saved. Reading all their settings would be most of an idle replica's work.
+	Brief bool `json:"brief,omitempty"`
+}
+
 // Holdings are all that a node is to keep.
 type Holdings struct {
 	Sandboxes map[string]Holding `json:"sandboxes"`
@@ -81,7 +88,7 @@ type Holdings struct {
 // Holding is a sandbox among them.
 type Holding struct {
 	node.Record
-	TemplateDigest string   `json:"template_digest"`
+	TemplateDigest string   `json:"template_digest,omitempty"`
 	Volumes        []string `json:"volumes,omitempty"`
 	// Lost says that its application has been told so.
 	Lost bool `json:"lost,omitempty"`

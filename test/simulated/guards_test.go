@@ -205,7 +205,7 @@ func testRemoval(t *testing.T, c *cluster) {
 	session := n.sessionWith(r)
 	check(t, r.admin.DeleteNode(t.Context(), n.id))
 	eventually(t, "its session has ended", func() bool {
-		_, err := uplink.Inventory.Do(t.Context(), session, nil)
+		_, err := uplink.Inventory.Do(t.Context(), session, uplink.InventoryQuestion{})
 		return errors.Is(err, uplink.ErrBroken)
 	})
 	_, err := uplink.Dial(t.Context(), r.address, n.config)

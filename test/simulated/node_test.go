@@ -200,7 +200,7 @@ func (n *fakeNode) keepTakingInventory() {
 		})
 		if session != nil {
 			ctx, cancel := context.WithTimeout(n.life, askTimeout)
-			if _, err := uplink.Inventory.Do(ctx, session, nil); err == nil {
+			if _, err := uplink.Inventory.Do(ctx, session, uplink.InventoryQuestion{Brief: true}); err == nil {
 				n.inventories.Add(1)
 			}
 			cancel()

@@ -60,7 +60,23 @@ func (c *cluster) wantRefusal(r apiv1.CreateSandboxRequest, reason, words string
 func TestPlacement(t *testing.T) {
 	inOneCluster(t, map[string]func(*testing.T, *cluster){
 		"labels": testLabels, "runtimes": testRuntimes, "processors": testProcessors, "memory": testMemory, "templates": testTemplates,
+		"inventories": testInventories,
 	})
+}
+
+// A node destroys whatever either kind lacks.
+func testInventories(t *testing.T, c *cluster) {
+	n := c.addNode(named("keeper"))
+	running, saved := c.create(on(n)), c.create(on(n))
+	c.create(on(c.addNode(named("neighbour"))))
+	check(t, c.Suspend(t.Context(), saved.ID))
+	for brief, digest := range map[bool]string{true: "", false: running.TemplateDigest} {
+		h, err := uplink.Inventory.Do(t.Context(), n.sessionWith(c.newest()), uplink.InventoryQuestion{Brief: brief})
+		check(t, err)
+		if got, listed := h.Sandboxes[running.ID]; len(h.Sandboxes) != 2 || !listed || got.Saved || got.TemplateDigest != digest || !h.Sandboxes[saved.ID].Saved {
+			t.Errorf("with brief %t, the node is to keep %+v", brief, h.Sandboxes)
+		}
+	}
 }
 
 func testLabels(t *testing.T, c *cluster) {
@@ -81,6 +97,7 @@ func testRuntimes(t *testing.T, c *cluster) {
 	c.wantOn(plain, "it alone has gVisor", request)
 	request.Runtime, request.RequireIsolation = "", string(runtime.IsolationVM)
 	c.wantOn(metal, "it alone has VMs", request)
+	c.wantOn(plain, "its runtime is the best among the selected", on(plain))
 	request.NodeSelector = on(plain).NodeSelector
 	c.wantRefusal(request, "no_node", "1 lack the runtime")
 	c.wantRefusal(apiv1.CreateSandboxRequest{Runtime: "qemu"}, "runtime_unavailable", "no node has the runtime qemu")
