@@ -161,8 +161,9 @@ func (u *loadClient) call(ctx context.Context, name string, call func(context.Co
 	return err == nil
 }
 
+// outage is also true of a call that was being relayed to a replica when that died.
 func outage(err error) bool {
-	return err != nil && (refusal(err).Code == "" || refusal(err).Detail("reason") == "database_unavailable")
+	return err != nil && (refusal(err).Code == "" || slices.Contains([]string{"database_unavailable", "replica_unreachable"}, refusal(err).Detail("reason")))
 }
 
 func (u *loadClient) fail(format string, args ...any) {
