@@ -22,6 +22,9 @@ func (NodeState) Values() []NodeState {
 // ReasonNodeLost is that of a sandbox whose node has fallen silent.
 const ReasonNodeLost = "node_lost"
 
+// ReasonNodeUnreachable is that of a call that failed because a node is away, though not yet lost.
+const ReasonNodeUnreachable = "node_unreachable"
+
 // Node is a machine that runs a cluster's sandboxes.
 type Node struct {
 	ID     string            `json:"id"`

@@ -21,6 +21,7 @@ type ifAsleep int
 const (
 	wakeOrRefuse ifAsleep = iota
 	wakeForCommand
+	// keepWaiting is for work under way, which a repeated request could not take up. It also waits for a node that is away.
 	keepWaiting
 	refuse
 )
@@ -40,8 +41,10 @@ func (c *Control) reach(ctx context.Context, id string, policy ifAsleep) (*guest
 			return nil, notRunning(id, sandbox.Condition)
 		case busy, asleep(sandbox) && policy == keepWaiting:
 		case sandbox.State == store.Running:
-			// Whatever disconnected it also changes its state.
-			if agent, err := c.node.Guest(ctx, id); !errors.Is(err, guest.ErrDisconnected) {
+			agent, err := c.node.Guest(ctx, id)
+			if err != nil && policy == keepWaiting && errs.From(err).Detail("reason") == apiv1.ReasonNodeUnreachable && ctx.Err() == nil {
+				continue // each try waits a while, and the node is soon back or lost
+			} else if !errors.Is(err, guest.ErrDisconnected) { // whatever disconnected it also changes its state
 				return agent, err
 			}
 		case policy != refuse && policy != keepWaiting && wakesFor(sandbox, policy == wakeForCommand):

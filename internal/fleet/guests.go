@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/gateway"
 	"github.com/hutch-sandbox/hutch/internal/guest"
@@ -17,7 +18,7 @@ const (
 	observeTimeout  = 2 * time.Second
 )
 
-var errNodeAway = errs.New(errs.Unavailable, "the sandbox's node cannot be reached: try again").With("reason", "node_unreachable")
+var errNodeAway = errs.New(errs.Unavailable, "the sandbox's node cannot be reached: try again").With("reason", apiv1.ReasonNodeUnreachable)
 
 // Guest speaks to the agent over its own channel, which the node lends. It waits only a little for a node that is away.
 func (f *Fleet) Guest(ctx context.Context, id string) (*guest.Client, error) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/libp2p/go-yamux/v5"
 
+	"github.com/hutch-sandbox/hutch/apiv1"
 	"github.com/hutch-sandbox/hutch/internal/errs"
 	"github.com/hutch-sandbox/hutch/internal/guest"
 	"github.com/hutch-sandbox/hutch/internal/node"
@@ -34,9 +35,9 @@ const (
 
 var (
 	// ErrBroken leaves the outcome of a call unknown.
-	ErrBroken = errs.New(errs.Unavailable, "the connection with the node broke: try again").With("reason", "node_unreachable")
+	ErrBroken = errs.New(errs.Unavailable, "the connection with the node broke: try again").With("reason", apiv1.ReasonNodeUnreachable)
 	// ErrNotAdmitted means that the node has done nothing, or has stopped midway, and may be asked again once it is admitted.
-	ErrNotAdmitted = errs.New(errs.Unavailable, "the node is not taking calls: try again").With("reason", "node_unreachable")
+	ErrNotAdmitted = errs.New(errs.Unavailable, "the node is not taking calls: try again").With("reason", apiv1.ReasonNodeUnreachable)
 )
 
 // sentinels are the errors that keep their identity on their way.
