@@ -171,7 +171,7 @@ type plan struct {
 func (f *Fleet) planFor(ctx context.Context, d node.Demand) (p plan, err error) {
 	w := f.locate(d.SandboxID)
 	if p.Demand = d; w.onlyThere() && !w.lost {
-		if p.filesLost, err = f.onlySavedIsLeft(ctx, w.Placement, d.From); err != nil || !p.filesLost {
+		if p.filesLost, err = f.onlySavedIsLeft(ctx, w.Placement, d); err != nil || !p.filesLost {
 			p.pinned = w.NodeID
 			return p, err
 		}
@@ -201,9 +201,10 @@ func (f *Fleet) planFor(ctx context.Context, d node.Demand) (p plan, err error) 
 	return p, err
 }
 
-// onlySavedIsLeft is true of a sandbox whose files have ended with a restart of its node's host, if the bucket has earlier ones.
-func (f *Fleet) onlySavedIsLeft(ctx context.Context, p store.Placement, from node.Origin) (bool, error) {
-	if from.SandboxID == "" {
+// onlySavedIsLeft is true of a sandbox whose files have ended with a restart of its node's host, if the bucket has earlier ones. Of a writer
+// the volumes are left too, which to bring it back would undo.
+func (f *Fleet) onlySavedIsLeft(ctx context.Context, p store.Placement, d node.Demand) (bool, error) {
+	if d.From.SandboxID == "" || len(written(d.Spec)) > 0 {
 		return false, nil
 	}
 	status, err := f.Status(ctx, p.ID)

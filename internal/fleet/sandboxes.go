@@ -136,9 +136,10 @@ func (f *Fleet) Suspend(ctx context.Context, id string, spec node.Spec) error {
 func (f *Fleet) Stop(ctx context.Context, id string, spec node.Spec, graceful bool) error {
 	before, err := f.Status(ctx, id)
 	w, o := f.locate(id), uplink.Order{Sandbox: id, Spec: spec, Graceful: graceful}
-	// What is left of one that has lost its files must not replace what it last saved.
-	if err != nil || hasLostFiles(before) || !w.onlyThere() && before.State == node.Stopped {
+	if err != nil || !w.onlyThere() && before.State == node.Stopped {
 		return err
+	} else if hasLostFiles(before) {
+		return f.stopWithoutFiles(ctx, w, spec)
 	}
 	p := w.Placement
 	if !w.onlyThere() && (!w.usable || w.Holds == store.HoldsNothing) {
@@ -158,9 +159,17 @@ func (f *Fleet) Stop(ctx context.Context, id string, spec node.Spec, graceful bo
 		err = f.save(ctx, p, spec)
 	}
 	if foundNoFiles(err) {
-		return nil
+		return f.stopWithoutFiles(ctx, f.locate(id), spec)
 	}
 	return err
+}
+
+// stopWithoutFiles sends only volumes. What else is left must not replace what the sandbox last saved.
+func (f *Fleet) stopWithoutFiles(ctx context.Context, w whereabouts, spec node.Spec) error {
+	if w.NodeID == "" || len(written(spec)) == 0 {
+		return nil
+	}
+	return f.abandon(ctx, w, spec)
 }
 
 // placeAtRest gives a node a sandbox that will not run there. That one gets its files, and so must have its labels.
