@@ -319,8 +319,9 @@ func (f *Fleet) seize(ctx context.Context, from store.Placement, source *store.B
 	defer cancel()
 	if err := f.until(patience, func() bool { m := f.members[from.NodeID]; return m == nil || m.Standing != store.Lost }); err != nil {
 		return err
-	}
-	if err := f.revive(ctx, from.ID, source); err != nil {
+	} else if !f.locate(from.ID).lost {
+		return store.ErrNodeReturned // before the bundle replaces what the sandbox last saved
+	} else if err := f.revive(ctx, from.ID, source); err != nil {
 		return err
 	}
 	nowhere := store.Placement{ID: from.ID, ProjectID: from.ProjectID, Holds: store.HoldsNothing}
