@@ -80,9 +80,12 @@ func foundNoFiles(err error) bool {
 	return err != nil && errs.From(err).Detail("reason") == string(runtime.CauseFilesLost)
 }
 
+// saveVolumes passes over one that the node no longer has, or its writer could never be deleted.
 func (f *Fleet) saveVolumes(ctx context.Context, p store.Placement, spec node.Spec) error {
-	if parts := volumeParts(spec); len(parts) > 0 {
-		return f.send(ctx, p, parts)
+	for name, o := range volumeParts(spec) {
+		if err := f.send(ctx, p, map[string]uplink.Order{name: o}); err != nil && errs.From(err).Detail("reason") != node.ReasonVolumeMissing {
+			return err
+		}
 	}
 	return nil
 }

@@ -64,10 +64,16 @@ func (n *Node) UseSnapshot(id string, read func(dir string) error) error {
 	return n.snapshots.use(id, true, read)
 }
 
+// ReasonVolumeMissing is UseVolume's, for an image that is not there.
+const ReasonVolumeMissing = "volume_missing"
+
 // UseVolume gives read the image of one that no live machine writes to.
 func (n *Node) UseVolume(ctx context.Context, id string, kind runtime.Kind, read func(path string) error) error {
 	image, err := runtime.OpenImage(ctx, n.imagePath(id, kind), true)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return errs.New(errs.Precondition, "a volume's image is missing from its node: delete the sandbox, which leaves the volume as it was last sent").
+			With("reason", ReasonVolumeMissing)
+	} else if err != nil {
 		return err
 	}
 	defer image.Close()
