@@ -16,7 +16,7 @@ func (c *Control) takeTurnToMove(sandbox store.Sandbox, state store.State) bool 
 
 // refuseUnseenLoss lets a wake take a sandbox back to what it last saved only if its caller could know that it had failed.
 func (c *Control) refuseUnseenLoss(ctx context.Context, sandbox store.Sandbox, op store.Operation) error {
-	if known := sandbox.State == store.Failed || sandbox.State == store.Starting; c.fleet == nil || known && op.Options.Cause != causeUse {
+	if c.fleet == nil || op.Options.AfterFailure {
 		return nil
 	}
 	status, err := c.node.Status(ctx, sandbox.ID)

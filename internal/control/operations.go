@@ -34,7 +34,7 @@ func (c *Control) enqueue(
 	ctx context.Context, who *caller, key, id string, request any, action store.Action, options store.OperationOptions,
 ) (store.Operation, error) {
 	return c.operateOn(ctx, who, key, id, action, request, func(sandbox store.Sandbox, claim *store.Key) (string, error) {
-		options.By = authorOf(ctx)
+		options.By, options.AfterFailure = authorOf(ctx), sandbox.State == store.Failed
 		op := newOperation(sandbox, action, options)
 		return op.ID, c.queue(ctx, op, claim)
 	})

@@ -66,6 +66,8 @@ type Operation struct {
 // OperationOptions qualify an action. The JSON is a stored format.
 type OperationOptions struct {
 	DiscardMemory bool `json:"discard_memory,omitempty"`
+	// AfterFailure says that the sandbox had failed when this was asked for.
+	AfterFailure bool `json:"after_failure,omitempty"`
 	// Cause is set when hutch acts by itself.
 	Cause string `json:"cause,omitempty"`
 	By    Author `json:"by,omitzero"`
