@@ -124,6 +124,13 @@ func (c *Control) wake(ctx context.Context, sandbox store.Sandbox, discardMemory
 	if boots = boots || status.State == node.Stopped; boots {
 		c.withEntry(sandbox.ID, func(e *entry) { e.boots++ })
 	}
+	// One that was lost has now been given what it last saved, which may have its processes.
+	if status.Ending != nil && !discardMemory {
+		if status, err = c.node.Status(ctx, sandbox.ID); err != nil {
+			return err
+		}
+		boots = status.State != node.Suspended
+	}
 	if err := c.node.Wake(ctx, sandbox.ID, specOf(sandbox), node.WakeOptions{DiscardMemory: discardMemory, Booting: boots}); err != nil {
 		return err
 	} else if err := c.renewLease(ctx, sandbox); err != nil || !boots {
