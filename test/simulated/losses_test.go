@@ -13,9 +13,6 @@ import (
 	"github.com/coder/websocket/wsjson"
 
 	"github.com/hutch-sandbox/hutch/apiv1"
-	"github.com/hutch-sandbox/hutch/internal/node"
-	"github.com/hutch-sandbox/hutch/internal/parcel"
-	"github.com/hutch-sandbox/hutch/internal/runtime"
 	"github.com/hutch-sandbox/hutch/internal/store"
 	"github.com/hutch-sandbox/hutch/internal/uplink"
 )
@@ -28,22 +25,14 @@ func testStopWithoutFiles(t *testing.T, c *cluster) {
 	var saves atomic.Int32
 	crashing := named("crashing")
 	crashing.handlers = func(n *fakeNode, h uplink.Handlers, _ *uplink.Session) {
-		uplink.Survey.Handle(h, func(ctx context.Context, _ uplink.Order) (store.Contents, error) {
+		uplink.Survey.Handle(h, func(ctx context.Context, o uplink.Order) (store.Contents, error) {
 			saves.Add(1)
-			f, err := new(parcel.Surveyor).Describe(ctx, n.memoryFile, "memory")
-			return store.Contents{Files: []parcel.File{f}, MemoryCPU: n.CPU}, err
+			return n.survey(ctx, o)
 		})
 	}
 	n := c.addNode(crashing)
-	id := c.create(on(n)).ID
-	check(t, c.Suspend(t.Context(), id))
-	check(t, c.Wake(t.Context(), id, apiv1.WakeRequest{}))
-	n.locked(func() {
-		n.machines[id] = node.Status{State: node.Stopped, Ending: &runtime.Ending{Cause: runtime.CauseFilesLost}}
-	})
-	_, err := uplink.Tell.Do(t.Context(), n.sessionWith(c.newest()), uplink.News{Ended: []string{id}})
-	check(t, err)
-	eventually(t, "the sandbox has failed", func() bool { return c.sandbox(id).State == apiv1.StateFailed })
+	id := c.savedOnce(on(n))
+	c.failWithoutFiles(n, id)
 
 	check(t, c.Stop(t.Context(), id))
 	eventually(t, "it has still failed", func() bool { return c.sandbox(id).State == apiv1.StateFailed })

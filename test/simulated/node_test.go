@@ -215,6 +215,9 @@ func (n *fakeNode) handlersFor(session *uplink.Session) uplink.Handlers {
 	} {
 		n.obey(h, call, func(id string) { n.machines[id] = node.Status{State: state} })
 	}
+	for _, call := range []uplink.Call[uplink.Order, uplink.Result]{uplink.Snapshot, uplink.FormatVolume, uplink.ReceiveVolumes} {
+		n.obey(h, call, func(string) {})
+	}
 	n.obey(h, uplink.Delete, func(id string) { delete(n.machines, id) })
 	n.obey(h, uplink.Remove, func(id string) { delete(n.machines, id) })
 	n.obey(h, uplink.Status, func(string) { n.asked.Add(1) })
@@ -223,10 +226,7 @@ func (n *fakeNode) handlersFor(session *uplink.Session) uplink.Handlers {
 		<-ctx.Done()
 		return err
 	})
-	uplink.Survey.Handle(h, func(ctx context.Context, _ uplink.Order) (store.Contents, error) {
-		f, err := new(parcel.Surveyor).Describe(ctx, n.memoryFile, "memory")
-		return store.Contents{Files: []parcel.File{f}, MemoryCPU: n.CPU}, err
-	})
+	uplink.Survey.Handle(h, n.survey)
 	uplink.Send.Handle(h, func(ctx context.Context, _ uplink.Order, w io.Writer) error { return parcel.Pack(ctx, w, n.memoryFile) })
 	uplink.Receive.Handle(h, func(ctx context.Context, o uplink.Order) (uplink.Result, error) {
 		return uplink.Result{Status: node.Status{State: node.Suspended}}, download(ctx, session, depot.Sandbox.Bundle(o.Sandbox))
@@ -236,6 +236,11 @@ func (n *fakeNode) handlersFor(session *uplink.Session) uplink.Handlers {
 		n.handlers(n, h, session)
 	}
 	return h
+}
+
+func (n *fakeNode) survey(ctx context.Context, _ uplink.Order) (store.Contents, error) {
+	f, err := new(parcel.Surveyor).Describe(ctx, n.memoryFile, "memory")
+	return store.Contents{Files: []parcel.File{f}, MemoryCPU: n.CPU}, err
 }
 
 // obey calls change under the lock.
