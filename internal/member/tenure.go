@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 
@@ -128,8 +129,11 @@ func (m *Member) eachLocked(ctx context.Context, ids []string, failure string, d
 
 // takeUp makes the node's sandboxes those that the cluster says. One whose loss has been reported stays paused.
 func (m *Member) takeUp(t *tenure) error {
-	if err := fsutil.WriteFile(m.Data.GatewayAuthority(), []byte(t.GatewayAuthority), 0o600); err != nil {
-		return err
+	// A node whose disk is full has to take orders too, since only those free it.
+	if had, _ := os.ReadFile(m.Data.GatewayAuthority()); string(had) != t.GatewayAuthority {
+		if err := fsutil.WriteFile(m.Data.GatewayAuthority(), []byte(t.GatewayAuthority), 0o600); err != nil {
+			return err
+		}
 	}
 	holdings, err := m.tidy(t.ctx, true)
 	if err != nil {

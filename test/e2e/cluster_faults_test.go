@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/http"
+	"os"
 	"testing"
 	"time"
 
@@ -111,12 +112,19 @@ func (s *scene) restartNode(t *testing.T) {
 	node := s.nodes[1]
 	y, paused := s.tally(t, s.app.make(t, pinned(watched(), node))), s.app.make(t, pinned(small(), node))
 	check(t, s.app.api.Pause(bounded(t), paused.id))
+	written := func() time.Time {
+		info, err := os.Stat(node.data.GatewayAuthority())
+		check(t, err)
+		return info.ModTime()
+	}
+	first := written()
 	for _, end := range []func(){node.kill, func() { check(t, node.stop()) }} {
 		end()
 		node.launch(t)
 		s.awaitWhole(t)
 		y.awaitOutput(t)
 	}
+	equal(t, "whether it was admitted without the write that a full disk would refuse", written().Equal(first), true)
 	equal(t, "the state of a paused one", paused.describe(t).State, apiv1.StatePaused)
 	y.finish(t)
 	equal(t, "its nodes", y.route(), node.name)
