@@ -160,14 +160,30 @@ func (f *Fleet) keepReviewing() {
 		}
 		f.mu.Unlock()
 		for _, state := range f.review() {
-			lost, err := f.store.DemoteNode(f.life, state, store.Lost)
-			record, _ := f.readMember(f.life, state.ID) // or the next review does
-			if err == nil && lost {
-				f.Log.Warn("a node was lost", "node", state.ID, "name", record.Name)
-				f.record("node.lose", state.ID, record.Name)
-			}
+			_ = f.lose(f.life, state) // or the next review does
 		}
 	}
+}
+
+func (f *Fleet) lose(ctx context.Context, state store.NodeState) error {
+	lost, err := f.store.DemoteNode(ctx, state, store.Lost)
+	record, _ := f.readMember(ctx, state.ID) // or the next review does
+	if err == nil && lost {
+		f.Log.Warn("a node was lost", "node", state.ID, "name", record.Name)
+		f.record("node.lose", state.ID, record.Name)
+	}
+	return err
+}
+
+// LoseAllBut is for a machine that is its own only node, and loses none for its silence. Any other is a data folder that it once had.
+func (f *Fleet) LoseAllBut(ctx context.Context, own string) error {
+	states, err := f.store.NodeStates(ctx)
+	for i := 0; i < len(states) && err == nil; i++ {
+		if states[i].ID != own && states[i].Standing == store.Admitted {
+			err = f.lose(ctx, states[i])
+		}
+	}
+	return err
 }
 
 // review returns the nodes that no replica has heard from in time.

@@ -187,7 +187,9 @@ func (s *server) serveCluster(ctx context.Context, endpoints []*endpoint, runtim
 	}
 	o := NodeOptions{Runtimes: s.Runtimes, Memory: s.Memory, TemplateCacheMiB: s.Control.Templates.CacheMiB, CacheMiB: s.Cluster.CacheMiB, Log: s.Log}
 	o.Seeds = []string{r.Replica.Address}
-	if _, err := enrolLocally(ctx, r.Cluster, o.Runtimes.Data, s.Cluster.CertificateLifetime); err != nil {
+	if own, err := enrolLocally(ctx, r.Cluster, o.Runtimes.Data, s.Cluster.CertificateLifetime); err != nil {
+		return err
+	} else if err := r.LoseAllBut(ctx, own); err != nil {
 		return err
 	} else if r.own, err = startHost(ctx, o, runtimes, gateways); err != nil {
 		return err

@@ -28,5 +28,12 @@ func TestASandboxComesBackFromTheBucket(t *testing.T) {
 		check(t, os.RemoveAll(s.folder()))
 		s.cli(t, "start", s.id)
 		equal(t, "the first line that it had written", s.sh(t, "head -n 1 /log"), "1")
+
+		// As with a new folder for the same records.
+		check(t, s.stop())
+		check(t, os.Remove(data.NodeIdentity()))
+		s.host = s.again(t, flags...)
+		equal(t, "whether it was lost with the earlier folder", lostWithNode(s.awaitState(t, apiv1.StateFailed)), true)
+		check(t, s.api.Delete(bounded(t), s.id))
 	})
 }
