@@ -105,5 +105,5 @@ type TemplateCleanup struct {
 	Templates  int   `json:"templates"`
 	Layers     int   `json:"layers"`
 	FreedBytes int64 `json:"freed_bytes" doc:"Of layers and root images."`
-	Deferred   bool  `json:"deferred" doc:"Imports or builds were running, so the data goes when they have ended."`
+	Deferred   bool  `json:"deferred" doc:"The data goes later: when the imports and builds under way have ended, or from a bucket at its hourly collection."`
 }

@@ -182,7 +182,7 @@ func templatePruneCommand(g *globals) *cobra.Command {
 		case *asJSON:
 			return printJSON(cleanup)
 		case cleanup.Deferred:
-			say("the data goes once the imports and builds under way have ended")
+			say("the data goes later: after the imports and builds under way, or from a bucket at its hourly collection")
 		default:
 			say("freed %s (templates: %d, layers: %d)", inMiB(cleanup.FreedBytes), cleanup.Templates, cleanup.Layers)
 		}
