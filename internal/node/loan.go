@@ -4,9 +4,13 @@ import (
 	"context"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/guest"
 )
+
+// endingWait is for a machine whose channel has gone before its end is seen.
+const endingWait = 5 * time.Second
 
 // Loan is a guest's channel, for a session of another process's. The node takes it back when it has to speak to the agent itself.
 type Loan struct {
@@ -43,10 +47,13 @@ func (n *Node) Lend(ctx context.Context, id string) (*Loan, error) {
 	}
 	r.disconnect()
 	conn, err := r.machine.Dial(ctx)
-	if err != nil && n.resident(id) == nil {
-		return nil, guest.ErrDisconnected
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		select {
+		case <-r.machine.Done():
+			return nil, guest.ErrDisconnected
+		case <-time.After(endingWait):
+			return nil, err
+		}
 	}
 	l := &Loan{Conn: conn, ended: make(chan struct{})}
 	l.end = sync.OnceFunc(func() {
