@@ -67,6 +67,7 @@ func (c *Control) templateOf(ctx context.Context, who *caller, snapshot store.Sn
 	settings := store.Settings{
 		Metadata: map[string]any{"hutch.build": r.Name}, Template: snapshot.Template, TemplateDigest: snapshot.TemplateDigest,
 		Runtime: snapshot.Runtime, Size: snapshot.Size, FromSnapshot: snapshot.ID, Lifetime: store.Lifetime{Ephemeral: true},
+		NodeSelector: snapshot.NodeSelector,
 	}
 	create, err := c.addSandbox(ctx, who, settings, store.OperationOptions{DiscardMemory: true, Idle: true}, nil, nil, nil)
 	if err != nil {

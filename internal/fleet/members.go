@@ -14,7 +14,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/uplink"
 )
 
-var errNodeLost = errs.New(errs.Unavailable, "the sandbox's node was lost").With("reason", apiv1.ReasonNodeLost)
+var errNodeLost = errs.New(errs.Unavailable, "the sandbox's node was lost: wait for the node, or wake the sandbox from what it last saved, or delete it").
+	With("reason", apiv1.ReasonNodeLost)
 
 // member is a node, as this replica knows it. One that has been removed is Fenced.
 type member struct {

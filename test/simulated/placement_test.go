@@ -60,7 +60,7 @@ func (c *cluster) wantRefusal(r apiv1.CreateSandboxRequest, reason, words string
 func TestPlacement(t *testing.T) {
 	inOneCluster(t, map[string]func(*testing.T, *cluster){
 		"labels": testLabels, "runtimes": testRuntimes, "processors": testProcessors, "memory": testMemory, "templates": testTemplates,
-		"inventories": testInventories,
+		"inventories": testInventories, "saving": testSavingATemplate,
 	})
 }
 
@@ -77,6 +77,17 @@ func testInventories(t *testing.T, c *cluster) {
 			t.Errorf("with brief %t, the node is to keep %+v", brief, h.Sandboxes)
 		}
 	}
+}
+
+func testSavingATemplate(t *testing.T, c *cluster) {
+	n := c.addNode(named("trusted"))
+	c.addNode(named("bystander"))
+	snapshot, err := c.CreateSnapshot(t.Context(), c.create(on(n)).ID, apiv1.CreateSnapshotRequest{})
+	check(t, err)
+	check(t, c.Delete(t.Context(), snapshot.SandboxID))
+	c.slant(n, func(r *uplink.Report) { r.Host.Memory.BudgetBytes = 1 })
+	_, err = c.SaveTemplate(t.Context(), snapshot.ID, apiv1.SaveTemplateRequest{Name: "saved"})
+	wantError(t, err, apiv1.CodeFailedPrecondition, "no_node", "lack the labels")
 }
 
 func testLabels(t *testing.T, c *cluster) {
