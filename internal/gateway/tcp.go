@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -188,10 +189,8 @@ func (c *guestConn) await(stop <-chan struct{}, states ...tcp.EndpointState) boo
 	c.events.EventRegister(&entry)
 	defer c.events.EventUnregister(&entry)
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		for _, state := range states {
-			if tcp.EndpointState(c.endpoint.State()) == state {
-				return true
-			}
+		if slices.Contains(states, tcp.EndpointState(c.endpoint.State())) {
+			return true
 		}
 		select {
 		case <-stop:
