@@ -137,18 +137,23 @@ func (f *fileCall) upload(data io.Reader) (wire.FilesReply, error) {
 		}
 	}()
 	reply, err := f.nextReply()
+	interrupt := func() {
+		if blocked, ok := data.(Interruptible); ok {
+			blocked.Interrupt()
+		}
+	}
 	var sendErr error
 	select {
 	case sendErr = <-sent:
-		f.end()
+		if f.end(); sendErr != nil {
+			interrupt() // net/http waits for the rest of a body before it answers
+		}
 		if from.err != nil && f.ctx.Err() == nil {
 			return reply, from.err
 		}
 	default:
 		f.end()
-		if blocked, ok := data.(Interruptible); ok {
-			blocked.Interrupt()
-		}
+		interrupt()
 		sendErr = <-sent
 	}
 	if err == nil && sendErr != nil {

@@ -149,6 +149,21 @@ func TestARefusalEndsAnUploadThatHasStalled(t *testing.T) {
 	})
 }
 
+type broken struct{ interrupted bool }
+
+func (*broken) Read([]byte) (int, error) { return 0, io.ErrClosedPipe }
+func (b *broken) Interrupt()             { b.interrupted = true }
+
+// Or the reply to its request would wait for the rest of the body.
+func TestAnUploadWhoseSendingEndsFirstIsInterruptedToo(t *testing.T) {
+	says(accepted).run(t, func(t *testing.T, c *Client) {
+		content := &broken{}
+		if err := c.Put(t.Context(), wire.File{}, wire.FilesRequest{}, content); err == nil || !content.interrupted {
+			t.Errorf("got %v, and interrupted is %t", err, content.interrupted)
+		}
+	})
+}
+
 type exhaustible struct {
 	io.Reader
 	err error
